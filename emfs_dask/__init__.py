@@ -1,0 +1,1 @@
+"""Nonlinear domain adaptation that is linear in the rows."""

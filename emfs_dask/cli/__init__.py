@@ -1,0 +1,44 @@
+"""The ``emfs`` command. Each module is one command, and holds no logic of its own."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+import typer
+
+from emfs_dask._version import __version__
+from emfs_dask.cli.output import say
+from emfs_dask.errors import EMFSError
+
+app = typer.Typer(
+    help="Nonlinear domain adaptation that is linear in the rows.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, credentials among them
+    rich_markup_mode=None,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"emfs-dask {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    try:
+        app(prog_name="emfs")
+    except EMFSError as error:
+        say(f"error: {error}")
+        sys.exit(2)

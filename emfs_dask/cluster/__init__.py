@@ -1,0 +1,1 @@
+"""Connecting to workers, checking them, and planning their memory."""

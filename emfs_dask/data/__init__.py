@@ -1,0 +1,1 @@
+"""File readers, sensor windows and benchmark loaders."""

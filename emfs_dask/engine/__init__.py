@@ -1,0 +1,1 @@
+"""Blocks of rows, the feature sources and their Dask reductions."""

@@ -1,0 +1,1 @@
+"""Explicit maps of one block of rows. NumPy only."""

@@ -1,0 +1,1 @@
+"""The algorithms, written on top of the engine."""

@@ -1,0 +1,1 @@
+"""Small dense problems, solved in one process. NumPy and SciPy only."""

@@ -1,0 +1,1 @@
+"""Rows, maps, checkpoints and models in Zarr."""

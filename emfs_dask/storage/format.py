@@ -1,0 +1,143 @@
+"""The marker that makes a Zarr group ours, and the arrays that we write under it.
+
+The specification is ``storage/README.md`` at the top of the repository.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import uuid
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import DTypeLike
+from zarr.codecs import Crc32cCodec
+
+from emfs_dask._version import __version__
+from emfs_dask.errors import StoreError
+from emfs_dask.storage.location import Location
+
+FORMAT_VERSION = 1
+_MARKER = "emfs_dask"
+# Left by a killed first write or by a file browser: they do not make a folder someone else's.
+_LITTER = (".partial", ".DS_Store", ".lock")
+_GENERATION = re.compile(r"g[0-9a-f]{12}")
+
+
+def read_header(location: Location) -> dict[str, Any] | None:
+    """The header of one of our groups, or None if there is none at ``location``."""
+    content = (location / "zarr.json").read_bytes()
+    if content is None:
+        return None
+    try:
+        header = json.loads(content)["attributes"][_MARKER]
+        version = int(header["format"])
+    except json.JSONDecodeError:
+        raise StoreError(f"{location / 'zarr.json'} is damaged: it is not valid JSON.") from None
+    except (KeyError, TypeError, ValueError):
+        return None
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"{location} has format {version}, written by emfs-dask {header.get('written_by')}. "
+            f"This is emfs-dask {__version__}, which reads formats up to {FORMAT_VERSION}: upgrade."
+        )
+    return dict(header)
+
+
+def write_header(location: Location, kind: str, **fields: Any) -> None:
+    """Create the group or replace its header, in one step."""
+    header = {"format": FORMAT_VERSION, "kind": kind, "written_by": __version__, **fields}
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {_MARKER: header}}
+    (location / "zarr.json").write_bytes(json.dumps(group, indent=1, allow_nan=False).encode())
+
+
+def open_header(location: Location, kind: str) -> dict[str, Any]:
+    """The header of a group that must exist and be of this ``kind``."""
+    header = read_header(location)
+    if header is None:
+        problem = f"is not an emfs-dask {kind} store" if location.exists() else "does not exist"
+        raise StoreError(f"{location} {problem}.")
+    if header["kind"] != kind:
+        raise StoreError(f"{location} is a {header['kind']} store, not a {kind} store.")
+    return header
+
+
+def claim(location: Location, kind: str) -> dict[str, Any]:
+    """Mark an absent or empty folder as ours, or return the header that it has already.
+
+    Anything else is refused, so that a user's own files are never overwritten.
+    """
+    names = [name for name in location.children() if not name.endswith(_LITTER)]
+    if not names:
+        write_header(location, kind)
+    elif read_header(location) is None:
+        raise StoreError(
+            f"{location} holds files that emfs-dask did not write, such as {names[0]!r}. "
+            "Choose a new or empty folder."
+        )
+    return open_header(location, kind)
+
+
+def start_generation(location: Location) -> str:
+    """Create a subgroup for new content, which readers ignore until `finish_generation`."""
+    generation = f"g{uuid.uuid4().hex[:12]}"
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {}}
+    (location / generation / "zarr.json").write_bytes(json.dumps(group).encode())
+    return generation
+
+
+def finish_generation(location: Location, kind: str, generation: str, **fields: Any) -> None:
+    """Switch the header to the new content, then delete the old."""
+    write_header(location, kind, generation=generation, **fields)
+    for name in location.children():
+        if name != generation and _GENERATION.fullmatch(name):
+            (location / name).remove()
+
+
+def open_generation(location: Location, kind: str) -> tuple[dict[str, Any], Location]:
+    """The header, and the subgroup with the last finished content."""
+    header = open_header(location, kind)
+    if not _GENERATION.fullmatch(str(header.get("generation"))):
+        raise StoreError(f"Writing {location} never finished. Write it again.")
+    return header, location / header["generation"]
+
+
+def missing_value(dtype: DTypeLike) -> float | int:
+    """What an absent chunk reads as: a value that no finished array holds."""
+    kind = np.dtype(dtype)
+    return np.nan if kind.kind == "f" else int(np.iinfo(kind).min)
+
+
+def create_array(
+    location: Location, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: DTypeLike
+) -> zarr.Array:
+    """An uncompressed float or signed integer array with a checksum on every chunk."""
+    with location.errors("write"):
+        return zarr.create_array(
+            location.zarr_store(),
+            shape=shape,
+            chunks=tuple(max(1, size) for size in chunks),
+            dtype=np.dtype(dtype),
+            fill_value=missing_value(dtype),
+            compressors=[Crc32cCodec()],
+            config={"write_empty_chunks": True},
+            overwrite=True,
+        )
+
+
+def open_array(location: Location, *, writable: bool = False) -> zarr.Array:
+    with location.errors("open"):
+        store = location.zarr_store(read_only=not writable)
+        return zarr.open_array(store, mode="r+" if writable else "r", zarr_format=3)
+
+
+def read_checked(array: zarr.Array, selection: Any, location: Location) -> np.ndarray:
+    """Read from one of our arrays, reporting a damaged or absent chunk."""
+    with location.errors("read a chunk of"):
+        values = np.asarray(array[selection])
+    absent = np.isnan(values) if values.dtype.kind == "f" else values == missing_value(values.dtype)
+    if absent.any():
+        raise StoreError(f"A chunk of {location} is missing.")
+    return values

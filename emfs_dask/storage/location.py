@@ -1,0 +1,159 @@
+"""A place on a disk or an object store that means the same to the driver and the workers."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import fsspec
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore
+
+from emfs_dask.errors import EMFSError, InputError, StoreError
+
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+_SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection|sas", re.IGNORECASE)
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """An absolute local path or an fsspec URL. Printing it never shows credentials."""
+
+    url: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(
+        cls, where: str | os.PathLike[str] | Location, options: Mapping[str, Any] | None = None
+    ) -> Location:
+        if isinstance(where, Location):
+            return where
+        text = os.fspath(where)
+        if not text:
+            raise InputError("The path is empty.")
+        if text.startswith("file://"):
+            # Zarr writes a path atomically, but can tear chunks behind a file:// URL.
+            parts = urlsplit(text)
+            text = unquote(parts.path if parts.netloc == "localhost" else text[len("file://") :])
+        if "://" in text:
+            return cls(text.rstrip("/"), dict(options or {}))
+        return cls(str(Path(text).expanduser().absolute()))
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(f"{self.url.rstrip('/')}/{name}", self.options)
+
+    def __str__(self) -> str:
+        return self.url if self.is_local else _SECRET_IN_URL.sub("", self.url)
+
+    __repr__ = __str__
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    def filesystem(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        """The file system, and this location's path in it."""
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        try:
+            filesystem, path = fsspec.url_to_fs(self.url, **self.options)
+        except (ImportError, ValueError) as error:
+            raise StoreError(f"Cannot open {self}: {self.redact(str(error))}") from None
+        filesystem.invalidate_cache()  # other processes write here too
+        return filesystem, path
+
+    def zarr_store(self, *, read_only: bool = False) -> Store:
+        if self.is_local:
+            return LocalStore(self.url, read_only=read_only)
+        self.filesystem()
+        return FsspecStore.from_url(self.url, dict(self.options), read_only=read_only)
+
+    def exists(self) -> bool:
+        with self.errors("read"):
+            filesystem, path = self.filesystem()
+            return bool(filesystem.exists(path))
+
+    def children(self) -> list[str]:
+        """The names in this folder; none if it is absent."""
+        with self.errors("list"):
+            filesystem, path = self.filesystem()
+            if filesystem.isfile(path):
+                raise StoreError(f"{self} is a file, where a folder is needed.")
+            try:
+                entries = filesystem.ls(path, detail=False)
+            except FileNotFoundError:
+                return []
+        inside = (entry.rstrip("/") for entry in entries if entry.rstrip("/") != path.rstrip("/"))
+        return sorted(entry.rsplit("/", 1)[-1] for entry in inside)
+
+    def read_bytes(self) -> bytes | None:
+        """The file's content, or None if it is absent."""
+        with self.errors("read"):
+            filesystem, path = self.filesystem()
+            try:
+                return bytes(filesystem.cat_file(path))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+    def write_bytes(self, content: bytes) -> None:
+        """Replace the file in one step, so that a reader sees the old content or the new."""
+        with self.errors("write"):
+            if not self.is_local:
+                filesystem, path = self.filesystem()
+                filesystem.pipe_file(path, content)
+                return
+            target = Path(self.url)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = target.with_name(f"{target.name}.{uuid.uuid4().hex}.partial")
+            try:
+                partial.write_bytes(content)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """Delete the file or folder, if it is there."""
+        with self.errors("delete"), suppress(FileNotFoundError):
+            filesystem, path = self.filesystem()
+            if self.is_local:
+                filesystem.rm(path, recursive=True)
+            else:
+                # One by one, because ``rm`` would read brackets and stars in a name as a pattern.
+                for name in filesystem.find(path):
+                    filesystem.rm_file(name)
+                with suppress(OSError):
+                    filesystem.rmdir(path)
+
+    def redact(self, text: str) -> str:
+        """``text`` without this location's credentials."""
+        for secret in _secrets(self.options):
+            text = text.replace(secret, "***")
+        return text if self.is_local else _SECRET_IN_URL.sub("", text)
+
+    @contextmanager
+    def errors(self, verb: str) -> Iterator[None]:
+        """Report any failure of the store as a `StoreError` that names this location."""
+        try:
+            yield
+        except (EMFSError, MemoryError):
+            raise
+        except Exception as error:  # each fsspec back end raises classes of its own
+            cause = self.redact(str(error)) or type(error).__name__
+            raise StoreError(f"Cannot {verb} {self}: {cause}") from (
+                error if self.is_local else None
+            )
+
+
+def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
+            yield value

@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    folder = os.environ.get("EMFS_DATA")
+    if not folder:
+        pytest.skip("needs the benchmark data: set EMFS_DATA to its folder")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def local_cluster():
+    """Two real worker processes, shared by the tests that do not harm them."""
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, memory_limit="2GB", dashboard_address=None
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(local_cluster):
+    with Client(local_cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def emfs(tmp_path):
+    """Run the real command in the test's folder, and check its exit status."""
+
+    def run(*arguments, status=0):
+        command = [sys.executable, "-m", "emfs_dask", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
