@@ -1,0 +1,1 @@
+"""Loaders that turn public data sets, in their original layouts, into tables of rows."""

@@ -1,0 +1,1 @@
+"""Cut sensor recordings into windows with named features, lazily and out of core."""

@@ -1,0 +1,118 @@
+"""Everything that decides a window's features, so that a model can cut new recordings alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from emfs_dask.errors import InputError, StoreError
+
+FEATURE_SET = 1
+FEWEST_SAMPLES = 12  # two for each frequency band
+MOST_SAMPLES = 2**17
+SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of a user's table that say when, whose and which recording a row is."""
+
+    time: str | None = None
+    time_unit: str = "s"
+    domain: str | None = None
+    recording: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.time_unit not in SECONDS_IN:
+            raise InputError(
+                f"--time-unit is {self.time_unit!r}, but must be one of {', '.join(SECONDS_IN)}."
+            )
+
+
+@dataclass(frozen=True)
+class WindowRecipe:
+    """How recordings become windows.
+
+    Attributes
+    ----------
+    length, step : a window's duration and the time between two starts, in seconds. Both are
+        rounded to whole samples.
+    rate : samples a second, to which every recording is resampled
+    max_gap : the longest time between two readings that is filled, in seconds
+    channels : the sensor columns, in the order of the features
+    columns : where the raw files kept times, domains and recordings
+    feature_set : the version of the features' definitions
+    """
+
+    length: float
+    step: float
+    rate: float
+    max_gap: float
+    channels: tuple[str, ...]
+    columns: Columns = Columns()
+    feature_set: int = FEATURE_SET
+
+    def __post_init__(self) -> None:
+        check_settings(self.length, self.step, self.rate, self.max_gap)
+
+    @property
+    def samples(self) -> int:
+        return round(self.length * self.rate)
+
+    @property
+    def stride(self) -> int:
+        return max(1, round(self.step * self.rate))
+
+    @property
+    def longest_step(self) -> float:
+        """The time between two rows beyond which there is a gap. It allows for a clock's jitter."""
+        return max(with_slack(self.max_gap), 1.5 / self.rate)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(self)
+        fields["channels"] = list(self.channels)
+        fields["columns"]["recording"] = list(self.columns.recording)
+        return fields
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> WindowRecipe:
+        if fields.get("feature_set") != FEATURE_SET:
+            raise StoreError(
+                f"These windows have feature set {fields.get('feature_set')}, and this version of "
+                f"emfs-dask computes set {FEATURE_SET}: upgrade."
+            )
+        try:
+            columns = {**fields["columns"], "recording": tuple(fields["columns"]["recording"])}
+            return cls(
+                **{**fields, "channels": tuple(fields["channels"]), "columns": Columns(**columns)}
+            )
+        except (KeyError, TypeError) as error:
+            raise StoreError(f"The stored window recipe is damaged: {error!r}.") from None
+
+
+def with_slack(max_gap: float) -> float:
+    """The limit, plus the rounding of a time in seconds since 1970, so that it is inclusive."""
+    return max_gap + 1e-6
+
+
+def check_settings(length: float, step: float, rate: float | None, max_gap: float) -> None:
+    """Refuse impossible settings. The rate may still be unknown."""
+    for flag, value in {"--length": length, "--step": step, "--rate": rate}.items():
+        if value is not None and not (math.isfinite(value) and value > 0):
+            raise InputError(f"{flag} is {value}, but must be a positive number.")
+    if not 0 <= max_gap <= length / 2:
+        raise InputError(
+            f"--max-gap is {max_gap}, but must be between 0 and half of --length, {length / 2:g}."
+        )
+    if rate is None:
+        return
+    if not FEWEST_SAMPLES - 0.5 <= length * rate <= MOST_SAMPLES:
+        raise InputError(
+            f"A window of {length:g} s at {rate:g} Hz has {length * rate:,.6g} samples, but must "
+            f"have {FEWEST_SAMPLES} to {MOST_SAMPLES:,}. Change --length, which is in seconds, "
+            "or --rate, or check --time-unit."
+        )
+    if step * rate > 2**40:
+        raise InputError(f"--step is {step:g} s, which is longer than any recording.")

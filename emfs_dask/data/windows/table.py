@@ -1,0 +1,228 @@
+"""The windows of stored recordings, computed only when they are asked for."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from os.path import realpath
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.system import CPU_COUNT
+from distributed import get_client
+
+from emfs_dask.data.windows.blocks import Arrays, BlockTask
+from emfs_dask.data.windows.cutting import cut
+from emfs_dask.data.windows.features import feature_names
+from emfs_dask.data.windows.rates import Clock, main_rates, read_clocks
+from emfs_dask.data.windows.recipe import WindowRecipe
+from emfs_dask.data.windows.recordings import Recordings, describe_missing
+from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.rows import RowStore, RowWriter
+
+_CATEGORIES = ("label", "domain", "recording")
+_NUMBERS = ("first_row", "last_row", "start", "end")
+_MOST_BLOCKS_IN_FLIGHT = 32
+_MOST_UPSAMPLING = 20
+
+
+@dataclass(frozen=True)
+class WindowBatch:
+    """Features ``x``, the ``labels`` if the input has any, and ``where`` each window lies.
+
+    ``where`` has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
+    which count the input's rows from 0; and ``start`` and ``end``, in seconds or as timestamps.
+    """
+
+    x: np.ndarray
+    labels: np.ndarray | None
+    where: pd.DataFrame
+
+
+class Windows:
+    """Lazy window features. Make them with `cut_windows`.
+
+    Attributes
+    ----------
+    recipe : WindowRecipe
+    names : the features' names
+    counts : how many windows there are, and what was filled and left out
+    by_label : whether the windows stop at label changes, as training windows do
+    """
+
+    def __init__(
+        self,
+        recordings: Recordings,
+        recipe: WindowRecipe,
+        *,
+        by_label: bool,
+        clocks: list[Clock] | None = None,
+    ) -> None:
+        if by_label and not recordings.values("label"):
+            raise InputError(
+                "Training windows need labels, and no row has one. Name their column with "
+                "--label, or cut by time alone with --target."
+            )
+        self.recipe = recipe
+        self.by_label = by_label
+        self.names = feature_names(recipe.channels, recipe.samples, recipe.rate)
+        self._recordings = recordings
+        self._clocks = clocks or read_clocks(recordings)
+        self._task = BlockTask(recordings, recipe)
+        plan = cut(recordings, recipe, by_label=by_label)
+        self._blocks = plan.blocks
+        running = [clock for clock in self._clocks if clock.bins]
+        self.counts: dict[str, Any] = {
+            **plan.counts,
+            **recordings.counts,
+            "filled_rows": sum(clock.absent_rows(recipe.longest_step) for clock in running),
+            "input_rates": _span(main_rates(self._clocks, recipe.length)),
+        }
+        self._check()
+
+    def __len__(self) -> int:
+        return int(self.counts["windows"])
+
+    def recut(self, *, by_label: bool) -> Windows:
+        """The other cut of the same recordings, without reading the input again."""
+        return Windows(self._recordings, self.recipe, by_label=by_label, clocks=self._clocks)
+
+    @property
+    def domains(self) -> list[Any]:
+        """The domains' names, in the order of their numbers in `sample_domain`."""
+        return list(self._recordings.values("domain"))
+
+    @property
+    def X(self) -> da.Array:
+        """The features, as (windows, features) float32."""
+        return self._lazy(BlockTask.features, (), (len(self.names),), np.float32)
+
+    @property
+    def y(self) -> da.Array | None:
+        """The labels. A window cut by time has its commonest, which may be None."""
+        values = self._recordings.values("label")
+        if not values:
+            return None
+        lookup = np.array(values) if self.by_label else self._lookup("label")
+        return self._lazy(BlockTask.category, ("label", lookup), (), lookup.dtype)
+
+    @property
+    def sample_domain(self) -> da.Array:
+        """Each window's domain as a number from 0. Rows with no domain come last."""
+        lookup = np.arange(len(self.domains) + 1)
+        return self._lazy(BlockTask.category, ("domain", lookup), (), lookup.dtype)
+
+    def batches(self) -> Iterator[WindowBatch]:
+        """Compute the windows in order, a bounded number at a time."""
+        for block in self._computed():
+            categories = self._categories(block)
+            labels = categories.pop("label", None)
+            where = pd.DataFrame({**categories, **{name: block[name] for name in _NUMBERS}})
+            if self._recordings.store.info.get("timestamps"):
+                for name in ("start", "end"):
+                    microseconds = np.rint(block[name] * 1e6).astype(np.int64)
+                    where[name] = pd.to_datetime(microseconds, unit="us", utc=True)
+            yield WindowBatch(block["x"], labels, where)
+
+    def write(
+        self, store: str | Location, progress: Callable[[int], object] | None = None
+    ) -> RowStore:
+        """Store the windows as a table of rows. ``progress`` gets each block's size."""
+        location = Location.parse(store)
+        refuse_overwriting(self._recordings.store.location, location)
+        writer = RowWriter(location, len(self.names), self.names)
+        for block in self._computed():
+            writer.append(block["x"], self._categories(block), {n: block[n] for n in _NUMBERS})
+            if progress:
+                progress(len(block["x"]))
+        cut_by = "label" if self.by_label else "time"
+        info = {"windows": self.recipe.to_json(), "cut_by": cut_by, "window_counts": self.counts}
+        return writer.finish(info)
+
+    def _lookup(self, name: str) -> np.ndarray:
+        return np.array([*self._recordings.values(name), None], dtype=object)
+
+    def _categories(self, block: Arrays) -> Arrays:
+        present = (name for name in _CATEGORIES if self._recordings.values(name))
+        return {name: self._lookup(name)[block[name]] for name in present}
+
+    def _delayed(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
+        def opaque(value: Any) -> Any:
+            return dask.delayed(value, traverse=False)
+
+        task, call = opaque(self._task), dask.delayed(method)
+        return [call(task, opaque(block), *arguments) for block in self._blocks]
+
+    def _lazy(
+        self, method: Callable[..., Any], arguments: tuple, width: tuple[int, ...], dtype: Any
+    ) -> da.Array:
+        sizes = (sum(len(piece.windows) for piece in block) for block in self._blocks)
+        blocks = zip(self._delayed(method, *arguments), sizes, strict=True)
+        return da.concatenate([da.from_delayed(b, (n, *width), dtype) for b, n in blocks])
+
+    def _computed(self) -> Iterator[Arrays]:
+        try:
+            threads = sum(get_client().nthreads().values())
+        except ValueError:  # there is no client
+            threads = CPU_COUNT
+        at_once = min(_MOST_BLOCKS_IN_FLIGHT, 2 * max(1, threads))
+        blocks = self._delayed(BlockTask.compute)
+        for done in range(0, len(blocks), at_once):
+            yield from dask.compute(*blocks[done : done + at_once])
+
+    def _check(self) -> None:
+        recipe, rates = self.recipe, self.counts["input_rates"]
+        if not len(self):
+            raise InputError(_why_no_window(recipe, self.counts))
+        slowest, fastest = rates
+        if recipe.rate > _MOST_UPSAMPLING * fastest or fastest > 1e5 * recipe.rate:
+            raise InputError(
+                f"The recordings have {fastest:g} rows a second, too far from the windows' "
+                f"{recipe.rate:g} Hz to resample. Check --time-unit and --rate."
+            )
+        if slowest < 0.9 * recipe.rate:
+            warnings.warn(
+                f"A recording has {slowest:g} rows a second, fewer than the windows' "
+                f"{recipe.rate:g} Hz, so its highest bands hold little. "
+                f"Cutting all recordings with --rate {slowest:g} makes them comparable.",
+                AdaptationWarning,
+                stacklevel=2,
+            )
+
+
+def refuse_overwriting(source: Location, output: Location) -> None:
+    if source.url == output.url or (
+        source.is_local and output.is_local and realpath(source.url) == realpath(output.url)
+    ):
+        raise InputError(f"{output} holds the raw recordings. Choose another place for the output.")
+
+
+def _span(rates: list[float]) -> list[float]:
+    return [min(rates), max(rates)] if rates else []
+
+
+def _why_no_window(recipe: WindowRecipe, counts: dict[str, Any]) -> str:
+    causes = [
+        f"There is no window: none of the {counts['recordings']:,} recordings lasts "
+        f"{recipe.length:g} s without a gap or, for training, a change of label. Lower --length."
+    ]
+    if counts["input_rates"]:
+        causes.append(f"The times give {counts['input_rates'][1]:g} rows a second.")
+    if counts["gaps"]:
+        causes.append(
+            f"There are {counts['gaps']:,} gaps longer than {recipe.longest_step:.3g} s: "
+            "check --time-unit, or raise --max-gap."
+        )
+    if counts["time_reversals"]:
+        causes.append(
+            f"Time runs backwards {counts['time_reversals']:,} times: sort the rows, or name "
+            "the columns that tell people and devices apart with --domain and --recording."
+        )
+    if counts["incomplete_rows"] and counts["missing_by_channel"]:
+        causes.append(describe_missing(counts["missing_by_channel"]))
+    return " ".join(causes)
