@@ -1,0 +1,145 @@
+"""What must hold on the workers before any work: they exist, run our version and see the stores."""
+
+from __future__ import annotations
+
+import asyncio
+import pkgutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from distributed import Client
+
+from emfs_dask._version import __version__
+from emfs_dask.errors import ClusterError, StoreError
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.witness import Witness, witnesses
+
+WORKER_WAIT_SECONDS = 600.0
+_ANSWER_SECONDS = 300.0
+# Asked through the standard library, so that a host without this package can answer.
+_VERSION = "emfs_dask._version:__version__"
+_MOST_NAMED = 3
+
+
+def check_workers(client: Client, locations: Sequence[Location]) -> None:
+    """Raise a `ClusterError` that names a worker that could not do its part."""
+    versions = _ask_workers(client, pkgutil.resolve_name, _VERSION)
+    _check_versions({f"worker {address}": answer for address, answer in versions.items()})
+    try:  # the scheduler unpickles each graph, and so imports this package too
+        answer = client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
+    except ImportError as error:
+        answer = error
+    except OSError:
+        raise _lost() from None
+    _check_versions({"the scheduler": answer})
+    if locations:
+        _check_stores(client, list({place.url: place for place in locations}.values()))
+
+
+def wait_for_workers(
+    client: Client,
+    timeout: float,
+    *,
+    count: int = 1,
+    hint: str = "Start workers with `dask worker ADDRESS`.",
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """Wait until ``count`` workers have joined. ``check`` may raise to end the wait early."""
+    started = time.monotonic()
+    while (joined := len(worker_threads(client))) < count:
+        check()
+        waited = time.monotonic() - started
+        if waited > timeout:
+            who = f"Only {joined} of {count} workers" if joined else "No worker"
+            raise ClusterError(
+                f"{who} joined {client.scheduler.address} within {timeout:g} seconds. {hint}"
+            )
+        time.sleep(min(1.0, 0.02 + waited / 50))
+
+
+def worker_threads(client: Client) -> dict[str, int]:
+    """The threads of each worker that is there now."""
+    if client.status != "running":
+        raise _lost()
+    try:
+        return dict(client.nthreads(callback_timeout=_ANSWER_SECONDS))
+    except OSError:
+        raise _lost() from None
+
+
+def _lost() -> ClusterError:
+    return ClusterError("The connection to the scheduler was lost. Start it, and run this again.")
+
+
+def _ask_workers(client: Client, function: Callable[..., Any], argument: Any) -> dict[str, Any]:
+    """Each worker's answer or exception. Workers that leave meanwhile are left out."""
+    while True:
+        if client.status != "running":
+            raise _lost()
+        try:
+            answers = client.run(
+                function, argument, on_error="return", callback_timeout=_ANSWER_SECONDS
+            )
+        except TimeoutError:
+            raise ClusterError(
+                f"A worker did not answer within {_ANSWER_SECONDS:g} seconds. Restart the workers."
+            ) from None
+        except OSError:
+            raise _lost() from None
+        silent = {address for address, answer in answers.items() if isinstance(answer, OSError)}
+        if silent and (unreachable := silent & set(worker_threads(client))):
+            raise ClusterError(
+                f"The scheduler cannot reach worker {min(unreachable)}. Open its port, or start "
+                "it with the --interface that the other hosts can reach."
+            )
+        if len(answers) > len(silent):
+            return {address: answers[address] for address in sorted(answers.keys() - silent)}
+        wait_for_workers(client, WORKER_WAIT_SECONDS)
+
+
+def _check_versions(answers: dict[str, Any]) -> None:
+    faults = [
+        f"{who} cannot import emfs_dask ({answer})"
+        if isinstance(answer, Exception)
+        else f"{who} has emfs-dask {answer}"
+        for who, answer in answers.items()
+        if answer != __version__
+    ]
+    if faults:
+        raise ClusterError(
+            f"The driver has emfs-dask {__version__}, but {_some(faults)}. "
+            "Install the driver's version there, and restart them."
+        )
+
+
+def _check_stores(client: Client, locations: list[Location]) -> None:
+    with ExitStack() as stack:
+        expected = [(place, stack.enter_context(witnesses(place))) for place in locations]
+        answers = _ask_workers(client, _first_unseen, expected)
+    faults = [f"worker {address} {answer}" for address, answer in answers.items() if answer]
+    if faults:
+        raise ClusterError(
+            f"The workers must share the driver's stores, but {_some(faults)}. Use a folder that "
+            "all hosts mount at the same path, or an object store that all can reach."
+        )
+
+
+async def _first_unseen(expected: list[tuple[Location, list[Witness]]]) -> str | None:
+    for location, files in expected:
+        try:
+            for witness in files:  # in a thread, so that a slow store does not stop the heartbeat
+                found = await asyncio.to_thread(Witness.of, witness.file)
+                if found is None:
+                    return f"does not see the files in {location}"
+                if found.digest != witness.digest:
+                    return f"sees other content in {location}"
+        except StoreError as error:
+            return f"fails on {location} ({error})"
+    return None
+
+
+def _some(faults: list[str]) -> str:
+    more = len(faults) - _MOST_NAMED
+    return "; ".join(faults[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")

@@ -1,0 +1,119 @@
+"""A client for the cluster that the options name: this machine, a running scheduler, or SLURM."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from distributed import Client
+from distributed.comm.addressing import parse_address, parse_host_port
+from distributed.security import Security
+
+from emfs_dask.cluster import process
+from emfs_dask.cluster.checks import wait_for_workers
+from emfs_dask.cluster.local import local_cluster, local_size
+from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.errors import ClusterError, InputError
+
+__all__ = ["ClusterOptions", "connect"]
+
+_PROTOCOLS = ("tcp", "tls", "ws", "wss", "ucx", "ucxx")
+
+
+@contextmanager
+def connect(options: ClusterOptions) -> Iterator[Client]:
+    """Yield the default client of a cluster that has workers, then stop what was started."""
+    with ExitStack() as stack:
+        stack.enter_context(process.unwinding_on_termination())
+        stack.enter_context(process.quiet_logs())
+        if options.joins:
+            client = stack.enter_context(_join(options))
+            wait_for_workers(client, options.timeout)
+        elif options.cluster is not None:
+            from emfs_dask.cluster.slurm import slurm_client
+
+            client = stack.enter_context(slurm_client(options))
+        else:
+            workers, memory_bytes = local_size(options)
+            cluster = stack.enter_context(local_cluster(workers, memory_bytes))
+            client = stack.enter_context(_closing(Client(cluster)))
+            hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
+            wait_for_workers(client, options.timeout, count=workers, hint=hint)
+        yield client
+
+
+@contextmanager
+def _closing(client: Client) -> Iterator[Client]:
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+@contextmanager
+def _join(options: ClusterOptions) -> Iterator[Client]:
+    security = options.security()
+    deadline = time.monotonic() + options.timeout
+    address = options.scheduler
+    if address is None:
+        address = _read_scheduler_file(Path(options.scheduler_file or ""), options.timeout)
+    address = _full_address(address, security)
+    try:
+        client = Client(address, security=security, timeout=max(1, deadline - time.monotonic()))
+    except Exception as error:  # whatever answers at that port decides the class
+        advice = (
+            "that one authority signed its certificate and --tls-cert"
+            if address.startswith("tls")
+            else "whether it needs TLS (--tls-ca, --tls-cert, --tls-key)"
+        )
+        cause = error.__cause__ or error
+        raise ClusterError(
+            f"Cannot reach a scheduler at {address} within {options.timeout:g} seconds "
+            f"({str(cause) or type(cause).__name__}). Check that it is running, and {advice}. "
+            "--connect-timeout sets the wait."
+        ) from None
+    with _closing(client):
+        yield client
+
+
+def _read_scheduler_file(path: Path, timeout: float) -> str:
+    """The scheduler may be starting beside us, so the file may be absent or half written."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return str(json.loads(path.expanduser().read_bytes())["address"])
+        except FileNotFoundError:
+            problem = "does not exist"
+        except OSError as error:
+            raise InputError(f"Cannot read the scheduler file {path}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError):
+            problem = "holds no scheduler's address"
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"After {timeout:g} seconds, the scheduler file {path} {problem}. "
+                "`dask scheduler --scheduler-file FILE` writes it."
+            )
+        time.sleep(0.1)
+
+
+def _full_address(address: str, security: Security | None) -> str:
+    if "://" not in address:
+        address = f"{'tls' if security else 'tcp'}://{address}"
+    protocol, place = parse_address(address)
+    try:
+        host, port = parse_host_port(place)
+    except ValueError:
+        host, port = "", 0
+    if protocol not in _PROTOCOLS or not host or "@" in host or not 0 < port < 2**16:
+        raise InputError(
+            f"{protocol}://{place.rpartition('@')[2]} is not a scheduler's address, "
+            "such as tcp://node1:8786."
+        )
+    if protocol == "tcp" and security:
+        raise InputError(f"{address} is not encrypted. With --tls-cert, use tls://{place}.")
+    if protocol == "tls" and not (security or Security().tls_ca_file):
+        raise InputError(f"{address} needs --tls-ca, --tls-cert and --tls-key.")
+    return address

@@ -1,0 +1,83 @@
+"""Workers on this machine, which end with the driver however it ends."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+from distributed import LocalCluster, Nanny
+from distributed.system import MEMORY_LIMIT
+
+from emfs_dask.cluster import process
+from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.errors import InputError
+
+_USUAL_WORKER_BYTES = 10**9
+_WORKERS_SHARE = 0.8  # of the machine's memory; the rest is the driver's
+_SPAWN_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+
+
+def local_size(options: ClusterOptions) -> tuple[int, int]:
+    """The number of workers and the bytes of each: by default one a core, as memory allows."""
+    budget = int(_WORKERS_SHARE * MEMORY_LIMIT)
+    limit = options.memory_bytes
+    workers = options.workers or max(1, min(CPU_COUNT, budget // (limit or _USUAL_WORKER_BYTES)))
+    if limit is not None and workers * limit > MEMORY_LIMIT:
+        raise InputError(
+            f"{workers} worker(s) of {format_bytes(limit)} need {format_bytes(workers * limit)}, "
+            f"and this machine has {format_bytes(MEMORY_LIMIT)}. Lower --workers or --memory-limit."
+        )
+    if limit is None and budget // workers < _USUAL_WORKER_BYTES // 5:
+        raise InputError(
+            f"{workers} workers would have only {format_bytes(budget // workers)} each of this "
+            f"machine's {format_bytes(MEMORY_LIMIT)}. Lower --workers."
+        )
+    return workers, limit or budget // workers
+
+
+class _Nanny(Nanny):
+    async def close(self, timeout: float = 5, reason: str = "nanny-close") -> str:  # type: ignore[override]
+        """Kill the worker. It holds nothing of value, and a polite stop waits for its task."""
+        scratch = self.worker_dir
+        if self.pid is not None:
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(self.pid).kill()
+        outcome = await super().close(timeout, reason)
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return outcome
+
+
+@contextmanager
+def local_cluster(workers: int, memory_bytes: int) -> Iterator[LocalCluster]:
+    """A cluster on loopback whose workers are starting."""
+    environment = {**dask.config.get(_SPAWN_ENVIRONMENT), **process.WORKER_ENVIRONMENT}
+    settings = {
+        _SPAWN_ENVIRONMENT: environment,
+        # After this time a LocalCluster gives up a worker, even one that is being restarted.
+        "distributed.deploy.lost-worker-timeout": "24h",
+        "distributed.worker.profile.enabled": False,
+    }
+    with ExitStack() as stack:
+        stack.enter_context(process.restoring_environment([*environment, "PYTHONHASHSEED"]))
+        stack.enter_context(dask.config.set(settings))
+        with process.deaf_to_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=0,
+                threads_per_worker=1,
+                memory_limit=memory_bytes,
+                worker_class=_Nanny,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                silence_logs=False if process.wants_dask_logs() else logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        cluster.scale(workers)
+        yield cluster
