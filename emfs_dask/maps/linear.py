@@ -1,0 +1,63 @@
+"""A linear model on some of a map's features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from emfs_dask.maps.base import ROW_STEP, ExplicitMap, steps
+from emfs_dask.maps.catalog import restore_map
+from emfs_dask.maps.embedding import Embedding
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """scores = (features - means[domain]) @ weights + intercept.
+
+    Attributes
+    ----------
+    indices : (K,) int64, the selected features
+    means : (domains, K), with the target's last
+    weights : (K, outputs)
+    intercept : (outputs,)
+    """
+
+    embedding: Embedding
+    map: ExplicitMap
+    indices: np.ndarray
+    means: np.ndarray
+    weights: np.ndarray
+    intercept: np.ndarray
+
+    def lift(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        return self.map.lift(self.embedding(x, domain))
+
+    def features(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        """The selected features less their domain's means, as (rows, K)."""
+        out = np.empty((len(x), len(self.indices)), dtype=x.dtype)
+        for rows in steps(0, len(x), ROW_STEP):
+            out[rows] = self.map.pick(self.lift(x[rows], domain[rows]), self.indices).T
+            out[rows] -= self.means.astype(x.dtype)[domain[rows]]
+        return out
+
+    def scores(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        return self.lifted_scores(self.lift(x, domain), domain)
+
+    def lifted_scores(self, lifted: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        used = self.weights.any(axis=1)
+        weights = self.weights[used].astype(lifted.dtype)
+        out = (self.intercept - self.means @ self.weights).astype(lifted.dtype)[domain]
+        for rows in steps(0, len(domain) if used.any() else 0, ROW_STEP):
+            out[rows] += self.map.pick(lifted[:, rows], self.indices[used]).T @ weights
+        return out
+
+    def state(self) -> dict[str, Any]:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return arrays | {"embedding": vars(self.embedding), "map": self.map.state()}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> LinearModel:
+        parts = {"embedding": Embedding(**state["embedding"]), "map": restore_map(state["map"])}
+        return cls(**(state | parts))
