@@ -1,1 +1,49 @@
-"""Nonlinear domain adaptation that is linear in the rows."""
+"""Nonlinear domain adaptation that is linear in the rows.
+
+The names in ``__all__``, and those that ``docs/api.md`` lists, are the public interface.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from emfs_dask._version import __version__
+
+if TYPE_CHECKING:
+    from emfs_dask.estimators.emfs_classifier import EMFSClassifier
+    from emfs_dask.estimators.emfs_regressor import EMFSRegressor
+    from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
+    from emfs_dask.estimators.persistence import load, save
+
+__all__ = [
+    "EMFSClassifier",
+    "EMFSRegressor",
+    "GaussianTaylorMap",
+    "PolynomialMap",
+    "RandomFourierMap",
+    "__version__",
+    "load",
+    "save",
+]
+
+# Imported on first use, so that workers and `emfs --help` do not pay for scikit-learn.
+_MODULES = {
+    "EMFSClassifier": "emfs_classifier",
+    "EMFSRegressor": "emfs_regressor",
+    "GaussianTaylorMap": "maps",
+    "PolynomialMap": "maps",
+    "RandomFourierMap": "maps",
+    "load": "persistence",
+    "save": "persistence",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'emfs_dask' has no attribute {name!r}")
+    return getattr(import_module(f"emfs_dask.estimators.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

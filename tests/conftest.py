@@ -19,7 +19,12 @@ def data_dir():
 def local_cluster():
     """Two real worker processes, shared by the tests that do not harm them."""
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, memory_limit="2GB", dashboard_address=None
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit="2GB",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     ) as cluster:
         yield cluster
 

@@ -43,6 +43,10 @@ class CodedColumn:
     codes: StoredArray
     values: list[Category]
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
     def __getitem__(self, rows: slice) -> np.ndarray:
         """The rows' values as objects, with None for an empty cell."""
         return np.array([*self.values, None], dtype=object)[self.codes[rows]]

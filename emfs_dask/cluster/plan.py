@@ -1,0 +1,135 @@
+"""What a job needs, and refusing one that cannot fit. Pure arithmetic on shapes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from emfs_dask.cluster.resources import Resources
+from emfs_dask.errors import PlanError
+
+MIB = 2**20
+FAN_IN = 4
+"""Partial results that one task of a tree reduction combines."""
+PROCESS_BYTES = 260 * MIB
+"""Python with Dask, Zarr, pandas and scikit-learn loaded, and BLAS's buffers."""
+MOST_TASKS = 1_000_000
+MOST_DAYS = 30
+_USABLE = 0.8  # Dask pauses a worker that uses more of its limit than this
+_FLOPS_PER_THREAD = 5e10
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The chunks of a stored map. They follow from its shape alone, so any cluster can resume."""
+
+    rows: int
+    features: int
+
+    @classmethod
+    def of(cls, n_rows: int, n_columns: int, n_features: int) -> Tiling:
+        most_rows = min(max(2000, min(MIB // n_features, 16_000)), max(1, 4 * MIB // n_columns))
+        return cls(even_share(n_rows, most_rows), even_share(n_features, 2048))
+
+    def stored_bytes(self, n_rows: int, n_features: int) -> int:
+        chunks = ceil_div(n_rows, self.rows) * ceil_div(n_features, self.features)
+        return chunks * (4 * self.rows * self.features + 4)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The layout of a job, and upper estimates of what it needs."""
+
+    n_rows: int
+    n_features: int
+    tiling: Tiling
+    block_rows: int
+    """The rows that a task loads: a whole number of tiles."""
+    band: int
+    """The features that a task sums: a whole number of tiles."""
+    share_blocks: bool
+    """Whether bands share each prepared block, which keeps all blocks in memory for a pass."""
+    tasks_per_pass: int
+    flops: float
+    disk_bytes: int
+    """Of the map, if it is stored."""
+    worker_bytes: int
+    driver_bytes: int
+    advice: str
+    """The settings that would make this job smaller."""
+
+    def require_fit(self, resources: Resources) -> None:
+        size = f"{self.n_rows:,} rows x {self.n_features:,} mapped features"
+        days = self.flops / (_FLOPS_PER_THREAD * resources.all_threads * 86_400)
+        usable = int(_USABLE * resources.worker_memory)
+        driver_bytes = self.driver_bytes
+        if resources.n_workers == 0:
+            driver_bytes += self.worker_bytes - PROCESS_BYTES
+        if resources.n_workers and self.worker_bytes > usable:
+            problem = (
+                f"needs {format_size(self.worker_bytes)} on each worker, but a worker can use "
+                f"{format_size(usable)} of its {format_size(resources.worker_memory)}. "
+                "Give the workers more memory or fewer threads"
+            )
+        elif driver_bytes > resources.driver_memory:
+            problem = (
+                f"needs {format_size(driver_bytes)} on this machine, which has "
+                f"{format_size(resources.driver_memory)}. Use a larger machine or a cluster"
+            )
+        elif days > MOST_DAYS:
+            problem = (
+                f"would take about {days:,.0f} days on {resources.all_threads} threads, and the "
+                f"limit is {MOST_DAYS}. Use more workers"
+            )
+        elif self.tasks_per_pass > MOST_TASKS:
+            problem = (
+                f"needs {self.tasks_per_pass:,} tasks a pass, and the limit is {MOST_TASKS:,}. "
+                "Use fewer rows"
+            )
+        else:
+            return
+        raise PlanError(f"This job ({size}) {problem}, or {self.advice}.")
+
+
+def block_budget(resources: Resources) -> int:
+    """The bytes that one task may spend on its block of rows."""
+    spare = (_USABLE * resources.worker_memory - PROCESS_BYTES) / resources.threads
+    return int(min(max(spare / 5, 4 * MIB), 256 * MIB))
+
+
+def choose_block_rows(
+    n_rows: int, row_bytes: int, tiling: Tiling, resources: Resources, current: int | None
+) -> int:
+    """Few, large tasks, but enough of them to share a tall table among the workers.
+
+    The ``current`` size stays unless it is far too large, since cutting again costs a pass.
+    """
+    most_rows = min(block_budget(resources) // row_bytes, max(16_000, n_rows // 64))
+    n_tiles = ceil_div(n_rows, tiling.rows)
+    best = tiling.rows * even_share(n_tiles, max(1, most_rows // tiling.rows))
+    return current if current and current <= 2 * best else best
+
+
+def waiting_partials(n_blocks: int) -> int:
+    """How many partial results of one tree reduction can wait for their siblings."""
+    return min(n_blocks, FAN_IN * math.ceil(math.log(max(2, n_blocks), FAN_IN)))
+
+
+def tree_tasks(n_blocks: int) -> int:
+    return n_blocks + ceil_div(n_blocks - 1, FAN_IN - 1)
+
+
+def ceil_div(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def even_share(total: int, most: int) -> int:
+    """The smallest size that cuts ``total`` into as few pieces as ``most`` does."""
+    return ceil_div(total, ceil_div(total, most))
+
+
+def format_size(n_bytes: float) -> str:
+    for unit, size in (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if n_bytes >= size:
+            return f"{n_bytes / size:,.1f} {unit}"
+    return f"{n_bytes / 1e3:,.1f} kB"

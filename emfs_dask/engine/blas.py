@@ -1,0 +1,46 @@
+"""One BLAS thread for each Dask task, so that the two thread counts do not multiply."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_lock = threading.Lock()
+_process_limit = ExitStack()
+_n_tasks = 0
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def single_blas_thread() -> Iterator[None]:
+    """Limit BLAS while any task runs, and restore it after the last.
+
+    Some libraries have a limit for each thread. Others have one for the process, which only the
+    thread that set it may restore, so a thread of its own holds it while tasks come and go.
+    """
+    global _n_tasks
+    with _lock:
+        if _n_tasks == 0:
+            keeper = _process_limit.enter_context(ThreadPoolExecutor(1))
+            held = ExitStack()
+            keeper.submit(lambda: held.enter_context(_limit())).result()
+            _process_limit.callback(lambda: keeper.submit(held.close).result())
+        _n_tasks += 1
+    try:
+        with _limit():
+            yield
+    finally:
+        with _lock:
+            _n_tasks -= 1
+            if _n_tasks == 0:
+                _process_limit.close()
+
+
+def _limit() -> Any:
+    return _controller().limit(limits=1, user_api="blas")

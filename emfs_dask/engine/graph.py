@@ -1,0 +1,108 @@
+"""Building the task graph of one pass over the rows."""
+
+from __future__ import annotations
+
+import pickle
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from dask.delayed import Delayed, delayed
+
+from emfs_dask.cluster.plan import FAN_IN
+from emfs_dask.engine.blas import single_blas_thread
+from emfs_dask.engine.rows import Block, Rows, Vocabulary, load_block
+
+_MOST_GRAPH_BYTES = 2 * 2**20
+
+
+class Graph:
+    """Makes tasks that run with one BLAS thread and report when they finish.
+
+    Parameters
+    ----------
+    send : places arrays on the workers and returns their handles; None when tasks run on threads
+    tick : called in each task as it ends
+    """
+
+    def __init__(
+        self, send: Callable[[list[Any]], list[Any]] | None, tick: Callable[[], None] | None
+    ) -> None:
+        self._send = send
+        self._tick = tick
+        self.n_tasks = 0
+
+    def share(self, value: Any) -> Any:
+        """A task argument for a value that many tasks need. It travels once."""
+        if self._send and len(pickle.dumps(value, protocol=5)) > _MOST_GRAPH_BYTES:
+            return self._send([value])[0]
+        return delayed(_Sealed(value), name=f"shared-{uuid.uuid4().hex}", traverse=False)
+
+    def tasks(self, name: str, function: Callable[..., Any]) -> Callable[..., Delayed]:
+        """Like ``dask.delayed(function)``. Whatever is bound into ``function`` travels once."""
+        shared = self.share(function)
+        token = uuid.uuid4().hex
+
+        def task(*arguments: Any) -> Delayed:
+            self.n_tasks += 1
+            key = (f"{name}-{token}", self.n_tasks)
+            return _delayed_call(self._tick, shared, *arguments, dask_key_name=key)
+
+        return task
+
+    def references(self, rows: Rows) -> list[Any]:
+        """An argument for each block, which `rows.load_pieces` turns into arrays."""
+        return rows.references(self._send or list)
+
+    def block_tasks(
+        self, name: str, rows: Rows, function: Callable[..., Any]
+    ) -> Callable[..., Delayed]:
+        """``task(number, *rest)`` loads that block and calls ``function(block, *rest)``."""
+        references = self.references(rows)
+        task = self.tasks(name, partial(_on_block, function, rows.vocabulary))
+        return lambda number, *rest: task(number, references[number], *rest)
+
+    def tree(self, combine: Callable[..., Delayed], items: Sequence[Delayed]) -> Delayed:
+        """Reduce in a fixed order, so that a rerun gives the same bits."""
+        while len(items) > 1:
+            batches = [list(items[i : i + FAN_IN]) for i in range(0, len(items), FAN_IN)]
+            items = [combine(batch) if len(batch) > 1 else batch[0] for batch in batches]
+        return items[0]
+
+
+class _Sealed:
+    """Keeps Dask from searching a shared value for tasks, and from printing it in a log."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _call(tick: Callable[[], None] | None, *arguments: Any) -> Any:
+    function, *rest = (item.value if isinstance(item, _Sealed) else item for item in arguments)
+    with single_blas_thread():
+        result = function(*rest)
+    if tick:
+        tick()
+    return result
+
+
+_delayed_call = delayed(_call, pure=False)
+
+
+def _on_block(
+    function: Callable[..., Any], vocabulary: Vocabulary, number: int, reference: Any, *rest: Any
+) -> Any:
+    block: Block = load_block(number, reference, vocabulary)
+    return function(block, *rest)
+
+
+def add_up(partials: Sequence[Any]) -> Any:
+    """The sum of arrays or numbers, or of tuples of them."""
+    first = partials[0]
+    if isinstance(first, tuple):
+        return tuple(add_up(column) for column in zip(*partials, strict=True))
+    total = first + partials[1]
+    for other in partials[2:]:
+        total += other
+    return total

@@ -1,0 +1,133 @@
+"""Running a pass on Dask's threads or on a cluster, and running it again if workers die."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+import distributed
+from dask.delayed import Delayed
+from distributed import Client, Future, KilledWorker
+
+from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.progress import Progress, current_progress
+from emfs_dask.engine.rows import Block, Rows
+from emfs_dask.errors import ClusterError
+
+_ATTEMPTS = 4
+_POLL_SECONDS = 5
+_WORKERLESS_SECONDS = 600
+
+
+def active_client() -> Client | None:
+    """The user's client. Inside a worker's task there is none, so that nested fits use threads."""
+    try:
+        distributed.get_worker()
+    except ValueError:
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None
+    return None
+
+
+class Runner:
+    """Runs the passes of one fit. Arrays in memory are sent to the workers once, and kept there."""
+
+    def __init__(self, client: Client | None = None, progress: Progress | None = None) -> None:
+        self.client = client
+        self.progress = progress or current_progress()
+        self._sent: dict[int, tuple[Any, Future]] = {}
+
+    def reduce(
+        self,
+        stage: str,
+        rows: Rows,
+        chunk: Callable[[Block], Any],
+        combine: Callable[[Sequence[Any]], Any] = add_up,
+    ) -> Any:
+        """Apply ``chunk`` to every block, and ``combine`` the results in the blocks' order."""
+
+        def build(graph: Graph) -> Delayed:
+            task = graph.block_tasks("block", rows, chunk)
+            partials = [task(number) for number in range(rows.n_blocks)]
+            return graph.tree(graph.tasks("combine", combine), partials)
+
+        return self.run(stage, build)
+
+    def run(self, stage: str, build: Callable[[Graph], Delayed]) -> Any:
+        """Compute the graph that ``build`` makes. It is built again if sent data was lost."""
+        if self.client is None:
+            graph = Graph(None, self.progress.advance if self.progress.counts_tasks else None)
+            result = build(graph)
+            self.progress.start(stage, graph.n_tasks)
+            return result.compute(scheduler="threads", optimize_graph=False)
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._run_on_cluster(self.client, stage, build)
+            except CancelledError:
+                if self.client.status != "running":
+                    raise ClusterError("The connection to the scheduler was lost.") from None
+                self.progress.note("A worker was lost with some of the data. Sending it again.")
+            except KilledWorker as error:
+                raise ClusterError(
+                    f"{stage}: workers keep dying, last {error.last_worker.address}. "
+                    "If they ran out of memory, give each more memory or fewer threads."
+                ) from None
+        raise ClusterError(f"{stage}: workers were lost in each of {_ATTEMPTS} attempts.")
+
+    def _run_on_cluster(self, client: Client, stage: str, build: Callable[[Graph], Delayed]) -> Any:
+        topic = f"emfs-{uuid.uuid4().hex}"
+        counting = self.progress.counts_tasks
+        used: set[int] = set()
+        send = partial(self._send, client, used)
+        graph = Graph(send, partial(_report, topic) if counting else None)
+        result = build(graph)
+        self._sent = {key: self._sent[key] for key in used}
+        self.progress.start(stage, graph.n_tasks)
+        if counting:
+            client.subscribe_topic(topic, lambda _: self.progress.advance())
+        future = client.compute(result, optimize_graph=False)
+        try:
+            return _wait(client, future)
+        finally:
+            future.release()
+            if counting and client.status == "running":
+                client.unsubscribe_topic(topic)
+
+    def _send(self, client: Client, used: set[int], values: list[Any]) -> list[Future]:
+        used.update(map(id, values))
+        absent = [
+            value
+            for value in values
+            if id(value) not in self._sent or self._sent[id(value)][1].status != "finished"
+        ]
+        if absent:
+            futures = client.scatter(absent, hash=False, timeout=_WORKERLESS_SECONDS)
+            self._sent.update({id(v): (v, f) for v, f in zip(absent, futures, strict=True)})
+        return [self._sent[id(value)][1] for value in values]
+
+
+def _report(topic: str) -> None:
+    distributed.get_worker().log_event(topic, None)
+
+
+def _wait(client: Client, future: Future) -> Any:
+    last_seen = time.monotonic()
+    while True:
+        try:
+            distributed.wait(future, timeout=_POLL_SECONDS)
+        except TimeoutError:
+            if client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _WORKERLESS_SECONDS:
+                raise ClusterError(
+                    f"The cluster has had no worker for {_WORKERLESS_SECONDS} seconds. "
+                    "Start workers and run the fit again."
+                ) from None
+        else:
+            return future.result()

@@ -1,0 +1,175 @@
+"""The scoring pass: three statistics of every feature, and the best features by them.
+
+Sums are reduced over the rows first, one band of features at a time. A band then shrinks to two
+numbers a feature, which stay on the workers until the totals that weigh them are known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from emfs_dask.cluster.plan import Plan
+from emfs_dask.engine.coding import Coding
+from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.rows import TARGET, Block, Rows
+from emfs_dask.engine.runner import Runner
+from emfs_dask.engine.sources import FeatureSource, Signals
+from emfs_dask.errors import InputError
+from emfs_dask.maps.base import steps
+from emfs_dask.maps.linear import LinearModel
+
+Balance = Callable[[float, float], tuple[float, float]]
+"""From the totals of the distance and of the fit over all features, to their weights."""
+
+
+class Ranking(NamedTuple):
+    """The features with the smallest ``a * distance - b * fit``, best first, ties by index."""
+
+    indices: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """The statistics of one round, given the model so far.
+
+    The *fit* of a feature is its squared product with the residuals. Its *distance* is the squared
+    difference of its source and target means, plus the average of that over the classes. Distances
+    are averaged over the sources.
+    """
+
+    model: LinearModel
+    coding: Coding
+    n_sources: int
+    marginal: bool
+    conditional: bool
+    """Needs pseudo-labels, so it is off while the model is empty."""
+
+    @property
+    def _n_classes(self) -> int:
+        return self.coding.n_outputs if self.conditional else 1
+
+    def signals(self, block: Block) -> Signals:
+        lifted = self.model.lift(block.x, block.domain)
+        scores = self.model.lifted_scores(lifted, block.domain)
+        is_source = block.domain != TARGET
+        residuals = self.coding(block.y[is_source]) - scores[is_source]
+        group = np.where(is_source, block.domain, self.n_sources) * self._n_classes
+        if self.conditional:
+            group += np.where(is_source, block.y, scores.argmax(axis=1))
+        compared = self.marginal or self.conditional
+        n_groups = (self.n_sources + 1) * self._n_classes if compared else 0
+        return Signals(block.number, lifted, is_source, residuals, group, n_groups)
+
+    def statistics(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """(2, features): the distance and the fit, from a band's sums over all rows."""
+        products, group_sums = np.split(sums, [len(sums) - len(counts)])
+        out = np.zeros((2, sums.shape[1]))
+        out[1] = np.einsum("cj,cj->j", products, products)
+        if len(counts):
+            counts = counts.reshape(self.n_sources + 1, -1)
+            group_sums = group_sums.reshape(*counts.shape, -1)
+            for source in range(self.n_sources):
+                out[0] += self._distance(group_sums, counts, source) / self.n_sources
+        if not np.isfinite(out).all():
+            raise InputError(
+                "Some feature scores are not finite. The input changed during the fit, or the "
+                "kernel's settings overflow float32."
+            )
+        return out
+
+    def _distance(self, sums: np.ndarray, counts: np.ndarray, source: int) -> np.ndarray:
+        distance = np.zeros(sums.shape[2])
+        if self.conditional:
+            shared = np.flatnonzero((counts[source] > 0) & (counts[TARGET] > 0))
+            for c in shared:
+                gap = sums[source, c] / counts[source, c] - sums[TARGET, c] / counts[TARGET, c]
+                distance += gap * gap
+            distance /= max(1, len(shared))
+        if self.marginal:
+            own, target = (sums[d].sum(axis=0) / counts[d].sum() for d in (source, TARGET))
+            distance += (own - target) ** 2
+        return distance
+
+
+def rank_features(
+    runner: Runner,
+    rows: Rows,
+    plan: Plan,
+    source: FeatureSource,
+    criterion: Criterion,
+    balance: Balance,
+    n_best: int,
+    stage: str,
+) -> Ranking:
+    """The ``n_best`` features that the model does not have yet."""
+    bands = list(steps(0, plan.n_features, plan.band))
+
+    def build(graph: Graph) -> Delayed:
+        prepare = partial(_prepare, criterion, source)
+        if plan.share_blocks:
+            prepared = list(map(graph.block_tasks("prepare", rows, prepare), range(rows.n_blocks)))
+            from_prepared = graph.tasks("sums", partial(_sums, source))
+            sums = [[from_prepared(block, band) for block in prepared] for band in bands]
+        else:
+            from_rows = graph.block_tasks("sums", rows, partial(_prepared_sums, prepare, source))
+            sums = [[from_rows(number, band) for number in range(rows.n_blocks)] for band in bands]
+        add = graph.tasks("add", add_up)
+        finish = graph.tasks("statistics", partial(_statistics, criterion))
+        statistics = [finish(graph.tree(add, partials)) for partials in sums]
+        total = graph.tasks("total", partial(np.sum, axis=1))
+        totals = graph.tree(add, [total(band) for band in statistics])
+        best = graph.tasks("best", partial(_best, balance, criterion.model.indices, n_best))
+        winners = [best(s, band.start, totals) for s, band in zip(statistics, bands, strict=True)]
+        return graph.tree(graph.tasks("merge", partial(_merge, n_best)), winners)
+
+    ranking: Ranking = runner.run(stage, build)
+    return ranking
+
+
+def _prepare(criterion: Criterion, source: FeatureSource, block: Block) -> tuple[Any, np.ndarray]:
+    signals = criterion.signals(block)
+    counts = np.bincount(signals.group, minlength=signals.n_groups)[: signals.n_groups]
+    return source.arrange(signals), counts
+
+
+def _sums(source: FeatureSource, prepared: Any, band: slice) -> tuple[np.ndarray, np.ndarray]:
+    arranged, counts = prepared
+    return source.sums(arranged, band), counts
+
+
+def _prepared_sums(
+    prepare: Callable[[Block], Any], source: FeatureSource, block: Block, band: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    return _sums(source, prepare(block), band)
+
+
+def _statistics(criterion: Criterion, sums_and_counts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return criterion.statistics(*sums_and_counts)
+
+
+def _best(
+    balance: Balance,
+    taken: np.ndarray,
+    n_best: int,
+    statistics: np.ndarray,
+    first: int,
+    totals: np.ndarray,
+) -> Ranking:
+    distance_weight, fit_weight = balance(*totals)
+    scores = distance_weight * statistics[0] - fit_weight * statistics[1]
+    indices = first + np.arange(len(scores), dtype=np.int64)
+    free = ~np.isin(indices, taken)
+    return _merge(n_best, [Ranking(indices[free], scores[free])])
+
+
+def _merge(n_best: int, rankings: Sequence[Ranking]) -> Ranking:
+    indices, scores = (np.concatenate(column) for column in zip(*rankings, strict=True))
+    order = np.lexsort((indices, scores))[:n_best]
+    return Ranking(indices[order], scores[order])

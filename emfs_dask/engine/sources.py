@@ -1,0 +1,49 @@
+"""The protocol of a feature source, and the source that computes the map as it goes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from emfs_dask.maps.base import ExplicitMap
+
+
+class Signals(NamedTuple):
+    """What a scoring pass knows about the rows of one block."""
+
+    number: int
+    lifted: np.ndarray
+    """(width, rows)"""
+    is_source: np.ndarray
+    weights: np.ndarray
+    """(source rows, channels), such as residuals."""
+    group: np.ndarray
+    """(rows,), numbered so that the target's groups come last."""
+    n_groups: int
+    """0 asks for no group sums."""
+
+
+class FeatureSource(Protocol):
+    def arrange(self, signals: Signals) -> Any:
+        """Whatever `sums` needs of a block, for any range of features."""
+
+    def sums(self, arranged: Any, features: slice) -> np.ndarray:
+        """Each feature's weighted sums and then its group sums: (channels + groups, features)."""
+
+
+@dataclass(frozen=True)
+class StreamedSource:
+    map: ExplicitMap
+
+    def arrange(self, signals: Signals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sort the rows by group, so that a group is a range and the source rows come first."""
+        order = np.argsort(signals.group, kind="stable")
+        weights = signals.weights[np.argsort(signals.group[signals.is_source], kind="stable")]
+        bounds = np.searchsorted(signals.group[order], np.arange(signals.n_groups + 1))
+        return signals.lifted.take(order, axis=1), np.ascontiguousarray(weights.T), bounds
+
+    def sums(self, arranged: tuple[np.ndarray, ...], features: slice) -> np.ndarray:
+        lifted, weights, bounds = arranged
+        return self.map.sums(lifted, features, weights, bounds)

@@ -1,0 +1,138 @@
+"""What the EMFS classifier and regressor share: settings, the fit, and the selected features."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import TransformerMixin
+
+from emfs_dask.engine.census import Census
+from emfs_dask.errors import InputError
+from emfs_dask.estimators import settings
+from emfs_dask.estimators.base import EngineEstimator
+from emfs_dask.estimators.inputs import Inputs
+from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
+from emfs_dask.estimators.rowwise import (
+    RowFunction,
+    fitted_matrix,
+    input_names,
+    map_rows,
+    remember_columns,
+)
+from emfs_dask.maps.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
+from emfs_dask.maps.linear import LinearModel
+from emfs_dask.methods.emfs import EMFSFit
+from emfs_dask.methods.recipe import Recipe
+
+_KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
+_FOURIER_FEATURES = 8192
+
+
+class EMFSEstimator(TransformerMixin, EngineEstimator):
+    kernel: Any
+    degree: int
+    basis: str
+    scale: str
+    features_per_round: int
+    max_rounds: int
+    regularization: float | str
+    adapt: bool
+    random_state: Any
+
+    __metadata_request__predict: ClassVar = {"sample_domain": True}
+    __metadata_request__transform: ClassVar = {"sample_domain": True}
+    __metadata_request__score: ClassVar = {"sample_domain": True}
+
+    def transform(self, X: Any, sample_domain: Any = None) -> Any:
+        """The selected features, as (rows, len(selected_))."""
+        return self._map_rows(LinearModel.features, X, sample_domain)
+
+    def fit_transform(
+        self, X: Any, y: Any = None, *, X_target: Any = None, sample_domain: Any = None
+    ) -> Any:
+        """Fit, and return the selected features of X, each row as a row of its own domain."""
+        self.fit(X, y, X_target=X_target, sample_domain=sample_domain)
+        if sample_domain is not None:
+            return self.transform(X, sample_domain)
+        return self._map_rows(_source_features, X, None)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """The selected features, such as ``acc_x*gyro_z``. Principal axes are ``pc0``, ``pc1``."""
+        names = [*input_names(self, input_features), "amplitude"]
+        embedding = self._model.embedding
+        if embedding.axes is not None:
+            names = [f"pc{axis}" for axis in range(embedding.width)]
+        return np.array(self._model.map.names(self._model.indices, names), dtype=object)
+
+    def _map_rows(self, function: Any, X: Any, sample_domain: Any) -> Any:
+        """Apply ``function(model, x, domain)`` to each row."""
+        matrix = fitted_matrix(self, X)
+        bound: RowFunction = partial(function, self._model)
+        return map_rows(bound, matrix, sample_domain, self.sources_)
+
+    def _recipe(self, *, paper: bool = False) -> Recipe:
+        seed = settings.seed_from(self.random_state)
+        regularization = settings.positive_or("auto", "regularization", self.regularization)
+        scale = settings.one_of("scale", self.scale, ["auto", "none", "standard", "range"])
+        settings.one_of("adapt", self.adapt, [True, False])
+        return Recipe(
+            paper=paper,
+            kernel=self._kernel(seed, coef0=1.0 if paper else 0.25),
+            scale=scale,
+            basis=settings.one_of("basis", self.basis, ["pca", "input"]),
+            features_per_round=settings.whole_number("features_per_round", self.features_per_round),
+            max_rounds=settings.whole_number("max_rounds", self.max_rounds),
+            regularization=regularization or (1.0 if paper else None),
+            seed=seed,
+        )
+
+    def _kernel(self, seed: int, coef0: float) -> Kernel:
+        degree = settings.whole_number("degree", self.degree, MOST_DEGREE)
+        named: dict[str, Kernel] = {
+            "poly": PolynomialKernel(degree, 1.0, coef0),
+            "gaussian": TaylorKernel(degree, 1.0),
+            "fourier": FourierKernel(_FOURIER_FEATURES, None, seed),
+        }
+        kernels: dict[str, Kernel] = {}
+        for item in self.kernel if isinstance(self.kernel, list | tuple) else [self.kernel]:
+            is_map = isinstance(item, MapTransformer)
+            kernel = item._kernel() if is_map else named[settings.one_of("kernel", item, [*named])]
+            name = _KERNEL_NAMES[type(kernel)]
+            kernels[f"{name}{len(kernels)}" if name in kernels else name] = kernel
+        if not kernels:
+            raise InputError("kernel is an empty list.")
+        return KernelSum(kernels) if len(kernels) > 1 else next(iter(kernels.values()))
+
+    def _adopt_fit(self, inputs: Inputs, census: Census, fit: EMFSFit) -> None:
+        remember_columns(self, inputs.n_columns, inputs.names)
+        self._adopt_model(fit.refined.model)
+        self.sources_ = list(census.vocabulary.sources)
+        self.scale_ = fit.scale
+        self.history_ = fit.history
+
+    def _adopt_model(self, model: LinearModel) -> None:
+        self._model = model
+        self.selected_ = model.indices
+        self.coef_ = model.weights.T
+        self.n_mapped_features_ = model.map.n_features
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {
+            "model": self._model.state(),
+            "sources": self.sources_,
+            "scale": self.scale_,
+            "history": self.history_,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._adopt_model(LinearModel.restore(state["model"]))
+        self.sources_ = state["sources"]
+        self.scale_ = state["scale"]
+        self.history_ = state["history"]
+
+
+def _source_features(model: LinearModel, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    return model.features(x, np.zeros_like(domain))

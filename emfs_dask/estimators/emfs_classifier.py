@@ -1,0 +1,187 @@
+"""The EMFS classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
+
+from emfs_dask.errors import InputError
+from emfs_dask.estimators import settings
+from emfs_dask.estimators.base import warn_if_collapsed
+from emfs_dask.estimators.emfs_base import EMFSEstimator
+from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.labels import labels_state, restore_labels
+from emfs_dask.maps.linear import LinearModel
+from emfs_dask.methods.emfs import fit_emfs, survey_emfs
+from emfs_dask.methods.recipe import Recipe
+
+
+class EMFSClassifier(ClassifierMixin, EMFSEstimator):
+    """Classify an unlabelled target with features that it shares with the labelled sources.
+
+    Parameters
+    ----------
+    kernel : "poly", "gaussian", "fourier", one of the public maps, or a list of these
+    degree : the degree of "poly" and "gaussian"
+    basis : "pca" maps the top 128 principal axes when there are more columns than that. "input"
+        maps the columns themselves.
+    scale : how columns are scaled: "standard", "range", "none", or "auto" to decide from the data
+    features_per_round, max_rounds, regularization : the paper's B, T and gamma
+    target_shares : the target's class shares, if they are known: a mapping from class to share,
+        or a sequence in the order of ``classes_``
+    adapt : False ignores the target, which gives the baseline
+    algorithm : "default", or "paper" for the published steps. See `paper`.
+    store : a folder or URL for the map and the checkpoints. The map is streamed without it.
+    storage_options : for fsspec, when ``store`` is a URL. They are never saved or printed.
+    max_store : a larger map is streamed even with a ``store``
+    random_state : seeds the sample of rows
+
+    Attributes
+    ----------
+    classes_ : (classes,)
+    sources_ : the sources' ids
+    selected_ : (K,) the selected features' indices in the map
+    coef_ : (classes, K)
+    n_mapped_features_ : the size of the whole map
+    scale_ : the column scaling that was used
+    history_ : a record for each round
+    held_back_ : why the fit adapted less than it could, or None
+    """
+
+    __metadata_request__predict_proba: ClassVar = {"sample_domain": True}
+    __metadata_request__decision_function: ClassVar = {"sample_domain": True}
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "poly",
+        degree: int = 2,
+        basis: str = "pca",
+        scale: str = "auto",
+        features_per_round: int = 200,
+        max_rounds: int = 8,
+        regularization: float | str = "auto",
+        target_shares: Mapping[Any, float] | Sequence[float] | None = None,
+        adapt: bool = True,
+        algorithm: str = "default",
+        store: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        max_store: int | str = "50GB",
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.basis = basis
+        self.scale = scale
+        self.features_per_round = features_per_round
+        self.max_rounds = max_rounds
+        self.regularization = regularization
+        self.target_shares = target_shares
+        self.adapt = adapt
+        self.algorithm = algorithm
+        self.store = store
+        self.storage_options = storage_options
+        self.max_store = max_store
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **params: Any) -> Self:
+        """The published algorithm on unit rows of the input, with gamma = 1."""
+        published = {"algorithm": "paper", "basis": "input", "scale": "none", "regularization": 1.0}
+        return cls(**(published | params))
+
+    def fit(self, X: Any, y: Any, *, X_target: Any = None, sample_domain: Any = None) -> Self:
+        """Learn from the labelled rows of X, adapted to a target if there is one.
+
+        The target is ``X_target``, or the rows of X with a negative ``sample_domain``. Their y is
+        never read. Other values of ``sample_domain`` tell the sources apart.
+        """
+        recipe = self._recipe()
+        inputs = gather_inputs(X, y, X_target, sample_domain, use_target=self.adapt)
+        with self._job(inputs, classify=True) as job:
+            rows, census, plan = survey_emfs(job, recipe)
+            classes = inputs.classes_as_given(census.vocabulary.classes or [])
+            fit = fit_emfs(job, recipe, rows, census, plan, self._target_shares(classes))
+        self._adopt_fit(inputs, census, fit)
+        self.classes_ = classes
+        self._temperature = fit.refined.temperature
+        self.held_back_ = fit.refined.held_back
+        n_judged = census.target.count if census.target else census.n_source_rows
+        warn_if_collapsed(classes, fit.predicted_shares, n_judged)
+        return self
+
+    def decision_function(self, X: Any, sample_domain: Any = None) -> Any:
+        """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
+        return self._map_rows(_decide, X, sample_domain)
+
+    def predict(self, X: Any, sample_domain: Any = None) -> Any:
+        """Rows are taken as the target's, unless ``sample_domain`` names a source."""
+        check_is_fitted(self)
+        return self._map_rows(partial(_classify, self.classes_), X, sample_domain)
+
+    def predict_proba(self, X: Any, sample_domain: Any = None) -> Any:
+        """(rows, classes), calibrated on source rows that were each left out of the weights."""
+        check_is_fitted(self)
+        return self._map_rows(partial(_probabilities, self._temperature), X, sample_domain)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, sample_domain: Any = None) -> float:
+        predicted = np.asarray(self.predict(X, sample_domain))
+        return float(accuracy_score(np.asarray(y), predicted, sample_weight=sample_weight))
+
+    def _recipe(self, *, paper: bool = False) -> Recipe:
+        paper = settings.one_of("algorithm", self.algorithm, ["default", "paper"]) == "paper"
+        if paper and self.target_shares is not None:
+            raise InputError("The published algorithm has no use for target_shares.")
+        return super()._recipe(paper=paper)
+
+    def _target_shares(self, classes: np.ndarray) -> np.ndarray | None:
+        given: Any = self.target_shares
+        if given is None:
+            return None
+        known = classes.tolist()
+        if isinstance(given, Mapping | pd.Series):
+            unknown = [label for label in dict(given) if label not in known]
+            if unknown:
+                raise InputError(f"target_shares names {unknown}, but the classes are {known}.")
+            given = [dict(given).get(label, 0) for label in known]
+        if np.shape(given) != (len(known),):
+            raise InputError(f"target_shares needs a share for each of {known}, not {given!r}.")
+        shares = np.array([settings.positive("A share", share, or_zero=True) for share in given])
+        if shares.sum() == 0:
+            raise InputError("target_shares are all zero.")
+        return shares / shares.sum()
+
+    def _fitted_state(self) -> dict[str, Any]:
+        own = {"temperature": self._temperature, "held_back": self.held_back_}
+        return super()._fitted_state() | own | {"classes": labels_state(self.classes_)}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self.classes_ = restore_labels(state["classes"])
+        self._temperature = state["temperature"]
+        self.held_back_ = state["held_back"]
+
+
+def _decide(model: LinearModel, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    scores = model.scores(x, domain)
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
+def _classify(
+    classes: np.ndarray, model: LinearModel, x: np.ndarray, domain: np.ndarray
+) -> np.ndarray:
+    return classes[model.scores(x, domain).argmax(axis=1)]
+
+
+def _probabilities(
+    temperature: float, model: LinearModel, x: np.ndarray, domain: np.ndarray
+) -> np.ndarray:
+    return softmax(model.scores(x, domain) / temperature, axis=1)

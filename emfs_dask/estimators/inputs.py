@@ -1,0 +1,132 @@
+"""The arguments of ``fit`` as the engine's parts: labels, domains and the target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import zarr
+from sklearn.utils import column_or_1d
+
+from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
+from emfs_dask.errors import InputError
+from emfs_dask.estimators.matrices import (
+    as_dask,
+    as_matrix,
+    checked_zarr,
+    is_dask_table,
+    known_lengths,
+)
+from emfs_dask.storage.rows import CodedColumn, StoredArray
+
+
+@dataclass(frozen=True)
+class Inputs:
+    parts: tuple[Part, ...]
+    names: list[str] | None
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.parts[0].x.shape[1])
+
+    def classes_as_given(self, classes: Sequence[Any]) -> np.ndarray:
+        dtype = getattr(self.parts[0].y, "dtype", np.dtype(object))
+        if dtype.kind in "OT":
+            return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+        return np.array(classes, dtype=dtype)
+
+
+def gather_inputs(
+    X: Any, y: Any, X_target: Any, sample_domain: Any, *, use_target: bool, one_output: bool = True
+) -> Inputs:
+    """Check the shapes. Values are checked later, by the census, wherever the rows are."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    matrix = as_matrix(X, "X")
+    x = known_lengths(matrix.values)
+    labels = as_column(y, "y", x.shape[0], flat=one_output)
+    domain = 0 if sample_domain is None else as_column(sample_domain, "sample_domain", x.shape[0])
+    parts = [Part("X", x, labels, domain)]
+    if not use_target:
+        parts = [_without_target(parts[0])]
+    elif X_target is not None:
+        target = as_matrix(X_target, "X_target", like=matrix.names)
+        if target.n_columns != matrix.n_columns:
+            raise InputError(
+                f"X_target has {target.n_columns} columns, but X has {matrix.n_columns}."
+            )
+        parts.append(Part("X_target", known_lengths(target.values), None, TARGET))
+    for part in parts:
+        if part.x.shape[0] == 0:
+            raise InputError(f"{part.name} has no rows to fit on.")
+    return Inputs(tuple(parts), matrix.names)
+
+
+def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
+    """One value, or with ``flat=False`` one or several, for each row. Lazy input stays lazy."""
+    if is_dask_table(values):
+        values = values.map_partitions(_plain_values, meta=_plain_values(values._meta))
+    elif isinstance(values, zarr.Array):
+        values = checked_zarr(values, name)
+    elif not isinstance(values, da.Array | CodedColumn | StoredArray):
+        values = _plain_values(values)
+    values = known_lengths(values)
+    if flat and len(values.shape) == 2 and values.shape[1] == 1:
+        values = column_or_1d(values, warn=True) if in_memory(values) else as_dask(values)[:, 0]
+    if not 1 <= len(values.shape) <= (1 if flat else 2):
+        raise InputError(f"{name} should be a 1d array, but its shape is {values.shape}.")
+    if values.shape[0] != n_rows:
+        raise InputError(f"{name} has {values.shape[0]:,} rows, but X has {n_rows:,}.")
+    return values
+
+
+def take_rows(part: Part, keep: Any) -> Part:
+    """The rows where the NumPy or Dask mask ``keep`` is true. Lazy fields stay lazy."""
+
+    def take(field: Any) -> Any:
+        if not hasattr(field, "shape"):
+            return field
+        if in_memory(field):
+            return field[np.asarray(keep)]
+        lazy = as_dask(field)
+        mask = da.asarray(keep).rechunk((lazy.chunks[0],))
+        counts = mask.map_blocks(lambda block: block.sum(keepdims=True), dtype=int, chunks=(1,))
+        chunks = (tuple(counts.compute().tolist()), *lazy.chunks[1:])
+        mask = mask[:, None] if lazy.ndim == 2 else mask
+        return da.map_blocks(_masked, lazy, mask, chunks=chunks, meta=lazy._meta)
+
+    return Part(part.name, take(part.x), take(part.y), take(part.domain))
+
+
+def _masked(block: Any, mask: np.ndarray) -> Any:
+    return block[mask.ravel()]
+
+
+def _without_target(part: Part) -> Part:
+    if not hasattr(part.domain, "shape"):
+        return part
+    if in_memory(part.domain):
+        is_source = _is_source(part.domain)
+    else:
+        is_source = as_dask(part.domain).map_blocks(_is_source, dtype=bool)
+    return part if is_source.all() else take_rows(part, is_source)
+
+
+def _is_source(ids: np.ndarray) -> np.ndarray:
+    codes, distinct = pd.factorize(ids)
+    return np.array([*(not is_target_id(value) for value in distinct), True])[codes]
+
+
+def _plain_values(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        as_given = np.array(values, dtype=object)
+        if not all(isinstance(value, str) for value in as_given.ravel()):
+            return as_given  # NumPy would turn the other values, NaN among them, into text
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported.")
+    return array

@@ -1,0 +1,186 @@
+"""The explicit maps as scikit-learn transformers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from distributed.system import MEMORY_LIMIT
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from emfs_dask.cluster.plan import format_size
+from emfs_dask.engine.census import require_finite
+from emfs_dask.engine.rows import as_dense, in_memory
+from emfs_dask.errors import InputError, PlanError
+from emfs_dask.estimators import settings
+from emfs_dask.estimators.matrices import as_dask, as_matrix, known_lengths
+from emfs_dask.estimators.rowwise import fitted_matrix, input_names, map_rows, remember_columns
+from emfs_dask.maps.base import ROW_STEP, ExplicitMap, steps
+from emfs_dask.maps.catalog import restore_map
+from emfs_dask.maps.kernels import FourierKernel, Kernel, PolynomialKernel, TaylorKernel
+
+MOST_DEGREE = 100
+"""The factorials in the coefficients overflow soon after."""
+_SAMPLE_ROWS = 1000
+_LAZY_FEATURES = 4096
+_MOST_LISTED = 50_000_000
+
+
+class MapTransformer(TransformerMixin, BaseEstimator):
+    """Base of the maps. After ``fit``, ``n_output_features_`` is the number of features."""
+
+    def _kernel(self) -> Kernel:
+        raise NotImplementedError
+
+    def _sample(self, x: Any) -> np.ndarray:
+        """The rows that the kernel needs to build its map."""
+        return np.zeros((0, x.shape[1]))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        kernel = self._kernel()
+        matrix = as_matrix(X, "X")
+        if in_memory(matrix.values):
+            map_rows(lambda x, _: np.zeros(len(x)), matrix)  # checks that the values are finite
+        _require_memory(kernel.size(matrix.n_columns).parameter_bytes, "The map's parameters")
+        self._adopt(kernel.build(self._sample(matrix.values)))
+        remember_columns(self, matrix.n_columns, matrix.names)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """All features, as (rows, n_output_features_). Dask input gives lazy tiles."""
+        fitted_matrix(self, X)
+        return self.tile(X, slice(None))
+
+    def tile(self, X: Any, features: slice | Sequence[int] | np.ndarray) -> Any:
+        """Only the features with these indices, however many the whole map has."""
+        matrix = fitted_matrix(self, X)
+        wanted = self._indices(features)
+        dtype = np.float32 if getattr(matrix.values, "dtype", None) == np.float32 else np.float64
+        if not isinstance(matrix.values, da.Array):
+            n_bytes = matrix.values.shape[0] * len(wanted) * np.dtype(dtype).itemsize
+            _require_memory(n_bytes, f"These rows with {len(wanted):,} features")
+            return map_rows(partial(_pick, self._map, wanted, dtype), matrix)
+        bands = [wanted[band] for band in steps(0, len(wanted), _LAZY_FEATURES)] or [wanted]
+        tiles = [map_rows(partial(_pick, self._map, band, dtype), matrix) for band in bands]
+        return da.concatenate(tiles, axis=1, allow_unknown_chunksizes=True)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        names = input_names(self, input_features)
+        indices = np.asarray(self._indices(slice(None)))
+        return np.array(self._map.names(indices, names), dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _indices(self, features: Any) -> Any:
+        total = self.n_output_features_
+        wanted = range(total)[features] if isinstance(features, slice) else np.asarray(features)
+        if isinstance(wanted, np.ndarray):
+            whole = wanted.ndim == 1 and wanted.dtype.kind in "iu"
+            if not whole or ((wanted < 0) | (wanted >= total)).any():
+                raise InputError(f"features must be a slice, or indices from 0 to {total - 1:,}.")
+        if len(wanted) > _MOST_LISTED:
+            raise PlanError(
+                f"{len(wanted):,} features are too many for one call: the limit is "
+                f"{_MOST_LISTED:,}. Ask for some of them with tile()."
+            )
+        return wanted
+
+    def _adopt(self, feature_map: ExplicitMap) -> None:
+        self._map = feature_map
+        self.n_output_features_ = feature_map.n_features
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {"map": self._map.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._adopt(restore_map(state["map"]))
+
+
+class PolynomialMap(MapTransformer):
+    """Weighted monomials whose inner products are (gamma <x, y> + coef0) ^ degree."""
+
+    def __init__(self, degree: int = 2, *, gamma: float = 1.0, coef0: float = 1.0) -> None:
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+
+    def _kernel(self) -> Kernel:
+        return PolynomialKernel(
+            settings.whole_number("degree", self.degree, MOST_DEGREE),
+            settings.positive("gamma", self.gamma),
+            settings.positive("coef0", self.coef0, or_zero=True),
+        )
+
+
+class GaussianTaylorMap(MapTransformer):
+    """Damped monomials whose inner products approach exp(-|x - y|^2 / 2 sigma^2).
+
+    The kernel's factor exp(<x, y> / sigma^2) is cut off after ``degree``, so rows should not be
+    much longer than ``sigma``.
+    """
+
+    def __init__(self, degree: int = 2, *, sigma: float = 1.0) -> None:
+        self.degree = degree
+        self.sigma = sigma
+
+    def _kernel(self) -> Kernel:
+        degree = settings.whole_number("degree", self.degree, MOST_DEGREE)
+        return TaylorKernel(degree, settings.positive("sigma", self.sigma))
+
+
+class RandomFourierMap(MapTransformer):
+    """Random cosines whose inner products estimate exp(-|x - y|^2 / 2 sigma^2).
+
+    With ``sigma="median"``, 2 sigma^2 is the median squared distance between 1,000 sampled rows.
+    """
+
+    def __init__(
+        self, n_components: int = 1024, *, sigma: float | str = "median", random_state: Any = 0
+    ) -> None:
+        self.n_components = n_components
+        self.sigma = sigma
+        self.random_state = random_state
+
+    def _kernel(self) -> FourierKernel:
+        return FourierKernel(
+            settings.whole_number("n_components", self.n_components),
+            settings.positive_or("median", "sigma", self.sigma),
+            settings.seed_from(self.random_state),
+        )
+
+    def _sample(self, x: Any) -> np.ndarray:
+        kernel = self._kernel()
+        if kernel.sigma is not None:
+            return super()._sample(x)
+        x = x if in_memory(x) else known_lengths(as_dask(x))
+        rng = np.random.default_rng(kernel.seed)
+        chosen = np.sort(rng.choice(x.shape[0], min(x.shape[0], _SAMPLE_ROWS), replace=False))
+        sample = as_dense(x[chosen].compute() if isinstance(x, da.Array) else x[chosen], np.float64)
+        for row, values in zip(chosen, sample, strict=True):
+            require_finite(values[None], "X", row, None)
+        return sample
+
+
+def _pick(
+    feature_map: ExplicitMap, wanted: Any, dtype: type, x: np.ndarray, domain: np.ndarray
+) -> np.ndarray:
+    out = np.empty((len(x), len(wanted)), dtype=dtype)
+    lifted = feature_map.lift(x)
+    for band in steps(0, len(wanted), max(256, 256 * ROW_STEP // len(x))):
+        out[:, band] = feature_map.pick(lifted, np.asarray(wanted[band], dtype=np.int64)).T
+    return out
+
+
+def _require_memory(n_bytes: int, what: str) -> None:
+    if n_bytes > MEMORY_LIMIT:
+        raise PlanError(
+            f"{what} need {format_size(n_bytes)}, and this machine has "
+            f"{format_size(MEMORY_LIMIT)}. Ask for fewer features, or pass a Dask array."
+        )

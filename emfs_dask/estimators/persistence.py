@@ -1,0 +1,106 @@
+"""Saving and loading fitted estimators as Zarr arrays and JSON. Nothing is pickled."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from emfs_dask.errors import EMFSError, InputError, StoreError
+from emfs_dask.estimators.emfs_classifier import EMFSClassifier
+from emfs_dask.estimators.emfs_regressor import EMFSRegressor
+from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
+from emfs_dask.estimators.rowwise import remember_columns
+from emfs_dask.storage import format as fmt
+from emfs_dask.storage.bundle import read_bundle, write_bundle
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.lock import writer_lock
+from emfs_dask.storage.workspace import Workspace
+
+_CLASSES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (EMFSClassifier, EMFSRegressor, GaussianTaylorMap, PolynomialMap, RandomFourierMap)
+}
+# Where a fit kept its work says nothing about the model, and may hold credentials.
+_NOT_SAVED = ("store", "storage_options")
+
+Path = str | os.PathLike[str] | Location
+
+
+def save(model: Any, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
+    """Write a fitted estimator or map to a folder or URL.
+
+    A model that is there already is replaced once the new one is complete. Any other content is
+    left alone, and is an error.
+    """
+    description = _describe(model)
+    check_is_fitted(model)
+    names = getattr(model, "feature_names_in_", None)
+    tree = {
+        "estimator": description,
+        "n_columns": model.n_features_in_,
+        "names": None if names is None else names.tolist(),
+        "input_recipe": getattr(model, "input_recipe_", None),
+        "fitted": model._fitted_state(),
+    }
+    location = Location.parse(path, storage_options)
+    fmt.claim(location, "model")
+    with writer_lock(location):
+        write_bundle(location, "model", tree)
+
+
+def load(path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Any:
+    """Read what `save` wrote, or the model in a run's folder."""
+    location = Location.parse(path, storage_options)
+    header = fmt.read_header(location)
+    if header and header["kind"] == "run":
+        if not Workspace(location).model.exists():
+            raise StoreError(f"The run in {location} has no model yet. Repeat its command.")
+        location = Workspace(location).model
+    try:
+        tree = read_bundle(location, "model")
+        model = _construct(tree["estimator"])
+        remember_columns(model, tree["n_columns"], tree["names"])
+        model._restore(tree["fitted"])
+        if tree["input_recipe"] is not None:
+            model.input_recipe_ = tree["input_recipe"]
+    except EMFSError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise StoreError(f"The model at {location} is damaged: {error!r}") from error
+    return model
+
+
+def _describe(estimator: Any) -> dict[str, Any]:
+    name = type(estimator).__name__
+    if _CLASSES.get(name) is not type(estimator):
+        raise InputError(f"Cannot save a {name}: only {', '.join(_CLASSES)} can be saved.")
+    params = estimator.get_params(deep=False).items()
+    return {"class": name, "params": {k: _encode(v) for k, v in params if k not in _NOT_SAVED}}
+
+
+def _construct(description: dict[str, Any]) -> Any:
+    params = {name: _decode(value) for name, value in description["params"].items()}
+    return _CLASSES[description["class"]](**params)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Mapping | pd.Series):
+        return {"pairs": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_encode(item) for item in value]
+    if isinstance(value, np.random.RandomState):
+        return None
+    return _describe(value) if hasattr(value, "get_params") else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        if "pairs" in value:
+            return {key: _decode(item) for key, item in value["pairs"]}
+        return _construct(value)
+    return [_decode(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,62 @@
+"""Checks of constructor arguments. Each error quotes the offending value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from dask.utils import parse_bytes
+from sklearn.utils import check_random_state
+
+from emfs_dask.errors import InputError
+
+
+def one_of(name: str, value: Any, choices: Sequence[Any]) -> Any:
+    if not isinstance(value, str | bool | None) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def whole_number(name: str, value: Any, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        span = "of at least 1" if most == math.inf else f"from 1 to {most:,}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 < number < math.inf or (or_zero and number == 0)):
+        wanted = "zero or a positive number" if or_zero else "a positive number"
+        raise InputError(f"{name} must be {wanted}, not {value!r}.")
+    return number
+
+
+def positive_or(word: str, name: str, value: Any) -> float | None:
+    """None if the value is ``word``."""
+    if isinstance(value, str):
+        if value != word:
+            raise InputError(f"{name} must be {word!r} or a positive number, not {value!r}.")
+        return None
+    return positive(name, value)
+
+
+def byte_count(name: str, value: Any) -> int:
+    try:
+        size = parse_bytes(value)
+    except (ValueError, AttributeError, OverflowError):
+        size = -1
+    if size < 0:
+        raise InputError(f"{name} must be a size such as '50GB', not {value!r}.")
+    return size
+
+
+def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
+        return int(random_state)
+    try:
+        return int(check_random_state(random_state).randint(2**31))
+    except ValueError as error:
+        raise InputError(f"random_state={random_state!r} cannot be used: {error}") from None

@@ -1,0 +1,23 @@
+"""The settings of an EMFS fit, after validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from emfs_dask.maps.kernels import Kernel
+
+
+@dataclass(frozen=True)
+class Recipe:
+    paper: bool
+    """The published algorithm: no centring, raw score weights, and no self-training."""
+    kernel: Kernel
+    scale: str
+    basis: str
+    features_per_round: int
+    max_rounds: int
+    regularization: float | None
+    """None: set from the Gram matrix in each round."""
+    seed: int
+    marginal: bool = True
+    conditional: bool = True

@@ -1,0 +1,177 @@
+"""The cutting-plane loop of EMFS: pick features, solve for their weights, and repeat."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from emfs_dask.cluster.emfs_plan import SAMPLE_ROWS
+from emfs_dask.cluster.plan import Plan
+from emfs_dask.engine.census import Census
+from emfs_dask.engine.coding import Coding
+from emfs_dask.engine.gram import GramSums, extend_gram
+from emfs_dask.engine.rows import Block, Rows
+from emfs_dask.engine.runner import Runner
+from emfs_dask.engine.scoring import Balance, Criterion, rank_features
+from emfs_dask.engine.sources import FeatureSource
+from emfs_dask.maps.linear import LinearModel
+from emfs_dask.methods.diagnostics import describe_round
+from emfs_dask.methods.recipe import Recipe
+from emfs_dask.solvers.apg import solve_apg
+from emfs_dask.solvers.moreau import group_norms
+
+DISTANCE_WEIGHT = 0.25
+_LEAST_PROGRESS = 1e-4
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Everything that the loop carries from one round to the next."""
+
+    model: LinearModel
+    sums: GramSums
+    bounds: list[int] = field(default_factory=lambda: [0])
+    """Round p added the features ``bounds[p]:bounds[p + 1]``."""
+    curvature: float | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+    finished: bool = False
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"model": self.model.state(), "sums": vars(self.sums)}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Selection:
+        parts = {"model": LinearModel.restore(state["model"]), "sums": GramSums(**state["sums"])}
+        return cls(**(state | parts))
+
+    def penalties(self) -> np.ndarray:
+        """The diagonal with which ridge regression has the same solution; inf for a zero group."""
+        norms = group_norms(self.model.weights, np.array(self.bounds))
+        ratios = np.divide(norms.sum(), norms, out=np.full(len(norms), np.inf), where=norms > 0)
+        return np.repeat(self.history[-1]["gamma"] * ratios, np.diff(self.bounds))
+
+
+@dataclass(frozen=True)
+class Problem:
+    runner: Runner
+    rows: Rows
+    census: Census
+    plan: Plan
+    source: FeatureSource
+    coding: Coding
+    recipe: Recipe
+    watched: Block
+    """A few rows on which each round is described."""
+
+
+def select(problem: Problem, state: Selection) -> Iterator[Selection]:
+    """Yield the state after each round that is still to run."""
+    runner, rows, recipe, coding = problem.runner, problem.rows, problem.recipe, problem.coding
+    while not state.finished:
+        name = f"Round {len(state.bounds)}"
+        new = rank_features(
+            runner,
+            rows,
+            problem.plan,
+            problem.source,
+            criterion_for(problem, state.model),
+            balance_for(recipe),
+            recipe.features_per_round,
+            f"{name}: scoring features",
+        ).indices
+        sums = extend_gram(
+            runner,
+            rows,
+            state.model,
+            coding,
+            state.sums,
+            new,
+            centre=not recipe.paper,
+            stage=f"{name}: gathering sums",
+        )
+        state = _solve(problem, state, new, sums)
+        yield state
+
+
+def criterion_for(problem: Problem, model: LinearModel) -> Criterion:
+    adapting = problem.census.target is not None
+    has_pseudo_labels = adapting and problem.coding.classify and len(model.indices) > 0
+    return Criterion(
+        model,
+        problem.coding,
+        len(problem.census.sources),
+        marginal=adapting and problem.recipe.marginal,
+        conditional=has_pseudo_labels and problem.recipe.conditional,
+    )
+
+
+def balance_for(recipe: Recipe) -> Balance:
+    return partial(_published_balance, recipe.regularization) if recipe.paper else _shared_balance
+
+
+def _published_balance(gamma: float, distance: float, fit: float) -> tuple[float, float]:
+    return 1.0, 1 / (2 * gamma)
+
+
+def _shared_balance(distance: float, fit: float) -> tuple[float, float]:
+    """Each statistic as a share of its total, because the fit is a sum and the distance is not."""
+    return DISTANCE_WEIGHT / (distance or 1.0), 1 / (fit or 1.0)
+
+
+def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) -> Selection:
+    recipe, n_rows = problem.recipe, problem.census.n_source_rows
+    bounds = [*state.bounds, state.bounds[-1] + len(new)]
+    n_rounds = len(bounds) - 1
+    # Past SAMPLE_ROWS the penalty grows with the rows, which keeps the problem well conditioned.
+    energy = max(float(np.trace(sums.gram)), 1e-3 * n_rows)
+    gamma = recipe.regularization or energy / (min(n_rows, SAMPLE_ROWS) * n_rounds)
+    solution = solve_apg(
+        sums.gram,
+        sums.cross,
+        _label_energy(problem),
+        np.array(bounds),
+        gamma,
+        start=np.pad(state.model.weights, [(0, len(new)), (0, 0)]),
+        curvature=state.curvature,
+    )
+    if not solution.converged:
+        warnings.warn(
+            f"APG did not converge in round {n_rounds}: the relative duality gap is still "
+            f"{solution.gap:.1e}. A larger regularization than {gamma:g} converges faster.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    indices = np.concatenate([state.model.indices, new])
+    model = replace(state.model, indices=indices, means=sums.means, weights=solution.weights)
+    record = {
+        "round": n_rounds,
+        "n_selected": len(indices),
+        "n_active": int(np.diff(bounds) @ (group_norms(model.weights, np.array(bounds)) > 0)),
+        "gamma": gamma,
+        "objective": solution.objectives[-1],
+        "iterations": len(solution.objectives) - 1,
+        **describe_round(problem.watched, state.model, model, classify=problem.coding.classify),
+    }
+    before, after = solution.objectives[0], solution.objectives[-1]
+    finished = (
+        n_rounds == recipe.max_rounds
+        or len(indices) == problem.plan.n_features
+        or not solution.weights[-len(new) :].any()
+        or before - after <= _LEAST_PROGRESS * before
+    )
+    return Selection(model, sums, bounds, solution.curvature, [*state.history, record], finished)
+
+
+def _label_energy(problem: Problem) -> float:
+    """|Y|^2, from the census."""
+    census, coding = problem.census, problem.coding
+    if census.outputs is None:
+        per_row = 1 - 2 * coding.offset @ census.class_shares + coding.offset @ coding.offset
+        return float(census.n_source_rows * per_row)
+    return float((census.outputs.squares / coding.spread**2).sum())

@@ -1,0 +1,72 @@
+"""The folder of one fit: its stored map and the checkpoints from which it resumes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from emfs_dask.errors import StoreError
+from emfs_dask.storage import format as fmt
+from emfs_dask.storage.bundle import Tree, read_bundle, write_bundle
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.lock import writer_lock
+
+
+@dataclass(frozen=True)
+class Workspace:
+    location: Location
+
+    @property
+    def map(self) -> Location:
+        return self.location / "map.zarr"
+
+    @property
+    def model(self) -> Location:
+        return self.location / "model.zarr"
+
+    def room_for_map(self) -> int | None:
+        """The free disk, plus what a map here holds already. None on an object store."""
+        if not self.location.is_local:
+            return None
+        folder = Path(self.location.url)
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        files = (path for path in Path(self.map.url).rglob("*") if path.is_file())
+        return shutil.disk_usage(nearest).free + sum(path.stat().st_size for path in files)
+
+    def recall(self, name: str, fingerprint: str) -> Tree | None:
+        """The state last kept under ``name`` by this very fit. Damaged is as good as absent."""
+        try:
+            checkpoint = read_bundle(self.location / f"{name}.zarr", "checkpoint")
+        except StoreError:
+            return None
+        return checkpoint["state"] if checkpoint["fingerprint"] == fingerprint else None
+
+    def keep(self, name: str, fingerprint: str, state: Mapping[str, Any]) -> None:
+        checkpoint = {"fingerprint": fingerprint, "state": state}
+        write_bundle(self.location / f"{name}.zarr", "checkpoint", checkpoint)
+
+
+@contextmanager
+def open_workspace(location: Location) -> Iterator[Workspace]:
+    """Claim a new, empty or earlier run's folder, and hold it against other writers."""
+    fmt.claim(location, "run")
+    with writer_lock(location):
+        yield Workspace(location)
+
+
+def fingerprint(*contents: Any) -> str:
+    """A digest of JSON values and arrays, nested in any way."""
+
+    def describe(value: np.ndarray | np.generic) -> list[Any]:
+        array = np.asarray(value)
+        return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+    return hashlib.sha256(json.dumps(contents, default=describe).encode()).hexdigest()
