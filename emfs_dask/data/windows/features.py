@@ -9,7 +9,6 @@ import numpy as np
 from scipy.fft import rfft
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
-_LAGS = (1, 4)
 _N_BANDS = 6
 _LEAST_POWER = 1e-16  # keeps the logarithm finite for a constant channel
 
@@ -21,7 +20,6 @@ def feature_names(channels: Sequence[str], samples: int, rate: float) -> list[st
         "std",
         "skew",
         *_PERCENTILES,
-        *(f"autocorr{lag}" for lag in _LAGS),
         *(f"power_{low:.3g}-{high:.3g}Hz" for low, high in pairwise(hertz)),
     ]
     names = [f"{channel}_{kind}" for channel in channels for kind in kinds]
@@ -55,8 +53,7 @@ def window_features(windows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     std = np.sqrt(np.vecdot(centred, centred) / samples)
     scores = centred / np.where(std > 0, std, 1)[..., None]
     simple = [mean[..., 0], std, np.vecdot(scores * scores, scores) / samples]
-    lagged = [np.vecdot(scores[..., lag:], scores[..., :-lag]) / samples for lag in _LAGS]
-    by_channel = np.dstack([*simple, _percentiles(ordered), *lagged, _log_band_power(centred)])
+    by_channel = np.dstack([*simple, _percentiles(ordered), _log_band_power(centred)])
     correlations = np.vecdot(scores[:, pairs[:, 0]], scores[:, pairs[:, 1]]) / samples
     return np.hstack([by_channel.reshape(len(windows), -1), correlations], dtype=np.float32)
 
