@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from emfs_dask._version import __version__
+from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.output import say
 from emfs_dask.errors import EMFSError
 
@@ -18,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, credentials among them
     rich_markup_mode=None,
 )
+app.command()(ingest)
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import zarr
+from zarr.codecs import Crc32cCodec
 
-from emfs_dask.errors import InputError
+from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
 _MOST_CATEGORIES = 100_000
+_NO_TEXT = "\uffff"  # what an absent chunk reads as: Unicode keeps it out of texts
 
 Category = str | int | float | bool
 
@@ -34,6 +37,17 @@ class StoredArray:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return fmt.read_checked(self.array, rows, self.location)
+
+
+class StoredText(StoredArray):
+    """Strings, such as ids, of which there may be as many as rows."""
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with self.location.errors("read a chunk of"):
+            values = np.asarray(self.array[rows]).astype(object)
+        if (values == _NO_TEXT).any():
+            raise StoreError(f"A chunk of {self.location} is missing.")
+        return values
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,7 @@ class RowStore:
         that a fit reads.
     numbers : float64 side columns, such as times
     info : JSON values that the writer attached
+    texts : the input's kept columns. They have an entry for each input row, even a dropped one.
     """
 
     location: Location
@@ -72,6 +87,7 @@ class RowStore:
     categories: dict[str, CodedColumn]
     numbers: dict[str, StoredArray]
     info: dict[str, Any]
+    texts: dict[str, StoredText] = field(default_factory=dict)
 
     @classmethod
     def open(cls, location: Location) -> RowStore:
@@ -85,7 +101,12 @@ class RowStore:
             for number, entry in enumerate(header["categories"])
         }
         numbers = {name: column(f"number{i}") for i, name in enumerate(header["numbers"])}
-        return cls(location, column("x"), header["names"], categories, numbers, header["info"])
+        texts = {
+            name: StoredText(folder / f"text{i}", fmt.open_array(folder / f"text{i}"))
+            for i, name in enumerate(header.get("texts", []))
+        }
+        x = column("x")
+        return cls(location, x, header["names"], categories, numbers, header["info"], texts)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -96,6 +117,14 @@ class RowStore:
         step = self.x.array.chunks[0]
         for start in range(0, self.shape[0], step):
             yield slice(start, min(start + step, self.shape[0]))
+
+    def verify(self) -> None:
+        """Read every chunk, and raise `StoreError` if one is absent or damaged."""
+        codes = [column.codes for column in self.categories.values()]
+        for stored in (self.x, *codes, *self.numbers.values(), *self.texts.values()):
+            step = stored.array.chunks[0]
+            for start in range(0, stored.shape[0], step):
+                stored[start : start + step]
 
 
 class RowWriter:
@@ -115,6 +144,7 @@ class RowWriter:
         self._arrays: dict[str, zarr.Array] = {}
         self._pending: list[dict[str, np.ndarray]] = []
         self._n_pending = 0
+        self._texts: dict[str, list[str]] = {}
         self.n_rows = 0
 
     def append(
@@ -136,11 +166,24 @@ class RowWriter:
         if self._n_pending >= self._chunk_rows:
             self._flush(self._n_pending - self._n_pending % self._chunk_rows)
 
+    def append_texts(self, texts: Mapping[str, Any]) -> None:
+        """Add entries to columns of strings, whose length need not be that of the rows."""
+        for name, values in texts.items():
+            self._texts.setdefault(name, []).extend(values)
+        self._flush_texts(whole_chunks=True)
+
+    def abandon(self) -> None:
+        """Delete what this writer wrote, unless it has finished."""
+        with suppress(StoreError):
+            if (fmt.read_header(self._location) or {}).get("generation") != self._generation:
+                (self._location / self._generation).remove()
+
     def finish(self, info: Mapping[str, Any] | None = None) -> RowStore:
         if self.n_rows == 0:
             raise InputError(f"There are no rows to write to {self._location}.")
         self._chunk_rows = min(self._chunk_rows, self.n_rows)
         self._flush(self._n_pending)
+        self._flush_texts(whole_chunks=False)
         fmt.finish_generation(
             self._location,
             "rows",
@@ -148,6 +191,7 @@ class RowWriter:
             names=self._names,
             categories=[{"name": k, "values": list(v)} for k, v in self._vocabularies.items()],
             numbers=self._numbers,
+            texts=list(self._texts),
             info=dict(info or {}),
         )
         return RowStore.open(self._location)
@@ -179,3 +223,23 @@ class RowWriter:
             rest[name] = values[n_rows:]
         self._pending = [rest]
         self._n_pending -= n_rows
+
+    def _flush_texts(self, *, whole_chunks: bool) -> None:
+        for number, pending in enumerate(self._texts.values()):
+            count = len(pending) - (len(pending) % self._chunk_rows if whole_chunks else 0)
+            if not count:
+                continue
+            name = f"text{number}"
+            place = self._location / self._generation / name
+            with place.errors("write"):
+                if name not in self._arrays:
+                    self._arrays[name] = zarr.create_array(
+                        place.zarr_store(),
+                        shape=(0,),
+                        chunks=(self._chunk_rows,),
+                        dtype=str,
+                        fill_value=_NO_TEXT,
+                        compressors=[Crc32cCodec()],
+                    )
+                self._arrays[name].append(np.array(pending[:count], np.dtypes.StringDType()))
+            del pending[:count]

@@ -1,0 +1,233 @@
+"""Stream an input into a row store, unless that has been done already."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import fields
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfs_dask._version import __version__
+from emfs_dask.data.readers import Batch, ReadOptions, read_batches
+from emfs_dask.data.readers.files import InputFile, PathLike, find_files
+from emfs_dask.data.readers.options import Columns
+from emfs_dask.data.readers.outside import outside_files
+from emfs_dask.data.readers.stored import INPUT_ROW
+from emfs_dask.data.readers.table import listing
+from emfs_dask.data.safety import refuse_overwriting
+from emfs_dask.errors import InputError, StoreError
+from emfs_dask.storage.format import read_header
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.rows import RowStore, RowWriter
+
+Progress = Callable[[int, float], None]
+"""Told the number of rows read so far, and the share of the input that they are."""
+
+
+def ingest(
+    path: PathLike,
+    location: PathLike,
+    options: ReadOptions | None = None,
+    *,
+    columns: Columns | None = None,
+    progress: Progress | None = None,
+    in_place: bool = True,
+) -> RowStore:
+    """The input as a row store, with the side columns "label" and "domain" if it has them.
+
+    A row store that needs no change is used where it is, if ``in_place``. An undamaged store at
+    ``location`` is reused if it was made from the same unchanged files with the same options.
+
+    The store's ``info`` has ``"counts"``, and a ``"recipe"`` for `ReadOptions.for_target` and
+    `ReadOptions.for_prediction`. The ``"windows"`` of a row store are passed on.
+    """
+    options = options or ReadOptions()
+    if options.missing == "pass":
+        raise InputError("A row store cannot hold missing values: fill or drop them.")
+    location = Location.parse(location, options.storage_options)
+    columns = options.expected_columns(columns)
+    files = find_files(path, options.storage_options)
+    stores = [RowStore.open(f.location) for f in files if f.is_zarr and read_header(f.location)]
+    alone = in_place and len(files) == len(stores) == 1
+    if alone and (store := _in_place(stores[0], path, options, columns)):
+        return store
+    files += outside_files(options.label, options) + outside_files(options.domain, options)
+    refuse_overwriting(location, [file.location for file in files])
+    signature = _signature(files, options, columns)
+    if signature and (store := _finished(location, signature)):
+        return store
+    info = {"signature": signature, **_window_recipe(stores, files)}
+    with closing(read_batches(path, options, columns=columns)) as batches:
+        return _write(batches, location, options, info, progress)
+
+
+def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
+    """What `ingest` stored, as JSON values and in words."""
+    counts, recipe = store.info["counts"], store.info["recipe"]
+    values = {role: column.values for role, column in store.categories.items()}
+    ignored = [name for name in recipe["ignored"] if name not in store.texts]
+    summary = {
+        "store": str(store.location),
+        "rows": store.shape[0],
+        "features": store.shape[1],
+        **counts,
+        "feature_names": store.names,
+        "classes": values.get("label"),
+        "domains": values.get("domain"),
+        "kept_columns": list(store.texts),
+        "ignored_columns": ignored,
+    }
+    lines = [f"{store.location}: {store.shape[0]:,} rows, {store.shape[1]:,} features"]
+    for title, names in {
+        "Classes": values.get("label"),
+        "Domains": values.get("domain"),
+        "Kept columns": store.texts,
+        "Ignored columns": ignored,
+    }.items():
+        if names:
+            lines.append(f"{title}: {listing(map(str, names))}")
+    for title, name in {"Dropped rows": "dropped_rows", "Filled values": "filled_values"}.items():
+        if counts[name]:
+            lines.append(f"{title}: {counts[name]:,}")
+    return summary, "\n".join(lines)
+
+
+def _in_place(
+    store: RowStore, path: PathLike, options: ReadOptions, columns: Columns | None
+) -> RowStore | None:
+    """The store with a recipe in its ``info``, if reading it would give just what it holds."""
+    tally = _Tally()
+    for batch in read_batches(path, options, columns=columns):  # this checks every chunk, too
+        if not tally.recipe:
+            stored = store.names or [str(i + 1) for i in range(store.shape[1])]
+            if batch.recipe["features"] != stored or batch.names != store.names:
+                return None
+        tally.add(batch)
+        for role, values in {"label": batch.labels, "domain": batch.domains}.items():
+            known = (None, role, store.info.get("recipe", {}).get(role), _asked(store).get(role))
+            if values is not None and (
+                role not in store.categories or getattr(options, role) not in known
+            ):
+                return None
+    if tally.rows != store.shape[0]:
+        return None
+    own = tally.info(options)
+    store.info.setdefault("counts", own["counts"])
+    store.info.setdefault("recipe", own["recipe"])
+    if options.missing:
+        store.info["recipe"]["missing"] = options.missing
+    return store
+
+
+def _asked(store: RowStore) -> dict[str, str]:
+    return store.info.get("asked", {})
+
+
+def _signature(
+    files: Sequence[InputFile], options: ReadOptions, columns: Columns | None
+) -> str | None:
+    stamps = [file.stamp() for file in files]
+    if None in stamps:
+        return None
+    settings = {f.name: getattr(options, f.name) for f in fields(options)}
+    del settings["storage_options"]
+    content = json.dumps([__version__, stamps, settings, columns], sort_keys=True, default=dict)
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _finished(location: Location, signature: str) -> RowStore | None:
+    with suppress(StoreError):
+        store = RowStore.open(location)
+        if store.info.get("signature") == signature:
+            store.verify()
+            return store
+    return None
+
+
+def _window_recipe(stores: Sequence[RowStore], files: Sequence[InputFile]) -> dict[str, Any]:
+    recipes = [store.info.get("windows") for store in stores]
+    if not any(recipes):
+        return {}
+    if any(_cut(recipe) != _cut(recipes[0]) for recipe in recipes):
+        raise InputError(f"{files[0]} and the stores beside it were cut into different windows.")
+    return {"windows": recipes[0]}
+
+
+def _cut(windows: Any) -> Any:
+    return windows.get("recipe", windows) if isinstance(windows, dict) else windows
+
+
+def _write(
+    batches: Iterable[Batch],
+    location: Location,
+    options: ReadOptions,
+    info: dict[str, Any],
+    progress: Progress | None,
+) -> RowStore:
+    batches = iter(batches)
+    first = next(batches)  # most faults show here, before anything is written
+    roles = {"label": first.labels is not None, "domain": first.domains is not None}
+    writer = RowWriter(location, first.x.shape[1], first.names)
+    tally = _Tally()
+    try:
+        for batch in chain([first], batches):
+            empty = np.full(len(batch.x), None)
+            found = {"label": batch.labels, "domain": batch.domains}
+            categories = {r: empty if found[r] is None else found[r] for r in roles if roles[r]}
+            origins = {INPUT_ROW: tally.input_rows + np.flatnonzero(~batch.dropped)}
+            writer.append(batch.x, categories, origins)
+            writer.append_texts({name: _texts(column) for name, column in batch.kept.items()})
+            tally.add(batch)
+            if progress:
+                progress(tally.input_rows, batch.done)
+        if not tally.rows:
+            raise InputError(
+                f"Each of the {tally.input_rows:,} rows of {first.file} lacks a value, so none is "
+                "left. Leave out the emptiest columns with --drop, or give --missing mean."
+            )
+        asked = {role: getattr(options, role) for role in roles}
+        asked = {role: spec for role, spec in asked.items() if spec and "://" not in spec}
+        return writer.finish({**info, **tally.info(options), "asked": asked})
+    except BaseException:
+        writer.abandon()
+        raise
+
+
+def _texts(column: pd.Series) -> np.ndarray:
+    return column.astype("string").to_numpy(dtype=object, na_value="")
+
+
+class _Tally:
+    """Counts and column means. Filling with a column's mean leaves that mean as it is."""
+
+    def __init__(self) -> None:
+        self.recipe: dict[str, Any] = {}
+        self.rows = self.input_rows = self._filled = 0
+        self._sums: Any = 0.0
+        self._files: set[str] = set()
+
+    def add(self, batch: Batch) -> None:
+        self.recipe = batch.recipe
+        self.rows += len(batch.x)
+        self.input_rows += len(batch.dropped)
+        self._filled += batch.filled
+        self._sums += batch.x.sum(axis=0, dtype=np.float64)
+        self._files.add(batch.file)
+
+    def info(self, options: ReadOptions) -> dict[str, Any]:
+        means = list(options.fill or (self._sums / self.rows).tolist())
+        return {
+            "recipe": {**self.recipe, "missing": options.missing, "means": means},
+            "counts": {
+                "files": len(self._files),
+                "input_rows": self.input_rows,
+                "dropped_rows": self.input_rows - self.rows,
+                "filled_values": self._filled,
+            },
+        }

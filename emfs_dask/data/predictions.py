@@ -1,0 +1,191 @@
+"""Write predictions as they are made, one line for each input row."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from emfs_dask.data.readers import Batch, label_text
+from emfs_dask.data.readers.files import PathLike, find_files
+from emfs_dask.data.safety import refuse_overwriting
+from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
+
+# A spreadsheet may also start a cell after a semicolon, a tab or a line break, whatever the quotes.
+_FORMULA = re.compile(
+    r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])"""
+    r"(?! *[-+](?:[0-9.,]+(?:[eE][-+]?[0-9]+)?)? *\Z)"
+)
+_OTHER_FORMATS = re.compile(r"\.(xlsx?|ods|json|np[yz]|mat|h5|hdf5|zarr|zip|gz|bz2|xz|zst)$")
+
+
+def as_plain_text(text: str) -> str:
+    """``text`` with an apostrophe wherever a spreadsheet would start a formula. -1 stays -1."""
+    return _FORMULA.sub(r"\1'", text)
+
+
+def csv_text(frame: pd.DataFrame, *, header: bool = True, delimiter: str = ",") -> str:
+    """A table as CSV in which no name and no cell can act as a formula."""
+    safe = {}
+    for place, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind not in "biufM":
+            codes, distinct = pd.factorize(column.astype("string"))
+            column = np.array([*map(as_plain_text, distinct), ""], dtype=object)[codes]
+        safe[place] = pd.Series(column).reset_index(drop=True)
+    names = [as_plain_text(str(name)) for name in frame.columns]
+    # With both characters as the line end, the csv module quotes a cell that holds either.
+    text = pd.DataFrame(safe).to_csv(
+        index=False, header=names if header else False, sep=delimiter, lineterminator="\r\n"
+    )
+    return re.sub(r'("[^"]*")|\r(?=\n)', r"\1", text) if '"' in text else text.replace("\r\n", "\n")
+
+
+class PredictionWriter:
+    """A context manager whose output appears, or is replaced, only if it ends without an error.
+
+    Parameters
+    ----------
+    output : a path or URL. Its ending chooses Parquet, TSV or CSV. None or ``-`` is stdout.
+    classes : the model's classes, which name the columns of probabilities
+    inputs : the paths that are being read, none of which may be overwritten
+    """
+
+    def __init__(
+        self,
+        output: PathLike | None,
+        *,
+        classes: Sequence[Any] | np.ndarray | None = None,
+        inputs: Iterable[PathLike] = (),
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        options = storage_options or {}
+        self._location = (
+            None if output is None or str(output) == "-" else Location.parse(output, options)
+        )
+        self._classes = [] if classes is None else list(classes)
+        name = str(self._location).lower()
+        self._is_parquet = name.endswith((".parquet", ".pq"))
+        self._delimiter = "\t" if name.endswith(".tsv") else ","
+        if self._location is not None:
+            files = (file for path in inputs for file in find_files(path, options))
+            refuse_overwriting(self._location, (file.location for file in files))
+            if _OTHER_FORMATS.search(name):
+                raise InputError(f"Cannot write {self._location}: choose .csv, .tsv or .parquet.")
+            if self._location.is_local and Path(self._location.url).is_dir():
+                raise InputError(
+                    f"{self._location} is a folder. Name a file, such as predictions.csv."
+                )
+        self._stack = ExitStack()
+        self._stream: IO[bytes] | None = None
+        self._partial: Path | None = None
+        self._parquet: pq.ParquetWriter | None = None
+        self._started = False
+        self.n_rows = self.n_dropped = 0
+
+    def __enter__(self) -> PredictionWriter:
+        if self._location is None:
+            return self
+        with self._location.errors("write"):
+            target = Path(self._location.url)
+            if not self._location.is_local:
+                self._stream = self._stack.enter_context(tempfile.TemporaryFile())
+            elif target.exists() and not target.is_file():  # a pipe or a device is not replaced
+                self._stream = self._stack.enter_context(target.open("wb"))
+            else:
+                target = target.resolve()
+                target.parent.mkdir(parents=True, exist_ok=True)
+                self._partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+                self._stack.callback(self._partial.unlink, missing_ok=True)
+                self._stream = self._stack.enter_context(self._partial.open("wb"))
+        return self
+
+    def write(
+        self,
+        batch: Batch,
+        predictions: Any,
+        probabilities: np.ndarray | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write a batch's input rows. The arguments have one entry for each row of ``batch.x``."""
+        self.write_rows(batch.kept, predictions, probabilities, extra, dropped=batch.dropped)
+
+    def write_rows(
+        self,
+        kept: pd.DataFrame,
+        predictions: Any,
+        probabilities: np.ndarray | None = None,
+        extra: Mapping[str, Any] | None = None,
+        *,
+        dropped: np.ndarray | None = None,
+    ) -> None:
+        """As `write`, for rows that come from no `Batch`, such as windows."""
+        dropped = np.zeros(len(kept), dtype=bool) if dropped is None else dropped
+        kind = pa.array(self._classes).type if self._classes and not len(predictions) else None
+        results = {"prediction": pa.array(np.asarray(predictions).tolist(), kind)}
+        if probabilities is not None:
+            for known, column in zip(self._classes, np.asarray(probabilities).T, strict=True):
+                results[f"probability_{label_text(known)}"] = pa.array(column.astype(np.float32))
+        results |= {name: pa.array(np.asarray(values)) for name, values in (extra or {}).items()}
+        if any(len(column) != (~dropped).sum() for column in results.values()):
+            raise ValueError("There must be one result for each row that was not dropped.")
+        places = pa.array(np.cumsum(~dropped) - 1, mask=dropped)
+        columns = {}
+        for name, values in kept.items():
+            name = str(name)
+            while name in results or name in columns:
+                name = f"input_{name}"
+            columns[name] = pa.array(values)
+        table = pa.table(columns | {name: column.take(places) for name, column in results.items()})
+        if self._location is None:
+            sys.stdout.write(self._text(table))
+        else:
+            with self._location.errors("write"):
+                self._store(table)
+        self._started = True
+        self.n_rows += len(dropped)
+        self.n_dropped += int(dropped.sum())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._location is None or self._stream is None:
+            return
+        with self._location.errors("write"), self._stack:
+            if self._parquet is not None:
+                self._parquet.close()
+            if error is not None:
+                return
+            if self._partial is not None:
+                self._stream.close()
+                self._partial.replace(Path(self._location.url).resolve())
+            elif not self._location.is_local:
+                filesystem, path = self._location.filesystem()
+                self._stream.seek(0)
+                with filesystem.open(path, "wb") as remote:
+                    shutil.copyfileobj(self._stream, remote, 2**22)
+
+    def _text(self, table: pa.Table) -> str:
+        frame = table.to_pandas(integer_object_nulls=True)
+        return csv_text(frame, header=not self._started, delimiter=self._delimiter)
+
+    def _store(self, table: pa.Table) -> None:
+        assert self._stream is not None, "use the writer in a with statement"
+        if not self._is_parquet:
+            self._stream.write(self._text(table).encode())
+            return
+        if self._parquet is None:
+            self._parquet = pq.ParquetWriter(self._stream, table.schema)
+        self._parquet.write_table(table.cast(self._parquet.schema))

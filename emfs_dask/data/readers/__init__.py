@@ -1,0 +1,11 @@
+"""One reader for every command: files of any supported format in, batches of rows out.
+
+`files` finds the input's files, a module for each format opens one as a `table.Table`, `columns`
+gives each column its role, and `stream` joins them and deals with missing values.
+"""
+
+from emfs_dask.data.readers.labels import label_text, match_labels
+from emfs_dask.data.readers.options import ReadOptions
+from emfs_dask.data.readers.stream import Batch, read_batches
+
+__all__ = ["Batch", "ReadOptions", "label_text", "match_labels", "read_batches"]

@@ -1,0 +1,217 @@
+"""Files of named arrays: which one holds the features, and which way round it lies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.table import (
+    Column,
+    Piece,
+    Request,
+    Table,
+    as_float32,
+    batch_rows,
+    check_width,
+    fold,
+    listing,
+    quoted,
+    tidy,
+)
+from emfs_dask.errors import InputError
+
+_NAME_KEYS = ("feature_names", "columns")
+_NUMBER_KINDS = "biuf"
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array that is read only when it is sliced. ``read`` takes a slice for each axis."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[tuple[slice, ...]], np.ndarray]
+
+    @classmethod
+    def of(cls, values: Any) -> Array:
+        """From a NumPy, h5py or SciPy sparse array."""
+        if hasattr(values, "tocsr"):
+            matrix = values.tocsr()
+            return cls(matrix.shape, matrix.dtype, lambda where: matrix[where].toarray())
+        return cls(values.shape, values.dtype, values.__getitem__)
+
+    @property
+    def is_vector(self) -> bool:
+        return len(self.shape) == 1 or (len(self.shape) == 2 and 1 in self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def samples(self, rows: slice, axis: int) -> np.ndarray:
+        """Some samples, each flattened into a row."""
+        where = [slice(None)] * len(self.shape)
+        where[axis] = rows
+        values = np.moveaxis(np.asarray(self.read(tuple(where))), axis, 0)
+        return values.reshape(len(values), -1)
+
+    def entries(self, rows: slice) -> pa.Array:
+        """A part of a vector."""
+        return _to_arrow(self.samples(rows, int(np.argmax(self.shape)))[:, 0])
+
+
+def array_table(
+    arrays: Mapping[str, Array], file: InputFile, request: Request, *, either_way: bool = False
+) -> Table:
+    """The table in a file of arrays. In MATLAB's files, samples may lie ``either_way``."""
+    arrays = {name: array for name, array in arrays.items() if array.shape and array.size}
+    key = _choose_key(arrays, file, request)
+    matrix = arrays[key]
+    others = {name: array for name, array in arrays.items() if name != key}
+    if request.one_column and matrix.is_vector:
+        axis = int(np.argmax(matrix.shape))
+    elif matrix.dtype.names or len(matrix.shape) == 1:
+        axis = 0
+    else:
+        axis = _sample_axis(matrix, others, file, request, either_way)
+    n_rows = matrix.shape[axis]
+    fields = matrix.dtype.names
+    width = len(fields) if fields else matrix.size // n_rows
+    check_width(width, file)
+
+    def pieces(features: list[int], side: list[Column]) -> Iterator[Piece]:
+        for name in side:
+            if isinstance(name, str):
+                _check_vector(others[name], name, n_rows, file)
+        kinds = {fields[i]: matrix.dtype[i] for i in features} if fields else {key: matrix.dtype}
+        for name, dtype in kinds.items():
+            if features and dtype.kind not in _NUMBER_KINDS:
+                raise InputError(
+                    f"{file}: {quoted(name)} has the type {dtype}, and features are real numbers."
+                    + (" Set it aside with --drop, --keep or --label." if fields else "")
+                )
+        step = batch_rows(width)
+        for start in range(0, n_rows, step):
+            rows = slice(start, min(start + step, n_rows))
+            values = matrix.samples(rows, axis)
+            if fields:
+                columns = [values[name][:, 0] for name in fields]
+                x = np.reshape([columns[i] for i in features], (len(features), len(values))).T
+            else:
+                columns, x = values.T, values[:, features]  # type: ignore[assignment]
+            beside = {
+                i: others[i].entries(rows) if isinstance(i, str) else _to_arrow(columns[i])
+                for i in side
+            }
+            yield Piece(as_float32(x), beside, np.arange(start, rows.stop) + 1, rows.stop / n_rows)
+
+    return Table(
+        [tidy(name) for name in fields] if fields else _stored_names(others, width),
+        width,
+        pieces,
+        vectors=list(others),
+        may_hold_ids=bool(fields),
+        shares_vectors=len(_matrices(arrays)) > 1,
+        facts={"layout": "columns" if axis else "rows"},
+    )
+
+
+def _matrices(arrays: Mapping[str, Array]) -> list[str]:
+    return [
+        name
+        for name, array in arrays.items()
+        if array.dtype.names or (not array.is_vector and array.dtype.kind in _NUMBER_KINDS)
+    ]
+
+
+def _lookup(arrays: Mapping[str, Array], key: str | None) -> str | None:
+    if key is None or key in arrays:
+        return key
+    found = [name for name in arrays if fold(name) == fold(key.strip("/"))]
+    return found[0] if len(found) == 1 else None
+
+
+def _choose_key(arrays: Mapping[str, Array], file: InputFile, request: Request) -> str:
+    if not arrays:
+        raise InputError(f"{file} holds no array with any rows.")
+    options = request.options
+    wanted = file.key or options.key
+    if found := _lookup(arrays, wanted):
+        return found
+    if not file.key and len(arrays) == 1:
+        return next(iter(arrays))
+    named = {_lookup(arrays, name) for name in (options.label, options.domain, *options.keep)}
+    unnamed = {name: array for name, array in arrays.items() if name not in named}
+    candidates = [] if request.one_column else _matrices(unnamed)
+    if not candidates and not request.one_column:  # a single sample, or a single feature
+        candidates = [name for name, array in unnamed.items() if len(array.shape) == 2]
+    if wanted is None and len(candidates) == 1:
+        return candidates[0]
+    problem = f"has no array {wanted!r}" if wanted else "holds several arrays"
+    shapes = listing(f"{name} {array.shape}" for name, array in arrays.items()).replace("'", "")
+    example = (candidates or list(arrays))[0]
+    raise InputError(
+        f"{file.location} {problem}. Choose from {shapes}, as in {file.location}::{example}"
+    )
+
+
+def _sample_axis(
+    matrix: Array, others: Mapping[str, Array], file: InputFile, request: Request, either_way: bool
+) -> int:
+    options = request.options
+    axes = {"rows": 0, "columns": len(matrix.shape) - 1}
+    if options.layout:
+        return axes[options.layout]
+    learnt = options.recipe.get("layout")
+    named = [_lookup(others, name) for name in (options.label, options.domain, *options.keep)]
+    lengths = {others[name].size for name in named if name and others[name].is_vector}
+    # Each clue in turn: the labels' length, the expected width, the length of any other vector.
+    clues = [[a for a in axes.values() if matrix.shape[a] in {*lengths, request.n_rows}]]
+    if either_way or learnt == "columns":
+        widths = {request.n_features, len(options.recipe.get("header", ()))}
+        clues.append([a for a in axes.values() if matrix.size // matrix.shape[a] in widths])
+    if either_way:
+        sizes = {a.size for a in others.values() if a.is_vector and a.dtype.kind in _NUMBER_KINDS}
+        clues.append([a for a in axes.values() if matrix.shape[a] in sizes])
+    for fitting in clues:
+        if len(fitting) == 1:
+            return fitting[0]
+    if learnt:
+        return axes[learnt]
+    if not either_way:
+        return 0
+    raise InputError(
+        f"{file}: the features have the shape {matrix.shape}, and nothing tells whether the "
+        "samples are the rows or the columns. Give --layout rows or --layout columns."
+    )
+
+
+def _check_vector(array: Array, name: str, n_rows: int, file: InputFile) -> None:
+    if not array.is_vector or array.size != n_rows:
+        raise InputError(
+            f"{file}: {quoted(name)} has the shape {array.shape}, but must hold one value for "
+            f"each of the {n_rows:,} samples. "
+            + ("Check the keys and --layout." if array.is_vector else "Labels are not one-hot.")
+        )
+
+
+def _stored_names(others: Mapping[str, Array], width: int) -> list[str] | None:
+    for key in _NAME_KEYS:
+        array = others.get(key)
+        if array and array.is_vector and array.size == width and array.dtype.kind in "OSTU":
+            return [tidy(str(name)) for name in array.entries(slice(None)).to_pylist()]
+    return None
+
+
+def _to_arrow(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind in "OSTU":
+        texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
+        return pa.array(texts)
+    native = np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("=")
+    return pa.array(np.ascontiguousarray(values, dtype=native))

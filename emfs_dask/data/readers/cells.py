@@ -1,0 +1,76 @@
+"""Numbers as people type them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "\\n", "?", "-", "--", "."}
+    | {"\u2013", "\u2014", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
+)
+_WORDS = {"true": 1.0, "false": 0.0, **dict.fromkeys(MISSING, math.nan)} | {
+    sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+_SPACES = " \u00a0\u202f\u2009'\u2019"  # thousands separators that cannot be a decimal mark
+_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
+
+
+def _number(mark: str, separators: str) -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{separators}][0-9]{{3}})+"
+    return re.compile(
+        rf"[+-]?(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}"
+    )
+
+
+# None is a file that has shown no decimal mark yet, where 1,234 must not pass as a thousand.
+_NUMBER = {
+    ".": _number(".", "," + _SPACES),
+    ",": _number(",", "." + _SPACES),
+    None: _number(".", _SPACES),
+}
+_TO_PYTHON = {
+    ".": str.maketrans("", "", "," + _SPACES),
+    ",": str.maketrans(",", ".", "." + _SPACES),
+    None: str.maketrans("", "", _SPACES),
+}
+
+
+def parse_number(cell: str, decimal: str | None) -> float | None:
+    """The cell's value, NaN if it says that it is missing, or None if it is text."""
+    cell = cell.strip().replace("\u2212", "-")
+    if _NUMBER[decimal].fullmatch(cell):
+        return float(cell.translate(_TO_PYTHON[decimal]))
+    return _WORDS.get(cell.lower())
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number with either decimal mark."""
+    if is_missing(cell):
+        return False
+    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
+def is_text(cell: str) -> bool:
+    return parse_number(cell, ".") is None and parse_number(cell, ",") is None
+
+
+def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
+    """The mark that most cells can only be read with, and a cell that reads two ways."""
+    votes = {".": 0, ",": 0}
+    ambiguous = None
+    for cell in cells:
+        if ("." in cell or "," in cell) and not is_missing(cell):
+            marks = [mark for mark in votes if parse_number(cell, mark) is not None]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+            elif marks and (ambiguous is None or "," in cell):
+                ambiguous = cell.strip()
+            if max(votes.values()) == 100:
+                break
+    return (max(votes, key=votes.__getitem__) if any(votes.values()) else None), ambiguous

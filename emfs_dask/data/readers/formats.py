@@ -1,0 +1,65 @@
+"""Tell a file's format from its first bytes, whatever it is called, and open it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.hdf5 import open_hdf5
+from emfs_dask.data.readers.libsvm import looks_like_libsvm, open_libsvm
+from emfs_dask.data.readers.matlab import open_mat, open_mat73
+from emfs_dask.data.readers.npy import open_npy, open_npz
+from emfs_dask.data.readers.parquet import open_parquet
+from emfs_dask.data.readers.stored import open_stored
+from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.data.readers.text import open_text
+from emfs_dask.data.readers.zarr_arrays import open_zarr
+from emfs_dask.errors import InputError
+from emfs_dask.storage.format import read_header
+
+Opener = Callable[[InputFile, Request], AbstractContextManager[Table]]
+
+_MAGIC: dict[bytes, Opener] = {
+    rb"\x93NUMPY": open_npy,
+    rb"PAR1[\x00-\x1f]": open_parquet,
+    rb"MATLAB 7\.3": open_mat73,
+    rb"MATLAB 5\.0": open_mat,
+    rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": open_hdf5,
+    rb"PK\x03\x04.{26}[^\x00]{1,250}\.npy": open_npz,
+}
+_REFUSED = {
+    rb"\x80[\x02-\x05]": "is a pickle, which could run code when it is opened",
+    rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(\[Content_Types\]|xl/|docProps|opendocument)": "is a workbook",
+    rb"PK\x03\x04": "is a zip file whose name does not end in .zip",
+    rb".{257}ustar": "is a tar archive, which must be unpacked",
+    rb"ARROW1": "is an Arrow or Feather file",
+    rb"SQLite format": "is a database",
+    rb"\x89PNG|\xff\xd8\xff|%PDF": "is a picture or a document",
+    rb'\s*(\{\s*"|\[\s*[{[])': "is JSON",
+    rb"\s*<(\?xml|!(?i:doctype)|(?i:html))": "is HTML or XML",
+}
+_WITHOUT_KEYS = (open_text, open_libsvm, open_parquet, open_npy, open_stored)
+
+
+def detect(file: InputFile) -> Opener:
+    if file.is_zarr:
+        return open_zarr if read_header(file.location) is None else open_stored
+    with file.errors(), file.open() as opened:
+        start = opened.stream.read(2**14)
+    if not start:
+        raise InputError(f"{file} is empty.")
+    for magic, opener in _MAGIC.items():
+        if re.match(magic, start, re.DOTALL):
+            return opener
+    for magic, what in _REFUSED.items():
+        if re.match(magic, start, re.DOTALL):
+            raise InputError(f"{file} {what}. Save the table as CSV, Parquet or NPZ.")
+    if str(file).lower().partition("::")[0].endswith(".mat") and b"\0" in start:
+        return open_mat  # version 4 has no signature
+    return open_libsvm if looks_like_libsvm(start) else open_text
+
+
+def takes_key(opener: Opener) -> bool:
+    return opener not in _WITHOUT_KEYS

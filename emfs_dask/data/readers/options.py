@@ -1,0 +1,130 @@
+"""What the user can say about how to read an input."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from emfs_dask.errors import InputError
+
+Columns = Sequence[str] | int
+"""The features that a source or a model had: their names, or their number if they had none."""
+
+_CHOICES = {
+    "missing": ("error", "drop", "mean", "zero", "pass"),
+    "layout": ("rows", "columns"),
+    "decimal": (".", ","),
+}
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read an input. Whatever is None is worked out from the file.
+
+    A column is given by its name, its number from 1, ``first`` or ``last``. In a file of arrays
+    it may be another array's key. ``@file`` is a column that holds the file's name.
+
+    Attributes
+    ----------
+    label, domain : a column, or another file as ``FILE`` or ``FILE::KEY``
+    drop : columns to ignore
+    keep : columns that are no features, but are handed on as typed
+    use : columns that are features although they look like ids or times
+    missing : what a missing or infinite value does. ``"error"`` (the default) stops, ``"drop"``
+        leaves its row out, ``"mean"`` and ``"zero"`` fill it, and ``"pass"`` hands it on.
+    delimiter, decimal, encoding : the dialect of a text file
+    header : the line of a text file that holds the names, or 0 if none does
+    key : the array of features in a file of arrays. ``FILE::KEY`` takes precedence.
+    layout : whether an array's samples are its ``"rows"`` or its ``"columns"``
+    allow_missing_chunks : read an absent Zarr chunk as the array's fill value
+    storage_options : passed to fsspec
+    need_labels : whether all ``"rows"`` need a label, or the ``"column"`` must merely exist, or
+        ``"no"`` label is needed. By default a source needs ``"rows"``, and an input that is
+        matched to known columns ``"no"``.
+    recipe, fill : set by `for_target` and `for_prediction`
+    """
+
+    label: str | None = None
+    domain: str | None = None
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    use: tuple[str, ...] = ()
+    missing: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    key: str | None = None
+    layout: str | None = None
+    allow_missing_chunks: bool = False
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    need_labels: Literal["rows", "column", "no"] | None = None
+    recipe: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    fill: tuple[float, ...] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("drop", "keep", "use"):
+            given = getattr(self, name) or ()
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                listed = ", ".join(repr(choice) for choice in choices if choice != "pass")
+                raise InputError(
+                    f"--{name} is {getattr(self, name)!r}, but must be one of {listed}."
+                )
+        if self.delimiter is not None:
+            delimiter = _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
+            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+                raise InputError(
+                    f"--delimiter is {self.delimiter!r}, but must be tab, space, "
+                    "or one character such as ';'."
+                )
+            object.__setattr__(self, "delimiter", delimiter)
+        if self.header is not None and self.header < 0:
+            raise InputError(
+                f"--header is {self.header}, but must be a line from 1, or 0 for none."
+            )
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), self.encoding)
+            except LookupError:
+                raise InputError(
+                    f"--encoding is {self.encoding!r}, which is not a known text encoding. "
+                    "Examples are utf-8, cp1251 and shift_jis."
+                ) from None
+
+    def for_target(self, recipe: Mapping[str, Any], *, label: str | None = None) -> ReadOptions:
+        """The options for an input that must match the one whose ``recipe`` this is.
+
+        Its labels are in ``label``, which must then exist, or else in the column where the other
+        input had them, if it has that column. It fills missing values with its own means.
+        """
+        return replace(
+            self,
+            label=recipe.get("label") if label is None else label,
+            need_labels="no" if label is None else "column",
+            missing=self.missing or recipe.get("missing"),
+            recipe=recipe,
+            fill=None,
+        )
+
+    def for_prediction(self, recipe: Mapping[str, Any], *, label: str | None = None) -> ReadOptions:
+        """As `for_target`, but filling with the recipe's means, so that rows are independent."""
+        means = recipe.get("means")
+        return replace(self.for_target(recipe, label=label), fill=means and tuple(means))
+
+    def expected_columns(self, columns: Columns | None) -> Columns | None:
+        """``columns``, or else those of the recipe."""
+        if columns is None:
+            return self.recipe.get("columns")
+        return [str(name) for name in columns] if hasattr(columns, "__len__") else int(columns)  # type: ignore[union-attr, arg-type]
+
+    def labels_needed(self, columns: Columns | None) -> str:
+        if self.need_labels is not None:
+            return self.need_labels
+        if columns is not None:
+            return "no"
+        return "column" if self.missing == "pass" else "rows"

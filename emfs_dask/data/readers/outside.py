@@ -1,0 +1,83 @@
+"""Labels or domains that are kept in a file of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+
+import numpy as np
+
+from emfs_dask.data.readers.columns import Finder
+from emfs_dask.data.readers.files import DATA_NAME, InputFile, find_files, split_key
+from emfs_dask.data.readers.formats import detect, takes_key
+from emfs_dask.data.readers.labels import as_labels
+from emfs_dask.data.readers.options import ReadOptions
+from emfs_dask.data.readers.table import Request, listing
+from emfs_dask.errors import InputError
+
+
+def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
+    """The files that a ``--label`` or ``--domain`` names: none, if it names a column."""
+    if not spec:
+        return []
+    location, _ = split_key(spec, options.storage_options)
+    is_path = (
+        DATA_NAME.search(str(location))
+        or "://" in spec
+        or ("/" in spec and location.is_local and location.exists())
+    )
+    return find_files(spec, options.storage_options) if is_path else []
+
+
+class OutsideColumn:
+    """Hands out a file's values in order, as many at a time as each batch has rows."""
+
+    def __init__(self, files: list[InputFile], options: ReadOptions) -> None:
+        self._files = files
+        self._options = ReadOptions(
+            encoding=options.encoding, allow_missing_chunks=options.allow_missing_chunks
+        )
+        self.size = sum(map(len, self._read()))
+        self._parts = self._read()
+        self._ready = np.empty(0, dtype=object)
+        self._taken = 0
+
+    def take(self, count: int) -> np.ndarray:
+        self._taken += count
+        if self._taken > self.size:
+            raise self._mismatch("more")
+        while len(self._ready) < count:
+            self._ready = np.concatenate([self._ready, next(self._parts)])
+        values, self._ready = self._ready[:count], self._ready[count:]
+        return values
+
+    def check_used_up(self) -> None:
+        if self._taken < self.size:
+            raise self._mismatch(f"{self._taken:,}")
+
+    def close(self) -> None:
+        self._parts.close()
+
+    def _mismatch(self, rows: str) -> InputError:
+        return InputError(
+            f"{self._files[0]} has {self.size:,} values, and the data has {rows} rows. "
+            "If its first line is a name, give it as FILE::NAME."
+        )
+
+    def _read(self) -> Generator[np.ndarray, None, None]:
+        for file in self._files:
+            opener = detect(file)
+            name = None if takes_key(opener) else file.key
+            request = Request(replace(self._options, label=name), self._files, one_column=True)
+            with file.errors(), opener(file, request) as table:
+                finder = Finder(table, file)
+                if name is None and len(finder.visible) != 1:
+                    raise InputError(
+                        f"{file} has the columns {listing(finder.titles)}. "
+                        f"Choose one, as in {file.location}::{finder.titles[-1]}"
+                    )
+                column = finder.visible[0] if name is None else finder.one(name)
+                if column is None:
+                    raise finder.unknown(str(name), "its values")
+                for piece in table.pieces([], [column]):
+                    yield as_labels(piece.side[column], str(file))

@@ -1,0 +1,75 @@
+"""Our own row stores, read back as the input that they were made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.table import Column, Piece, Request, Table
+from emfs_dask.storage.rows import RowStore
+
+INPUT_ROW = "input_row"
+"""The side column that says, in a store that dropped rows, which of the input's each row was."""
+
+
+@contextmanager
+def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
+    store = RowStore.open(file.location)
+    recipe = store.info.get("recipe", {})
+    stored = {name: name for name in (*store.categories, *store.numbers, *store.texts)}
+    stored.pop(INPUT_ROW, None)
+    implied = {role: role for role in ("label", "domain") if role in store.categories}
+    for role in implied:  # the column answers to the name that it had in the input, too
+        if name := store.info.get("asked", {}).get(role):
+            stored.setdefault(name, role)
+        if name := recipe.get(role):
+            stored.setdefault(name, role)
+    n_inputs = store.info["counts"]["input_rows"] if INPUT_ROW in store.numbers else store.shape[0]
+
+    def beside(name: str, rows: slice, inputs: slice, present: np.ndarray) -> pa.Array:
+        if name in store.categories:
+            values = store.categories[name][rows]
+        elif name in store.numbers:
+            values = store.numbers[name][rows]
+        else:
+            return pa.array(store.texts[name][inputs], pa.string())
+        return pa.array(values).take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+    def pieces(features: list[int], side: list[Column]) -> Iterator[Piece]:
+        for rows, inputs, present in _ranges(store, n_inputs):
+            x = np.zeros((len(present), store.shape[1]), dtype=np.float32)
+            x[present] = store.x[rows]
+            others = {
+                i: beside(stored[i], rows, inputs, present)
+                if isinstance(i, str)
+                else pa.array(x[:, i], mask=~present)
+                for i in side
+            }
+            numbers = np.arange(inputs.start, inputs.stop) + 1
+            yield Piece(x[:, features], others, numbers, inputs.stop / n_inputs, ~present)
+
+    facts = {name: recipe[name] for name in ("layout", "first_index") if name in recipe}
+    yield Table(store.names, store.shape[1], pieces, list(stored), implied=implied, facts=facts)
+
+
+def _ranges(store: RowStore, n_inputs: int) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    """Stored rows, the input rows that they came from, and which of those were stored."""
+    step = store.x.array.chunks[0]
+    begin = 0
+    for chunk in store.slices():
+        if INPUT_ROW not in store.numbers:
+            yield chunk, chunk, np.ones(chunk.stop - chunk.start, dtype=bool)
+            continue
+        origins = store.numbers[INPUT_ROW][chunk].astype(np.int64)
+        end = n_inputs if chunk.stop == store.shape[0] else int(origins[-1]) + 1
+        for start in range(begin, end, step):
+            stop = min(start + step, end)
+            low, high = (int(i) for i in np.searchsorted(origins, [start, stop]))
+            present = np.zeros(stop - start, dtype=bool)
+            present[origins[low:high] - start] = True
+            yield slice(chunk.start + low, chunk.start + high), slice(start, stop), present
+        begin = end

@@ -1,0 +1,258 @@
+"""Stream an input's files as batches of float32 rows, with labels and kept columns beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from emfs_dask.data.readers.columns import Roles, assign_roles, describe
+from emfs_dask.data.readers.files import InputFile, PathLike, find_files
+from emfs_dask.data.readers.formats import detect, takes_key
+from emfs_dask.data.readers.labels import as_labels
+from emfs_dask.data.readers.options import Columns, ReadOptions
+from emfs_dask.data.readers.outside import OutsideColumn, outside_files
+from emfs_dask.data.readers.suspects import refuse_ids_and_times
+from emfs_dask.data.readers.table import Column, Piece, Request, Table, listing, quoted
+from emfs_dask.errors import InputError
+
+# Types that can hold an empty cell, so that a kept column has one type in every batch.
+_KEPT_TYPES = {
+    pa.string(): pd.StringDtype(),
+    pa.large_string(): pd.StringDtype(),
+    pa.bool_(): pd.BooleanDtype(),
+    **{
+        pa.type_for_alias(f"{sign}int{bits}"): pd.api.types.pandas_dtype(f"{sign.upper()}Int{bits}")
+        for sign in ("", "u")
+        for bits in (8, 16, 32, 64)
+    },
+}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one file.
+
+    ``x``, ``labels`` and ``domains`` have the rows that can be used, which may be none.
+    ``kept``, ``dropped`` and ``rows`` have an entry for every input row, dropped or not.
+
+    Attributes
+    ----------
+    x : (rows, features) float32
+    names : the features' names, or None if they have none
+    labels, domains : objects, with None for an empty cell; or None if there is no such column
+    kept : the kept columns. Those of a text file are strings, as typed.
+    dropped : which input rows were left out
+    file : where the rows came from, without credentials
+    rows : the input rows' numbers in that file, from 1. In a text file they are its lines.
+    decimal : that file's decimal mark, for reading numbers in ``kept``
+    filled : how many values were filled
+    done : the share of the whole input that has been read
+    recipe : how the input's first file was read
+    """
+
+    x: np.ndarray
+    names: list[str] | None
+    labels: np.ndarray | None
+    domains: np.ndarray | None
+    kept: pd.DataFrame
+    dropped: np.ndarray
+    file: str
+    rows: np.ndarray
+    decimal: str = "."
+    filled: int = 0
+    done: float = 1.0
+    recipe: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+def read_batches(
+    path: PathLike, options: ReadOptions | None = None, *, columns: Columns | None = None
+) -> Generator[Batch, None, None]:
+    """Read a file, glob, folder, URL or row store in bounded memory.
+
+    Parameters
+    ----------
+    path : the input. ``FILE::KEY`` chooses an array in it.
+    columns : the features that a source or a model had, as names or a count. Names are matched
+        whatever their order, letter case and spacing, and other columns are not used.
+        The label, the domain and the columns to drop then need not exist.
+    """
+    options = options or ReadOptions()
+    columns = options.expected_columns(columns)
+    options = replace(options, need_labels=options.labels_needed(columns))  # type: ignore[arg-type]
+    if options.missing == "mean" and options.fill is None:
+        options = replace(options, fill=_column_means(path, options, columns))
+    with ExitStack() as stack:
+        yield from _Reading(path, options, columns, stack).batches()
+
+
+def _column_means(
+    path: PathLike, options: ReadOptions, columns: Columns | None
+) -> tuple[float, ...]:
+    sums: Any = 0.0
+    counts: Any = 0
+    for batch in read_batches(path, replace(options, missing="pass"), columns=columns):
+        finite = np.isfinite(batch.x)
+        sums += batch.x.sum(axis=0, where=finite, dtype=np.float64)
+        counts += finite.sum(axis=0)
+    if not counts.all():
+        empty = np.array(batch.recipe["features"])[counts == 0].tolist()
+        raise InputError(
+            f"{batch.file}: {listing(empty)} has no value in any row, so it has no mean to fill "
+            "with. Leave it out with --drop, or give --missing zero."
+        )
+    return tuple((sums / counts).tolist())
+
+
+class _Reading:
+    """One pass over an input. Its first file decides the features that the others must have."""
+
+    def __init__(
+        self, path: PathLike, options: ReadOptions, columns: Columns | None, stack: ExitStack
+    ) -> None:
+        self._files = find_files(path, options.storage_options)
+        self._outside: dict[str, OutsideColumn] = {}
+        for role in ("label", "domain"):
+            if files := outside_files(getattr(options, role), options):
+                self._outside[role] = stack.enter_context(closing(OutsideColumn(files, options)))
+                options = replace(options, **{role: None})  # type: ignore[arg-type]
+                apart = {str(file) for file in files}
+                self._files = [f for f in self._files if str(f) not in apart] or self._files
+        self._options = options
+        self._columns = columns
+        self._is_source = columns is None
+        self._openers = [detect(file) for file in self._files]
+        self._mixed = len(set(self._openers)) > 1  # then 3 in one file must equal "3" in another
+        self._recipe: dict[str, Any] = {}
+        self._kept_names: list[str] = []
+
+    def batches(self) -> Iterator[Batch]:
+        sizes = [column.size for column in self._outside.values()]
+        request = Request(self._options, self._files, self._columns, sizes[0] if sizes else None)
+        total, before, n_rows = sum(file.size for file in self._files), 0, 0
+        for file, opener in zip(self._files, self._openers, strict=True):
+            if file.key and not takes_key(opener):
+                raise InputError(f"{file.location} holds one table, so leave out ::{file.key}.")
+            request = replace(request, options=self._options, columns=self._columns)
+            with file.errors(), opener(file, request) as table:
+                judge = self._columns is None and table.may_hold_ids
+                roles = self._roles(table, file)
+                inside = [c for c in roles.side if isinstance(c, int) or c in table.vectors]
+                with closing(table.pieces(roles.features, inside)) as pieces:  # type: ignore[type-var]
+                    for piece in pieces:
+                        if not len(piece.x):
+                            continue
+                        if judge:
+                            refuse_ids_and_times(piece.x, roles, file)
+                            judge = False
+                        n_rows += len(piece.x)
+                        done = (before + piece.done * file.size) / total
+                        yield self._batch(piece, roles, file, done)
+            before += file.size
+        if not n_rows:
+            raise InputError(f"{self._files[0]} has no rows of data.")
+        for column in self._outside.values():
+            column.check_used_up()
+
+    def _roles(self, table: Table, file: InputFile) -> Roles:
+        roles = assign_roles(table, file, self._options, self._columns)
+        if self._recipe:
+            if self._is_source and roles.unused:
+                raise InputError(
+                    f"{file} has columns that {self._files[0]} lacks: "
+                    f"{listing(map(roles.title, roles.unused))}. Leave them out with --drop."
+                )
+            if self._is_source and self._options.domain and roles.domain is None:
+                raise InputError(f"{file} has no column {self._options.domain!r} for --domain.")
+            if len(roles.kept) != len(self._kept_names):
+                raise InputError(
+                    f"--keep matches other columns in {file} than in {self._files[0]}."
+                )
+            return roles
+        self._recipe = describe(roles, table)
+        self._kept_names = [roles.title(column) for column in roles.kept]
+        if self._columns is None:
+            self._columns = self._recipe["columns"]
+            self._options = replace(self._options, recipe=self._recipe)
+        elif isinstance(self._columns, Sequence):
+            self._recipe["columns"] = list(self._columns)
+        else:
+            self._recipe["columns"] = self._columns
+        return roles
+
+    def _batch(self, piece: Piece, roles: Roles, file: InputFile, done: float) -> Batch:
+        n_rows = len(piece.x)
+
+        def values(column: Column) -> pa.Array:
+            if column in piece.side:
+                return piece.side[column]
+            return pa.repeat(file.constants[str(column)], n_rows)
+
+        dropped = np.zeros(n_rows, dtype=bool) if piece.absent is None else piece.absent.copy()
+        categories: dict[str, np.ndarray] = {}
+        for role, column in {"label": roles.label, "domain": roles.domain}.items():
+            title = role if column is None else roles.title(column)
+            if role in self._outside:
+                categories[role] = self._outside[role].take(n_rows)
+            elif column is not None:
+                where = f"{file}, column {quoted(title)}"
+                categories[role] = as_labels(values(column), where, as_text=self._mixed)
+            if role in categories and self._options.need_labels == "rows":
+                empty = pd.isna(categories[role]) & ~dropped
+                if empty.any() and self._options.missing in (None, "error"):
+                    raise InputError(
+                        f"{file}, row {piece.rows[empty.argmax()]}, column {quoted(title)}: the "
+                        f"{role} is missing. Fill it in, or give --missing drop to leave such rows out."
+                    )
+                dropped |= empty
+        filled = self._treat_missing(piece, dropped, roles, file)
+        kept = [values(column) for column in roles.kept]
+        if self._mixed:
+            kept = [column.cast(pa.string()) for column in kept]
+        frame = pa.table(kept, names=self._kept_names).to_pandas(types_mapper=_KEPT_TYPES.get)
+        usable = ~dropped if dropped.any() else slice(None)
+        names = self._recipe["columns"]
+        return Batch(
+            x=piece.x[usable],
+            names=names if isinstance(names, list) else None,
+            labels=categories["label"][usable] if "label" in categories else None,
+            domains=categories["domain"][usable] if "domain" in categories else None,
+            kept=frame if kept else pd.DataFrame(index=range(n_rows)),
+            dropped=dropped,
+            file=str(file),
+            rows=piece.rows,
+            decimal=piece.decimal,
+            filled=filled,
+            done=done,
+            recipe=self._recipe,
+        )
+
+    def _treat_missing(
+        self, piece: Piece, dropped: np.ndarray, roles: Roles, file: InputFile
+    ) -> int:
+        """Fill ``piece.x`` or add to ``dropped``, and return how many values were filled."""
+        policy = self._options.missing or "error"
+        if policy == "pass":
+            return 0
+        bad = ~np.isfinite(piece.x)
+        bad[dropped] = False
+        if not bad.any():
+            return 0
+        if policy == "drop":
+            dropped |= bad.any(axis=1)
+            return 0
+        if policy == "error":
+            row, place = np.unravel_index(bad.argmax(), bad.shape)
+            what = "missing" if np.isnan(piece.x[row, place]) else "infinite or beyond 3.4e38"
+            raise InputError(
+                f"{file}, row {piece.rows[row]}, column {quoted(roles.titles[roles.features[place]])}: "
+                f"the value is {what}. Give --missing mean or --missing zero to fill such "
+                "values, or --missing drop to leave their rows out."
+            )
+        np.copyto(piece.x, np.float32(self._options.fill if policy == "mean" else 0), where=bad)  # type: ignore[arg-type]
+        return int(bad.sum())

@@ -1,0 +1,134 @@
+"""What every format is opened as."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from emfs_dask.data.readers.options import Columns, ReadOptions
+from emfs_dask.errors import InputError
+
+if TYPE_CHECKING:
+    from emfs_dask.data.readers.files import InputFile
+
+MOST_COLUMNS = 1_000_000
+_BATCH_VALUES = 2**20
+_MOST_BATCH_ROWS = 2**16
+_MOST_LISTED = 8
+
+Column = int | str
+"""A column of the table by its position, or a vector beside the table by its name."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows of one file.
+
+    Attributes
+    ----------
+    x : (rows, features) float32, with NaN for a missing value
+    side : the other columns that were asked for
+    rows : the numbers by which a user finds the rows in the file, from 1
+    done : the share of the file that has been read
+    absent : rows that were dropped when a store was written
+    """
+
+    x: np.ndarray
+    side: dict[Column, pa.Array]
+    rows: np.ndarray
+    done: float
+    absent: np.ndarray | None = None
+    decimal: str = "."
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open file.
+
+    Attributes
+    ----------
+    names : the header, or None if there is none
+    pieces : given the features' positions and the side columns, streams the rows
+    vectors : named columns beside the table, which are never features
+    index : columns that only number the rows or are blank, and are left out unasked
+    implied : the vectors that are the "label" and the "domain" unless the user names others
+    may_hold_ids : whether this is the kind of file in which people keep ids and times
+    shares_vectors : whether the vectors might belong to another table in the same file
+    facts : how the file was read, for the recipe
+    """
+
+    names: list[str] | None
+    width: int
+    pieces: Callable[[list[int], list[Column]], Iterator[Piece]]
+    vectors: Sequence[str] = ()
+    index: frozenset[int] = frozenset()
+    implied: dict[str, str] = field(default_factory=dict)
+    may_hold_ids: bool = False
+    shares_vectors: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is known about an input before one of its files is opened.
+
+    Attributes
+    ----------
+    files : all of the input's files
+    columns : the features that are expected
+    n_rows : the number of rows that a separate file of labels implies
+    one_column : whether the file is such a file of labels
+    memo : where a format keeps what it learnt about all of the files
+    """
+
+    options: ReadOptions
+    files: Sequence[InputFile]
+    columns: Columns | None = None
+    n_rows: int | None = None
+    one_column: bool = False
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def n_features(self) -> int | None:
+        return len(self.columns) if isinstance(self.columns, Sequence) else self.columns
+
+
+def batch_rows(width: int) -> int:
+    return max(1, min(_MOST_BATCH_ROWS, _BATCH_VALUES // max(1, width)))
+
+
+def check_width(width: int, file: object) -> None:
+    if width > MOST_COLUMNS:
+        raise InputError(f"{file} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
+def as_float32(values: Any) -> np.ndarray:
+    """A copy in which what is too large has become infinite, to be reported with its place."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.array(values, dtype=np.float32, order="C")
+
+
+def tidy(name: str) -> str:
+    """A name without stray spaces and invisible characters."""
+    return " ".join(name.replace("\ufeff", "").replace("\u200b", "").split())
+
+
+def fold(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def listing(names: Iterable[str]) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(quoted(name) for name in names[:_MOST_LISTED]) + more
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")

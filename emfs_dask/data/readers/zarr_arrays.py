@@ -1,0 +1,89 @@
+"""Other programs' Zarr stores, in format 2 or 3: an array at the root, or a group of them."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+import zarr
+from zarr.errors import ZarrUserWarning
+
+from emfs_dask.data.readers.arrays import Array, array_table
+from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
+
+_ABSENT = 2**64 - 1  # in a shard's index
+
+
+@contextmanager
+def open_zarr(file: InputFile, request: Request) -> Iterator[Table]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ZarrUserWarning)  # about stray files and unusual codecs
+        root = zarr.open(file.location.zarr_store(read_only=True), mode="r")
+        nodes = {"array": root} if isinstance(root, zarr.Array) else root.members(max_depth=None)
+    arrays = {
+        name: _array(node, file.location / node.path if node.path else file.location, request)
+        for name, node in sorted(dict(nodes).items())
+        if isinstance(node, zarr.Array)
+    }
+    yield array_table(arrays, file, request)
+
+
+def _array(array: zarr.Array, location: Location, request: Request) -> Array:
+    @cache
+    def check() -> None:
+        metadata = array.metadata.to_dict()
+        codecs = [metadata.get(name) for name in ("codecs", "filters", "compressor")]
+        if "pickle" in json.dumps(codecs, default=repr).lower():
+            raise InputError(
+                f"{location} holds pickles, which could run code when they are opened."
+            )
+        if not request.options.allow_missing_chunks and (key := _missing_chunk(array, location)):
+            raise InputError(
+                f"{location} lacks the chunk {key}, which would read as {array.fill_value}. The "
+                "store may be incomplete. Zarr also leaves out chunks that hold nothing but that "
+                "value: if that is the cause, give --allow-missing-chunks."
+            )
+
+    def read(where: tuple[slice, ...]) -> np.ndarray:
+        check()
+        return np.asarray(array[where])
+
+    return Array(array.shape, array.dtype, read)
+
+
+def _missing_chunk(array: zarr.Array, location: Location) -> str | None:
+    filesystem, path = location.filesystem()
+    listed = {name[len(path) :].lstrip("/") for name in filesystem.find(path)}
+    stored = array.shards or array.chunks
+    grid = [range(math.ceil(size / step)) for size, step in zip(array.shape, stored, strict=True)]
+    for place in itertools.product(*grid):
+        key = array.metadata.encode_chunk_key(place)
+        if key not in listed and not (location / key).exists():  # a web server lists nothing
+            return key
+        if array.shards and not _shard_is_full(array, place, location / key):
+            return f"inside the shard {key}"
+    return None
+
+
+def _shard_is_full(array: zarr.Array, place: tuple[int, ...], shard: Location) -> bool:
+    """Whether the shard's index has an entry for every chunk that lies within the array."""
+    shards, chunks = np.array(array.shards), np.array(array.chunks)
+    settings = array.metadata.to_dict()["codecs"][0]["configuration"]  # type: ignore[index, call-overload]
+    size = 16 * int(np.prod(shards // chunks))
+    checksum = 4 * (len(settings["index_codecs"]) - 1)
+    filesystem, path = shard.filesystem()
+    at_start = settings.get("index_location") == "start"
+    start = 0 if at_start else filesystem.size(path) - size - checksum
+    index = np.frombuffer(filesystem.cat_file(path, start=start, end=start + size), "<u8")
+    offsets = index[::2].reshape(shards // chunks)
+    within = -((np.array(place) * shards - array.shape) // chunks)
+    return bool((offsets[tuple(map(slice, within))] != _ABSENT).all())

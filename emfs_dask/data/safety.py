@@ -1,0 +1,28 @@
+"""An output never takes the place of an input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
+
+
+def refuse_overwriting(output: Location, inputs: Iterable[Location]) -> None:
+    """Raise if ``output`` is one of the inputs under any name, or is in one, or holds one."""
+    for source in inputs:
+        if _overlap(output, source):
+            raise InputError(
+                f"Writing {output} would overwrite the input {source}. Choose another output."
+            )
+
+
+def _overlap(first: Location, second: Location) -> bool:
+    if first.is_local and second.is_local:
+        with suppress(OSError):
+            if Path(first.url).samefile(second.url):
+                return True
+    one, other = (f"{Path(p.url).resolve() if p.is_local else p}/" for p in (first, second))
+    return one.startswith(other) or other.startswith(one)
