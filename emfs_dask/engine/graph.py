@@ -59,6 +59,7 @@ class Graph:
         self, name: str, rows: Rows, function: Callable[..., Any]
     ) -> Callable[..., Delayed]:
         """``task(number, *rest)`` loads that block and calls ``function(block, *rest)``."""
+        assert rows.vocabulary is not None, "the census comes first"
         references = self.references(rows)
         task = self.tasks(name, partial(_on_block, function, rows.vocabulary))
         return lambda number, *rest: task(number, references[number], *rest)

@@ -159,6 +159,7 @@ def load_block(number: int, reference: list[list[Any]], vocabulary: Vocabulary) 
     sources = _index(vocabulary.sources)
     domain = np.concatenate([sources.get_indexer(_index(p.ids))[p.id_of_row] for p in pieces])
     labels = [piece.source_y for piece in pieces if piece.source_y is not None]
+    y: np.ndarray
     if vocabulary.classes is None:
         labels = [as_dense(values).reshape(len(values), -1) for values in labels]
         y = np.zeros((len(domain), labels[0].shape[1] if labels else 0), dtype=np.float32)

@@ -95,8 +95,8 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     @classmethod
     def paper(cls, **params: Any) -> Self:
         """The published algorithm on unit rows of the input, with gamma = 1."""
-        published = {"algorithm": "paper", "basis": "input", "scale": "none", "regularization": 1.0}
-        return cls(**(published | params))
+        published = cls(algorithm="paper", basis="input", scale="none", regularization=1.0)
+        return published.set_params(**params)
 
     def fit(self, X: Any, y: Any, *, X_target: Any = None, sample_domain: Any = None) -> Self:
         """Learn from the labelled rows of X, adapted to a target if there is one.

@@ -171,7 +171,7 @@ class RandomFourierMap(MapTransformer):
 def _pick(
     feature_map: ExplicitMap, wanted: Any, dtype: type, x: np.ndarray, domain: np.ndarray
 ) -> np.ndarray:
-    out = np.empty((len(x), len(wanted)), dtype=dtype)
+    out: np.ndarray = np.empty((len(x), len(wanted)), dtype=dtype)
     lifted = feature_map.lift(x)
     for band in steps(0, len(wanted), max(256, 256 * ROW_STEP // len(x))):
         out[:, band] = feature_map.pick(lifted, np.asarray(wanted[band], dtype=np.int64)).T

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,10 +54,9 @@ class LinearModel:
         return out
 
     def state(self) -> dict[str, Any]:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        return arrays | {"embedding": vars(self.embedding), "map": self.map.state()}
+        return vars(self) | {"embedding": vars(self.embedding), "map": self.map.state()}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> LinearModel:
-        parts = {"embedding": Embedding(**state["embedding"]), "map": restore_map(state["map"])}
-        return cls(**(state | parts))
+        embedding, feature_map = Embedding(**state["embedding"]), restore_map(state["map"])
+        return replace(cls(**state), embedding=embedding, map=feature_map)

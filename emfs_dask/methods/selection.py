@@ -47,8 +47,8 @@ class Selection:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Selection:
-        parts = {"model": LinearModel.restore(state["model"]), "sums": GramSums(**state["sums"])}
-        return cls(**(state | parts))
+        model, sums = LinearModel.restore(state["model"]), GramSums(**state["sums"])
+        return replace(cls(**state), model=model, sums=sums)
 
     def penalties(self) -> np.ndarray:
         """The diagonal with which ridge regression has the same solution; inf for a zero group."""
@@ -112,7 +112,9 @@ def criterion_for(problem: Problem, model: LinearModel) -> Criterion:
 
 
 def balance_for(recipe: Recipe) -> Balance:
-    return partial(_published_balance, recipe.regularization) if recipe.paper else _shared_balance
+    if recipe.paper and recipe.regularization:
+        return partial(_published_balance, recipe.regularization)
+    return _shared_balance
 
 
 def _published_balance(gamma: float, distance: float, fit: float) -> tuple[float, float]:
