@@ -8,8 +8,10 @@ import warnings
 import typer
 
 from emfs_dask._version import __version__
+from emfs_dask.cli.dataset import dataset
 from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.output import say
+from emfs_dask.cli.windows import windows
 from emfs_dask.errors import EMFSError
 
 app = typer.Typer(
@@ -20,6 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(ingest)
+app.command()(dataset)
+app.command()(windows)
 
 
 def _print_version(wanted: bool) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.sensors.files import Member
 from emfs_dask.data.windows.filling import Readings
 from emfs_dask.data.windows.recordings import write_recordings
@@ -62,13 +63,15 @@ def readings(
 
 
 def write_dataset(
-    name: str, batches: Iterable[Readings], store: str | Location, channels: Sequence[str]
+    name: str, batches: Iterable[Readings], store: PathLike, channels: Sequence[str]
 ) -> RowStore:
     def numbered() -> Iterator[Readings]:
         done = 0
         for batch in batches:
-            yield replace(batch, row=done + np.arange(len(batch)))
+            yield replace(batch, row=done + 1 + np.arange(len(batch)))
             done += len(batch)
 
     location = Location.parse(store)
-    return write_recordings(numbered(), location, channels, max_gap=MAX_GAP, info={"dataset": name})
+    return write_recordings(
+        numbered(), location, channels, max_gap=MAX_GAP, info=lambda: {"dataset": name}
+    )

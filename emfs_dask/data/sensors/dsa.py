@@ -50,7 +50,7 @@ ACTIVITIES = {
 }
 
 
-def load_dsa(path: str | Path, store: str | Location) -> RowStore:
+def load_dsa(path: str | Path, store: Location) -> RowStore:
     """Store the files ``aNN/pN/sNN.txt``. An activity's segments make up one recording."""
     with find_files(path, r"a(\d\d)/p(\d)/s(\d\d)\.txt", "data/a01/p1/s01.txt") as members:
         members.sort(key=lambda member: member.groups[1])

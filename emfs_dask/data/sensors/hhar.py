@@ -22,7 +22,7 @@ _TEXTS = ["User", "Model", "Device", "gt"]
 
 
 def load_hhar(
-    path: str | Path, store: str | Location, *, part: str = _PARTS[0], domain: str = "user"
+    path: str | Path, store: Location, *, part: str = _PARTS[0], domain: str = "user"
 ) -> RowStore:
     """Store one of the four CSV files. A recording is one user's rows from one device."""
     if part.lower() not in _PARTS:

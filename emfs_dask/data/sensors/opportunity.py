@@ -39,7 +39,7 @@ _COLUMNS = [first + offset for first, names in _UNITS.items() for offset in rang
 CHANNELS = [name for names in _UNITS.values() for name in names]
 
 
-def load_opportunity(path: str | Path, store: str | Location) -> RowStore:
+def load_opportunity(path: str | Path, store: Location) -> RowStore:
     """Store the files ``SN-ADLN.dat`` and ``SN-Drill.dat``, each as a recording."""
     with find_files(path, r"S(\d)-(ADL\d|Drill)\.dat", "dataset/S1-ADL1.dat") as members:
         return write_dataset("opportunity", _batches(members), store, CHANNELS)

@@ -50,7 +50,7 @@ _ACTIVITIES = {
 }
 
 
-def load_pamap2(path: str | Path, store: str | Location, *, part: str = "protocol") -> RowStore:
+def load_pamap2(path: str | Path, store: Location, *, part: str = "protocol") -> RowStore:
     """Store the files ``Protocol/subject1NN.dat``, those in ``Optional``, or all."""
     if part not in _PARTS:
         raise InputError(f"--part is {part!r}, but PAMAP2 has {', '.join(_PARTS)}.")

@@ -81,3 +81,14 @@ def main_rates(clocks: list[Clock], length: float) -> list[float]:
     running = [clock for clock in clocks if clock.bins]
     long = [clock for clock in running if clock.duration(length / 10) >= length / 2]
     return [clock.rate() for clock in long or running]
+
+
+def common_rate(clocks: list[Clock], length: float) -> float:
+    """The slowest recording's rate, which every other can be brought down to."""
+    rates = main_rates(clocks, length)
+    if not rates:
+        raise InputError(
+            "Time never advances within a recording. Sort the rows by time, and check --time, "
+            "--domain and --recording."
+        )
+    return min(rates)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from emfs_dask.errors import InputError, StoreError
@@ -17,14 +18,28 @@ SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a user's table that say when, whose and which recording a row is."""
+    """How a raw table says when a row was recorded, in which recording, and doing what.
+
+    Attributes
+    ----------
+    time : the time column, or None if the rows are evenly spaced
+    time_unit : the unit of a numeric time
+    recording : the columns that tell recordings apart
+    unlabelled : the labels that mean "no label"
+    reader : the reader's own recipe, which finds the same columns in another file
+    """
 
     time: str | None = None
     time_unit: str = "s"
-    domain: str | None = None
     recording: tuple[str, ...] = ()
+    unlabelled: tuple[str, ...] = ()
+    reader: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
     def __post_init__(self) -> None:
+        for name in ("recording", "unlabelled"):
+            given = getattr(self, name)
+            several = isinstance(given, list | tuple)
+            object.__setattr__(self, name, tuple(map(str, given if several else [given])))
         if self.time_unit not in SECONDS_IN:
             raise InputError(
                 f"--time-unit is {self.time_unit!r}, but must be one of {', '.join(SECONDS_IN)}."
@@ -42,7 +57,7 @@ class WindowRecipe:
     rate : samples a second, to which every recording is resampled
     max_gap : the longest time between two readings that is filled, in seconds
     channels : the sensor columns, in the order of the features
-    columns : where the raw files kept times, domains and recordings
+    columns : how the raw files were read
     feature_set : the version of the features' definitions
     """
 
@@ -51,7 +66,7 @@ class WindowRecipe:
     rate: float
     max_gap: float
     channels: tuple[str, ...]
-    columns: Columns = Columns()
+    columns: Columns = field(default_factory=Columns)
     feature_set: int = FEATURE_SET
 
     def __post_init__(self) -> None:
@@ -71,10 +86,7 @@ class WindowRecipe:
         return max(with_slack(self.max_gap), 1.5 / self.rate)
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(self)
-        fields["channels"] = list(self.channels)
-        fields["columns"]["recording"] = list(self.columns.recording)
-        return fields
+        return dict(json.loads(json.dumps(asdict(self), default=float)))
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> WindowRecipe:
@@ -84,10 +96,8 @@ class WindowRecipe:
                 f"emfs-dask computes set {FEATURE_SET}: upgrade."
             )
         try:
-            columns = {**fields["columns"], "recording": tuple(fields["columns"]["recording"])}
-            return cls(
-                **{**fields, "channels": tuple(fields["channels"]), "columns": Columns(**columns)}
-            )
+            channels, columns = tuple(fields["channels"]), Columns(**fields["columns"])
+            return cls(**{**fields, "channels": channels, "columns": columns})
         except (KeyError, TypeError) as error:
             raise StoreError(f"The stored window recipe is damaged: {error!r}.") from None
 

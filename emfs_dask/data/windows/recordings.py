@@ -6,7 +6,8 @@ is left out and counted, and the time column shows the gap.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,27 +28,41 @@ def write_recordings(
     *,
     max_gap: float,
     categories: Sequence[str] = ("label", "domain", "recording"),
-    info: Mapping[str, Any] | None = None,
+    info: Callable[[], Mapping[str, Any]] = dict,
 ) -> RowStore:
-    """Fill what can be filled, and store the complete rows with the named ``categories``."""
+    """Fill what can be filled, and store the complete rows with the named ``categories``.
+
+    ``info`` is called after the last batch.
+    """
     filler = Filler(len(channels), max_gap)
-    writer = RowWriter(location, len(channels), channels)
-    for batch in batches:
-        rows = filler.push(batch)
-        if len(rows):
-            named = {name: getattr(rows, name) for name in categories}
-            writer.append(rows.x, named, {"time": rows.time, "row": rows.row})
-    missing = {name: int(n) for name, n in zip(channels, filler.missing, strict=True) if n}
-    if filler.rows_in and not filler.rows_out:
-        cause = describe_missing(missing) if missing else "No row has a time."
-        raise InputError(f"None of the {filler.rows_in:,} rows is complete. {cause}")
+    with writing(location, len(channels), channels) as writer:
+        for batch in batches:
+            rows = filler.push(batch)
+            if len(rows):
+                named = {name: getattr(rows, name) for name in categories}
+                writer.append(rows.x, named, {"time": rows.time, "row": rows.row})
+        missing = {name: int(n) for name, n in zip(channels, filler.missing, strict=True) if n}
+        if filler.rows_in and not filler.rows_out:
+            cause = describe_missing(missing) if missing else "No row has a time."
+            raise InputError(f"None of the {filler.rows_in:,} rows is complete. {cause}")
     counts = {
         "input_rows": filler.rows_in,
         "filled_readings": filler.filled,
         "incomplete_rows": filler.rows_in - filler.rows_out,
         "missing_by_channel": missing,
     }
-    return writer.finish({**(info or {}), INFO_KEY: counts})
+    return writer.finish({**info(), INFO_KEY: counts})
+
+
+@contextmanager
+def writing(location: Location, width: int, names: Sequence[str] | None) -> Iterator[RowWriter]:
+    """A writer whose rows are deleted if the block fails."""
+    writer = RowWriter(location, width, names)
+    try:
+        yield writer
+    except BaseException:
+        writer.abandon()
+        raise
 
 
 def describe_missing(missing: Mapping[str, int]) -> str:

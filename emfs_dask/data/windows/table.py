@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from os.path import realpath
 from typing import Any
 
 import dask
@@ -15,15 +14,17 @@ import pandas as pd
 from dask.system import CPU_COUNT
 from distributed import get_client
 
+from emfs_dask.data.readers.files import PathLike
+from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.blocks import Arrays, BlockTask
 from emfs_dask.data.windows.cutting import cut
 from emfs_dask.data.windows.features import feature_names
 from emfs_dask.data.windows.rates import Clock, main_rates, read_clocks
 from emfs_dask.data.windows.recipe import WindowRecipe
-from emfs_dask.data.windows.recordings import Recordings, describe_missing
+from emfs_dask.data.windows.recordings import Recordings, describe_missing, writing
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.rows import RowStore, RowWriter
+from emfs_dask.storage.rows import RowStore
 
 _CATEGORIES = ("label", "domain", "recording")
 _NUMBERS = ("first_row", "last_row", "start", "end")
@@ -36,12 +37,14 @@ class WindowBatch:
     """Features ``x``, the ``labels`` if the input has any, and ``where`` each window lies.
 
     ``where`` has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
-    which count the input's rows from 0; and ``start`` and ``end``, in seconds or as timestamps.
+    which count from 1 and are a text file's lines; and ``start`` and ``end``, in seconds or as
+    timestamps. ``counts`` are those of all the input's `Windows`.
     """
 
     x: np.ndarray
     labels: np.ndarray | None
     where: pd.DataFrame
+    counts: dict[str, Any]
 
 
 class Windows:
@@ -53,6 +56,7 @@ class Windows:
     names : the features' names
     counts : how many windows there are, and what was filled and left out
     by_label : whether the windows stop at label changes, as training windows do
+    source : the store of raw rows that the tasks read
     """
 
     def __init__(
@@ -71,6 +75,7 @@ class Windows:
         self.recipe = recipe
         self.by_label = by_label
         self.names = feature_names(recipe.channels, recipe.samples, recipe.rate)
+        self.source = recordings.store.location
         self._recordings = recordings
         self._clocks = clocks or read_clocks(recordings)
         self._task = BlockTask(recordings, recipe)
@@ -127,19 +132,20 @@ class Windows:
                 for name in ("start", "end"):
                     microseconds = np.rint(block[name] * 1e6).astype(np.int64)
                     where[name] = pd.to_datetime(microseconds, unit="us", utc=True)
-            yield WindowBatch(block["x"], labels, where)
+            yield WindowBatch(block["x"], labels, where, self.counts)
 
     def write(
-        self, store: str | Location, progress: Callable[[int], object] | None = None
+        self, store: PathLike, progress: Callable[[int, float], None] | None = None
     ) -> RowStore:
-        """Store the windows as a table of rows. ``progress`` gets each block's size."""
+        """Store the windows as a table of rows. ``progress`` gets the number and share done."""
         location = Location.parse(store)
-        refuse_overwriting(self._recordings.store.location, location)
-        writer = RowWriter(location, len(self.names), self.names)
-        for block in self._computed():
-            writer.append(block["x"], self._categories(block), {n: block[n] for n in _NUMBERS})
-            if progress:
-                progress(len(block["x"]))
+        if self.source.url.rpartition("/")[0] != location.url:  # raw rows may wait in the output
+            refuse_overwriting(location, [self.source])
+        with writing(location, len(self.names), self.names) as writer:
+            for block in self._computed():
+                writer.append(block["x"], self._categories(block), {n: block[n] for n in _NUMBERS})
+                if progress:
+                    progress(writer.n_rows, writer.n_rows / len(self))
         cut_by = "label" if self.by_label else "time"
         info = {"windows": self.recipe.to_json(), "cut_by": cut_by, "window_counts": self.counts}
         return writer.finish(info)
@@ -193,13 +199,6 @@ class Windows:
                 AdaptationWarning,
                 stacklevel=2,
             )
-
-
-def refuse_overwriting(source: Location, output: Location) -> None:
-    if source.url == output.url or (
-        source.is_local and output.is_local and realpath(source.url) == realpath(output.url)
-    ):
-        raise InputError(f"{output} holds the raw recordings. Choose another place for the output.")
 
 
 def _span(rates: list[float]) -> list[float]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from emfs_dask.data.readers.table import quoted
 from emfs_dask.data.windows.recipe import SECONDS_IN
 from emfs_dask.errors import InputError
 
@@ -17,14 +16,12 @@ _TIME_OF_DAY = r"\d+:\d\d:\d\d"
 class TimeParser:
     """Parses one column, batch by batch. Its first value decides the kind of all the others."""
 
-    def __init__(self, name: str, unit: str) -> None:
-        self._name = name
+    def __init__(self, unit: str) -> None:
         self._unit = unit
         self.kind: str | None = None
 
-    def seconds(self, values: Any, first_row: int) -> np.ndarray:
+    def seconds(self, column: pd.Series, file: str, rows: np.ndarray) -> np.ndarray:
         """The times, with NaN for an empty cell. Timestamps count from 1970 in UTC."""
-        column = pd.Series(values).reset_index(drop=True).infer_objects()
         if column.dtype.kind not in "iufmM":
             column = column.astype("string").str.strip().str.replace(",", ".")
             column = column.mask(column.str.lower().isin(["", "na", "nan", "nat", "null"]))
@@ -33,12 +30,13 @@ class TimeParser:
             return np.full(len(column), np.nan)
         self.kind = self.kind or _kind_of(column[given][:1])
         seconds = self._convert(column).to_numpy(dtype=np.float64, na_value=np.nan)
-        for row in np.flatnonzero(given & ~np.isfinite(seconds))[:1]:
+        if (bad := given & ~np.isfinite(seconds)).any():
+            at = int(bad.argmax())
             raise InputError(
-                f"The time column {self._name!r} holds '{column[row]}' in data row "
-                f"{first_row + row + 1:,}. Times must all be numbers, or all be ISO 8601 timestamps "
-                "such as 2024-03-31 10:00:00.02. For evenly spaced rows, --drop the column and "
-                "give --rate instead."
+                f"{file}, row {rows[at]}, column {quoted(str(column.name))}: "
+                f"{quoted(str(column.iloc[at]))} is not a time. Times must all be numbers, or all "
+                "be ISO 8601 timestamps such as 2024-03-31 10:00:00.02. For evenly spaced rows, "
+                "--drop the column and give --rate instead."
             )
         return seconds
 

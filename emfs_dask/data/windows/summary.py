@@ -1,0 +1,51 @@
+"""What a store of windows or of a data set holds, and what was filled and left out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from emfs_dask.data.readers.table import listing
+from emfs_dask.data.windows.recordings import INFO_KEY
+from emfs_dask.storage.rows import RowStore
+
+_TITLES = {
+    "filled_readings": "Missing readings filled",
+    "filled_rows": "Skipped rows filled",
+    "incomplete_rows": "Incomplete rows dropped",
+    "gaps": "Gaps in time",
+    "time_reversals": "Steps back in time",
+    "unlabelled_rows": "Unlabelled rows skipped",
+    "short_stretches": "Stretches shorter than a window",
+    "short_rows": "Rows in those stretches",
+    "recordings_without_window": "Recordings with no window",
+}
+
+
+def describe_counts(counts: Mapping[str, Any]) -> list[str]:
+    """A line for each count that is not zero."""
+    return [f"{title}: {counts[name]:,}" for name, title in _TITLES.items() if counts.get(name)]
+
+
+def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
+    """The store as JSON values, and in words."""
+    n_rows, width = store.shape
+    recipe = store.info.get("windows")
+    counts = store.info.get("window_counts") or store.info.get(INFO_KEY, {})
+    fields = {"store": str(store.location), "rows": n_rows, "features": width, **counts}
+    lines = [f"{store.location}: {n_rows:,} {'windows' if recipe else 'rows'}, {width:,} features"]
+    if recipe:
+        fields |= {name: recipe[name] for name in ("length", "step", "rate", "max_gap", "channels")}
+        fields["cut_by"] = store.info["cut_by"]
+        rates = " to ".join(dict.fromkeys(f"{rate:g}" for rate in counts["input_rates"]))
+        lines += [
+            f"Cut by {fields['cut_by']}: {recipe['length']:g} s every {recipe['step']:g} s, "
+            f"at {recipe['rate']:g} Hz",
+            f"Input: {counts['input_rows']:,} rows at {rates} Hz",
+            f"Channels: {listing(recipe['channels'])}",
+        ]
+    for title, name in {"classes": "label", "domains": "domain"}.items():
+        fields[title] = store.categories[name].values if name in store.categories else None
+        if fields[title]:
+            lines.append(f"{title.capitalize()}: {listing(map(str, fields[title]))}")
+    return fields, "\n".join(lines + describe_counts(counts))

@@ -1,0 +1,66 @@
+"""From raw recordings to a store of windows, leaving nothing else behind."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from distributed import Client
+
+from emfs_dask.cluster.checks import check_workers
+from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.readers.files import PathLike, find_files
+from emfs_dask.data.safety import refuse_overwriting
+from emfs_dask.data.windows.api import WindowSettings, read_windows
+from emfs_dask.data.windows.inputs import Progress
+from emfs_dask.data.windows.recipe import WindowRecipe
+from emfs_dask.errors import InputError
+from emfs_dask.storage import format as fmt
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.rows import RowStore
+
+
+def stored_recipe(location: Location) -> WindowRecipe:
+    info = RowStore.open(location).info
+    if "windows" not in info:
+        raise InputError(f"{location} holds no windows. `emfs windows` writes such a store.")
+    return WindowRecipe.from_json(info["windows"])
+
+
+def write_windows(
+    path: PathLike,
+    output: PathLike,
+    settings: WindowSettings,
+    options: ReadOptions,
+    *,
+    by_label: bool,
+    like: PathLike | None,
+    client: Client | None,
+    progress: Callable[[str], AbstractContextManager[Progress]],
+) -> RowStore:
+    """Store the windows. ``progress`` opens a bar with a title."""
+    location = Location.parse(output, options.storage_options)
+    inputs = [file.location for file in find_files(path, options.storage_options)]
+    model = None if like is None else Location.parse(like, options.storage_options)
+    refuse_overwriting(location, inputs if model is None else [*inputs, model])
+    recipe = None if model is None else stored_recipe(model)
+    if client:
+        check_workers(client, [])
+    # The raw rows wait inside the output, where the workers can read. They are named like an
+    # unfinished generation, so finishing the store removes them, and those of killed runs.
+    raw = location / f"g{uuid.uuid4().hex[:12]}"
+    is_new = not location.exists()
+    fmt.claim(location, "rows")  # refuses someone else's folder before the input is read
+    try:
+        with progress("Reading") as report:
+            windows = read_windows(
+                path, settings, options, by_label=by_label, like=recipe, store=raw, progress=report
+            )
+        if client:
+            check_workers(client, [windows.source])
+        with progress("Cutting") as report:
+            return windows.write(location, report)
+    except BaseException:
+        (location if is_new else raw).remove()
+        raise
