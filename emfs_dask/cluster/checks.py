@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import pkgutil
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -12,12 +11,16 @@ from typing import Any
 from distributed import Client
 
 from emfs_dask._version import __version__
+from emfs_dask.cluster.waiting import (
+    ANSWER_SECONDS,
+    scheduler_lost,
+    wait_for_workers,
+    worker_threads,
+)
 from emfs_dask.errors import ClusterError, StoreError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.witness import Witness, witnesses
 
-WORKER_WAIT_SECONDS = 600.0
-_ANSWER_SECONDS = 300.0
 # Asked through the standard library, so that a host without this package can answer.
 _VERSION = "emfs_dask._version:__version__"
 _MOST_NAMED = 3
@@ -32,62 +35,27 @@ def check_workers(client: Client, locations: Sequence[Location]) -> None:
     except ImportError as error:
         answer = error
     except OSError:
-        raise _lost() from None
+        raise scheduler_lost() from None
     _check_versions({"the scheduler": answer})
     if locations:
         _check_stores(client, list({place.url: place for place in locations}.values()))
-
-
-def wait_for_workers(
-    client: Client,
-    timeout: float,
-    *,
-    count: int = 1,
-    hint: str = "Start workers with `dask worker ADDRESS`.",
-    check: Callable[[], None] = lambda: None,
-) -> None:
-    """Wait until ``count`` workers have joined. ``check`` may raise to end the wait early."""
-    started = time.monotonic()
-    while (joined := len(worker_threads(client))) < count:
-        check()
-        waited = time.monotonic() - started
-        if waited > timeout:
-            who = f"Only {joined} of {count} workers" if joined else "No worker"
-            raise ClusterError(
-                f"{who} joined {client.scheduler.address} within {timeout:g} seconds. {hint}"
-            )
-        time.sleep(min(1.0, 0.02 + waited / 50))
-
-
-def worker_threads(client: Client) -> dict[str, int]:
-    """The threads of each worker that is there now."""
-    if client.status != "running":
-        raise _lost()
-    try:
-        return dict(client.nthreads(callback_timeout=_ANSWER_SECONDS))
-    except OSError:
-        raise _lost() from None
-
-
-def _lost() -> ClusterError:
-    return ClusterError("The connection to the scheduler was lost. Start it, and run this again.")
 
 
 def _ask_workers(client: Client, function: Callable[..., Any], argument: Any) -> dict[str, Any]:
     """Each worker's answer or exception. Workers that leave meanwhile are left out."""
     while True:
         if client.status != "running":
-            raise _lost()
+            raise scheduler_lost()
         try:
             answers = client.run(
-                function, argument, on_error="return", callback_timeout=_ANSWER_SECONDS
+                function, argument, on_error="return", callback_timeout=ANSWER_SECONDS
             )
         except TimeoutError:
             raise ClusterError(
-                f"A worker did not answer within {_ANSWER_SECONDS:g} seconds. Restart the workers."
+                f"A worker did not answer within {ANSWER_SECONDS:g} seconds. Restart the workers."
             ) from None
         except OSError:
-            raise _lost() from None
+            raise scheduler_lost() from None
         silent = {address for address, answer in answers.items() if isinstance(answer, OSError)}
         if silent and (unreachable := silent & set(worker_threads(client))):
             raise ClusterError(
@@ -96,7 +64,7 @@ def _ask_workers(client: Client, function: Callable[..., Any], argument: Any) ->
             )
         if len(answers) > len(silent):
             return {address: answers[address] for address in sorted(answers.keys() - silent)}
-        wait_for_workers(client, WORKER_WAIT_SECONDS)
+        wait_for_workers(client)
 
 
 def _check_versions(answers: dict[str, Any]) -> None:

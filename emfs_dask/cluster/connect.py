@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import dask
 from distributed import Client
+from distributed.comm import connect as open_comm
 from distributed.comm.addressing import parse_address, parse_host_port
 from distributed.security import Security
+from distributed.utils import LoopRunner
 
 from emfs_dask.cluster import process
-from emfs_dask.cluster.checks import wait_for_workers
 from emfs_dask.cluster.local import local_cluster, local_size
 from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
 
 __all__ = ["ClusterOptions", "connect"]
@@ -31,7 +35,9 @@ def connect(options: ClusterOptions) -> Iterator[Client]:
         stack.enter_context(process.quiet_logs())
         if options.joins:
             client = stack.enter_context(_join(options))
-            wait_for_workers(client, options.timeout)
+            if options.connect_timeout is not None:
+                set_patience(client, Patience(options.connect_timeout))
+            wait_for_workers(client, patience=Patience(options.timeout))
         elif options.cluster is not None:
             from emfs_dask.cluster.slurm import slurm_client
 
@@ -39,18 +45,11 @@ def connect(options: ClusterOptions) -> Iterator[Client]:
         else:
             workers, memory_bytes = local_size(options)
             cluster = stack.enter_context(local_cluster(workers, memory_bytes))
-            client = stack.enter_context(_closing(Client(cluster)))
+            client = stack.enter_context(closing(Client(cluster)))
             hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
-            wait_for_workers(client, options.timeout, count=workers, hint=hint)
+            set_patience(client, Patience(options.timeout, hint))
+            wait_for_workers(client, workers)
         yield client
-
-
-@contextmanager
-def _closing(client: Client) -> Iterator[Client]:
-    try:
-        yield client
-    finally:
-        client.close()
 
 
 @contextmanager
@@ -62,7 +61,8 @@ def _join(options: ClusterOptions) -> Iterator[Client]:
         address = _read_scheduler_file(Path(options.scheduler_file or ""), options.timeout)
     address = _full_address(address, security)
     try:
-        client = Client(address, security=security, timeout=max(1, deadline - time.monotonic()))
+        LoopRunner().run_sync(_greet, address, security, max(1, deadline - time.monotonic()))
+        client = Client(address, security=security, timeout=options.timeout)
     except Exception as error:  # whatever answers at that port decides the class
         advice = (
             "that one authority signed its certificate and --tls-cert"
@@ -72,11 +72,19 @@ def _join(options: ClusterOptions) -> Iterator[Client]:
         cause = error.__cause__ or error
         raise ClusterError(
             f"Cannot reach a scheduler at {address} within {options.timeout:g} seconds "
-            f"({str(cause) or type(cause).__name__}). Check that it is running, and {advice}. "
+            f"({str(cause) or 'no answer'}). Check that it is running, and {advice}. "
             "--connect-timeout sets the wait."
         ) from None
-    with _closing(client):
+    with closing(client):
         yield client
+
+
+async def _greet(address: str, security: Security | None, timeout: float) -> None:
+    """Dask's own timeout leaves the handshake out, so a port that stays silent would hang it."""
+    arguments = (security or Security()).get_connection_args("client")
+    # The margin lets Dask's timeout come first, since it knows why each attempt failed.
+    comm = await asyncio.wait_for(open_comm(address, timeout, **arguments), timeout + 1)
+    await comm.close()
 
 
 def _read_scheduler_file(path: Path, timeout: float) -> str:
@@ -114,6 +122,6 @@ def _full_address(address: str, security: Security | None) -> str:
         )
     if protocol == "tcp" and security:
         raise InputError(f"{address} is not encrypted. With --tls-cert, use tls://{place}.")
-    if protocol == "tls" and not (security or Security().tls_ca_file):
+    if protocol == "tls" and not (security or dask.config.get("distributed.comm.tls.ca-file")):
         raise InputError(f"{address} needs --tls-ca, --tls-cert and --tls-key.")
     return address

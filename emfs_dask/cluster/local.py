@@ -21,6 +21,7 @@ from emfs_dask.errors import InputError
 _USUAL_WORKER_BYTES = 10**9
 _WORKERS_SHARE = 0.8  # of the machine's memory; the rest is the driver's
 _SPAWN_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_ALSO_EXPORTED = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 
 
 def local_size(options: ClusterOptions) -> tuple[int, int]:
@@ -65,7 +66,7 @@ def local_cluster(workers: int, memory_bytes: int) -> Iterator[LocalCluster]:
         "distributed.worker.profile.enabled": False,
     }
     with ExitStack() as stack:
-        stack.enter_context(process.restoring_environment([*environment, "PYTHONHASHSEED"]))
+        stack.enter_context(process.restoring_environment([*environment, *_ALSO_EXPORTED]))
         stack.enter_context(dask.config.set(settings))
         with process.deaf_to_ctrl_c():
             cluster = LocalCluster(

@@ -20,9 +20,9 @@ from distributed import Client, Scheduler, SpecCluster
 from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.security import Security
 
-from emfs_dask.cluster.checks import wait_for_workers
 from emfs_dask.cluster.options import ClusterOptions, security_from_files
 from emfs_dask.cluster.slurm_config import SlurmConfig
+from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
 
 _COMMAND_SECONDS = 120
@@ -57,7 +57,8 @@ def slurm_client(options: ClusterOptions) -> Iterator[Client]:
         stack.callback(jobs.cancel)
         jobs.start()
         hint = "`squeue` tells why the jobs wait, and --connect-timeout sets the wait."
-        wait_for_workers(client, options.timeout, hint=hint, check=jobs.raise_if_hopeless)
+        set_patience(client, Patience(options.timeout, hint, jobs.raise_if_hopeless))
+        wait_for_workers(client)
         yield client
 
 

@@ -44,6 +44,12 @@ _SETTINGS: dict[str, type | tuple[type, ...]] = {
     "walltime": _TEXT,
     "worker_extra_args": list,
 }
+_KIND_NAMES: dict[object, str] = {
+    int: "a positive whole number",
+    list: "a list",
+    bool: "true or false",
+    dict: "a mapping",
+}
 _NOT_FOR_THE_JOB = (
     "n_workers",
     "scheduler_options",
@@ -58,10 +64,11 @@ class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads ``12:00:00`` as 43,200, which SLURM would take for minutes."""
 
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: node.value if ":" in node.value else loader.construct_yaml_int(node),
-)
+def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
 
 
 @dataclass(frozen=True)
@@ -124,7 +131,8 @@ class SlurmConfig:
             *(f"export {name}={value}" for name, value in WORKER_ENVIRONMENT.items()),
             *map(str, job.get("job_script_prologue", [])),
         ]
-        arguments = ["--no-dashboard", *_lifetime(str(job["walltime"]))]
+        arguments = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        arguments += _lifetime(str(job["walltime"]))
         if security:
             files = security.get_tls_config_for_role("worker")
             for name in ("ca_file", "cert", "key"):
@@ -143,9 +151,8 @@ class SlurmConfig:
                 near = difflib.get_close_matches(key, _SETTINGS, n=1) or sorted(_SETTINGS)
                 raise InputError(f"{self.path}: `{key}` is not a setting. Use {', '.join(near)}.")
             kind = _SETTINGS[key]
-            if not isinstance(value, kind) or (kind is int and value < 1):
-                names = {int: "a positive whole number", list: "a list", bool: "true or false"}
-                wanted = "a mapping" if kind is dict else names.get(kind, "text")  # type: ignore[arg-type]
+            if not isinstance(value, kind) or (kind is int and self.settings[key] < 1):
+                wanted = _KIND_NAMES.get(kind, "text")
                 raise InputError(f"{self.path}: `{key}` must be {wanted}.")
         if not {"cores", "memory"} <= self.settings.keys():
             raise InputError(f"{self.path} must give each job's `cores` and `memory`.")

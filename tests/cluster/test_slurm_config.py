@@ -1,0 +1,89 @@
+import shlex
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from emfs_dask.cluster.options import security_from_files
+from emfs_dask.cluster.slurm_config import SlurmConfig, walltime_seconds
+from emfs_dask.errors import InputError
+
+INTERFACE = min(psutil.net_if_addrs())
+LEAST = f"cores: 4\nmemory: 8GB\ninterface: {INTERFACE}\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "cluster.yaml").write_text(text)
+        return SlurmConfig.read(tmp_path / "cluster.yaml")
+
+    return read
+
+
+def script_of(config, security=None):
+    pytest.importorskip("dask_jobqueue")
+    return config.job_script("tcp://127.0.0.1:8786", security)
+
+
+def test_a_job_runs_one_thread_a_worker_and_retires_before_its_limit(read):
+    script = script_of(read(LEAST + "walltime: 10:00:00\n"))
+    assert "#SBATCH -t 10:00:00" in script
+    assert "export MALLOC_TRIM_THRESHOLD_=268435456" in script
+    for option in ("--nthreads 1", "--nworkers 4", "--lifetime 30600s --lifetime-stagger 3600s"):
+        assert option in script
+
+
+def test_dask_jobqueues_own_layout_means_the_same(read):
+    flat = read(LEAST + "job_name: x\nlog_directory: logs\n")
+    settings = {**yaml.safe_load(LEAST), "name": "x", "log-directory": "logs", "queue": None}
+    assert read(yaml.safe_dump({"jobqueue": {"slurm": settings}})) == flat
+
+
+def test_the_recipe_is_a_valid_configuration(read):
+    recipe = Path(__file__).parents[2] / "cluster" / "slurm" / "cluster.yaml"
+    text = recipe.read_text().replace("ib0", INTERFACE)
+    assert "--nworkers 16" in script_of(read(text))
+
+
+def test_paths_of_keys_stay_single_words(read):
+    path = "/home/my keys/$(x).pem"
+    script = script_of(read(LEAST), security_from_files(path, path, path))
+    assert shlex.split(script.splitlines()[-1]).count(path) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must hold settings"),
+        ("cores: 1\nmemory: [hush\n", "not valid YAML at line"),
+        ("cores: 4\n", "`cores` and `memory`"),
+        ("cores: 4\nmemory: 8GB\n", f"`interface`.*{INTERFACE}"),
+        (LEAST + "waltime: 10\n", "`waltime` is not a setting. Use walltime"),
+        (LEAST + "n_workers: 0\n", "positive whole number"),
+        (LEAST + "job_script_prologue: export KEY=hush\n", "must be a list"),
+        (LEAST + "processes: 5\n", "must not exceed"),
+        (LEAST.replace("8GB", "plenty"), "plenty"),
+    ],
+)
+def test_a_bad_file_is_refused_without_quoting_its_lines(read, text, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        script_of(read(text))
+    assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90", 5400),
+        ("2:30", 150),
+        ("1:02:03", 3723),
+        ("1-2", 93600),
+        ("1-2:03", 93780),
+        ("1-2:03:04", 93784),
+        ("UNLIMITED", None),
+    ],
+)
+def test_time_limits_are_read_as_sbatch_reads_them(text, seconds):
+    assert walltime_seconds(text) == seconds
