@@ -9,8 +9,11 @@ import typer
 
 from emfs_dask._version import __version__
 from emfs_dask.cli.dataset import dataset
+from emfs_dask.cli.demo import demo
+from emfs_dask.cli.fit import fit
 from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.output import say
+from emfs_dask.cli.predict import predict
 from emfs_dask.cli.windows import windows
 from emfs_dask.errors import EMFSError
 
@@ -21,6 +24,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, credentials among them
     rich_markup_mode=None,
 )
+app.command()(demo)
+app.command()(fit)
+app.command()(predict)
 app.command()(ingest)
 app.command()(dataset)
 app.command()(windows)

@@ -20,6 +20,21 @@ _FLOPS_PER_THREAD = 5e10
 
 
 @dataclass(frozen=True)
+class DataShape:
+    """What a plan needs to know of the data. The defaults give the smallest job."""
+
+    n_rows: int
+    n_columns: int
+    n_outputs: int = 1
+    """Classes, or a regression's outputs."""
+    n_sources: int = 1
+    has_target: bool = False
+    held_bytes: int = 0
+    """Of inputs in the driver's memory, which are sent to the workers."""
+    stored: bool = False
+
+
+@dataclass(frozen=True)
 class Tiling:
     """The chunks of a stored map. They follow from its shape alone, so any cluster can resume."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
@@ -140,7 +140,7 @@ def take_census(
         tally.rows_digest,
         tally.labels_digest,
     )
-    return replace(rows, vocabulary=census.vocabulary), census
+    return rows.with_vocabulary(census.vocabulary), census
 
 
 def require_finite(x: np.ndarray, name: str, first_row: int, names: Sequence[str] | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -92,6 +92,12 @@ class Rows:
     @property
     def n_blocks(self) -> int:
         return -(-self.n_rows // self.block_rows)
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Rows:
+        """These very blocks, so that what was sent to the workers is not sent again."""
+        rows = replace(self, vocabulary=vocabulary)
+        vars(rows)["_references"] = self._references
+        return rows
 
     @cached_property
     def _references(self) -> list[list[list[Any]]]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import estimator_html_repr
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.cluster.resources import Resources
@@ -39,6 +40,12 @@ class EngineEstimator(BaseEstimator):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return BaseEstimator.__repr__(self._without_credentials(), N_CHAR_MAX)
+
+    def _repr_html_(self) -> str:
+        return str(estimator_html_repr(self._without_credentials()))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self)}  # a notebook adds the HTML itself
 
     def _without_credentials(self) -> BaseEstimator:
         hidden = {"storage_options": "***" if self.storage_options else None}

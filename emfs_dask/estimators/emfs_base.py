@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import TransformerMixin
 
+from emfs_dask.cluster.plan import DataShape, Plan
+from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.census import Census
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
@@ -24,7 +26,7 @@ from emfs_dask.estimators.rowwise import (
 )
 from emfs_dask.maps.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
 from emfs_dask.maps.linear import LinearModel
-from emfs_dask.methods.emfs import EMFSFit
+from emfs_dask.methods.emfs import EMFSFit, plan_shape
 from emfs_dask.methods.recipe import Recipe
 
 _KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
@@ -72,6 +74,9 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         matrix = fitted_matrix(self, X)
         bound: RowFunction = partial(function, self._model)
         return map_rows(bound, matrix, sample_domain, self.sources_)
+
+    def _plan(self, shape: DataShape, resources: Resources) -> Plan:
+        return plan_shape(shape, self._recipe(), resources)
 
     def _recipe(self, *, paper: bool = False) -> Recipe:
         seed = settings.seed_from(self.random_state)

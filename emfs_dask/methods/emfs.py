@@ -10,11 +10,12 @@ import numpy as np
 
 from emfs_dask._version import __version__
 from emfs_dask.cluster.emfs_plan import EMFSJob, plan_emfs, sample_rows
-from emfs_dask.cluster.plan import Plan
+from emfs_dask.cluster.plan import DataShape, Plan
+from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.coding import Coding
 from emfs_dask.engine.gram import GramSums
-from emfs_dask.engine.rows import TARGET, Block, Rows, held_bytes
+from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.sample import draw_sample
 from emfs_dask.engine.sources import FeatureSource, StreamedSource
 from emfs_dask.engine.stored import store_map
@@ -44,26 +45,15 @@ def survey_emfs(job: Job, recipe: Recipe) -> tuple[Rows, Census, Plan]:
 
 
 def plan_job(job: Job, recipe: Recipe, census: Census | None, block_rows: int | None) -> Plan:
-    n_columns = job.parts[0].x.shape[1]
-    size = recipe.kernel.size(embedded_width(n_columns, recipe))
-    n_outputs, n_groups = 1, 0
-    if census:
-        n_outputs = _coding(census, recipe).n_outputs
-        n_groups = len(census.domains) * census.class_counts.shape[1] if census.target else 0
-    shape = EMFSJob(
-        n_rows=sum(part.x.shape[0] for part in job.parts),
-        n_columns=n_columns,
-        n_lifted=size.lifted_width,
-        n_features=size.n_features,
-        map_bytes=size.parameter_bytes,
-        n_outputs=n_outputs,
-        n_groups=n_groups,
-        features_per_round=recipe.features_per_round,
-        rounds=recipe.max_rounds,
-        held_bytes=held_bytes(job.parts),
-        stored=job.workspace is not None and job.max_store > 0,
-    )
-    return plan_emfs(shape, job.resources, block_rows)
+    return plan_shape(job.shape(census), recipe, job.resources, block_rows)
+
+
+def plan_shape(
+    shape: DataShape, recipe: Recipe, resources: Resources, block_rows: int | None = None
+) -> Plan:
+    size = recipe.kernel.size(embedded_width(shape.n_columns, recipe))
+    job = EMFSJob(shape, size, recipe.features_per_round, recipe.max_rounds)
+    return plan_emfs(job, resources, block_rows)
 
 
 def fit_emfs(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from emfs_dask.cluster.plan import Plan, format_size
+from emfs_dask.cluster.plan import DataShape, Plan, format_size
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.census import Census, take_census
-from emfs_dask.engine.rows import Part, Rows
+from emfs_dask.engine.rows import Part, Rows, held_bytes
 from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
 from emfs_dask.storage.workspace import Workspace
@@ -26,6 +26,22 @@ class Job:
     workspace: Workspace | None
     max_store: int
     """The largest map, in bytes, to store in the workspace."""
+
+    def shape(self, census: Census | None) -> DataShape:
+        shape = DataShape(
+            n_rows=sum(part.x.shape[0] for part in self.parts),
+            n_columns=self.parts[0].x.shape[1],
+            held_bytes=held_bytes(self.parts),
+            stored=self.workspace is not None and self.max_store > 0,
+        )
+        if census is None:
+            return shape
+        return replace(
+            shape,
+            n_outputs=len(census.outputs.mean if census.outputs else census.class_shares),
+            n_sources=len(census.sources),
+            has_target=census.target is not None,
+        )
 
 
 def survey(
@@ -51,14 +67,12 @@ def survey(
             return rows, census, plan
 
 
-def why_streamed(job: Job, map_bytes: int) -> str | None:
-    """None if the map is to be stored."""
-    if job.workspace is None or job.max_store == 0:
-        return "storing it was not asked for"
+def why_streamed(map_bytes: int, max_store: int, workspace: Workspace) -> str | None:
+    """None if the map can be stored."""
     size = format_size(map_bytes)
-    if map_bytes > job.max_store:
-        return f"its {size} exceed the limit for a stored map, {format_size(job.max_store)}"
-    room = job.workspace.room_for_map()
+    if map_bytes > max_store:
+        return f"its {size} exceed the limit for a stored map, {format_size(max_store)}"
+    room = workspace.room_for_map()
     if room is not None and map_bytes > 0.95 * room:
         return f"its {size} exceed the free disk, {format_size(room)}"
     return None
@@ -66,7 +80,9 @@ def why_streamed(job: Job, map_bytes: int) -> str | None:
 
 def stores_map(job: Job, plan: Plan) -> bool:
     """Decide, and tell the user if a map that they wanted stored is streamed."""
-    reason = why_streamed(job, plan.disk_bytes)
-    if reason and job.workspace and job.max_store:
+    if job.workspace is None or job.max_store == 0:
+        return False
+    reason = why_streamed(plan.disk_bytes, job.max_store, job.workspace)
+    if reason:
         job.runner.progress.note(f"The map is streamed, because {reason}.")
     return reason is None

@@ -1,0 +1,75 @@
+"""The estimator's settings as options. Those left out keep the estimator's defaults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from emfs_dask.cli.running import option
+from emfs_dask.errors import InputError
+
+if TYPE_CHECKING:
+    from emfs_dask import EMFSClassifier
+
+
+@dataclass(frozen=True)
+class EMFSSettings:
+    paper: Annotated[bool, typer.Option("--paper", help="The algorithm as published.")] = False
+    no_adapt: Annotated[
+        bool, typer.Option("--no-adapt", help="The baseline: do not learn from the target.")
+    ] = False
+    kernel: Annotated[
+        str | None, option("poly|gaussian|fourier", "The kernel, or several with commas.")
+    ] = None
+    degree: Annotated[int | None, option("D", "The map's degree; 2 by default.")] = None
+    basis: Annotated[
+        str | None, option("pca|input", "Map the principal axes, or your own columns.")
+    ] = None
+    scale: Annotated[
+        str | None, option("auto|none|standard|range", "How the columns are scaled.")
+    ] = None
+    features_per_round: Annotated[int | None, option("B", "200 by default.")] = None
+    max_rounds: Annotated[int | None, option("T", "8 by default.")] = None
+    regularization: Annotated[str | None, option("GAMMA", "A positive number, or auto.")] = None
+    target_shares: Annotated[
+        list[str] | None, option("CLASS=SHARE", "A class's share of the target. Repeat it.")
+    ] = None
+    random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
+
+    def estimator(self, max_store: int | str = 0) -> EMFSClassifier:
+        """A classifier whose settings have been checked. `shares` waits for the classes."""
+        from emfs_dask import EMFSClassifier
+
+        same = ("degree", "basis", "scale", "features_per_round", "max_rounds", "random_state")
+        params: dict[str, Any] = {name: getattr(self, name) for name in same}
+        if self.kernel is not None:
+            params["kernel"] = self.kernel.split(",") if "," in self.kernel else self.kernel
+        if self.regularization is not None:
+            auto = self.regularization == "auto"
+            params["regularization"] = "auto" if auto else _number(self.regularization)
+        params |= {"adapt": not self.no_adapt, "max_store": max_store}
+        params["target_shares"] = self.shares([])
+        make = EMFSClassifier.paper if self.paper else EMFSClassifier
+        model = make(**{name: value for name, value in params.items() if value is not None})
+        model._recipe()
+        return model
+
+    def shares(self, classes: list[Any]) -> dict[Any, float] | None:
+        from emfs_dask.data.readers import match_labels
+
+        if not self.target_shares:
+            return None
+        pairs = [pair.rpartition("=") for pair in self.target_shares]
+        if not all(sign for _, sign, _ in pairs):
+            raise InputError("--target-shares takes CLASS=SHARE, such as walking=0.8.")
+        labels = match_labels([label for label, _, _ in pairs], classes)
+        return {label: _number(pair[2]) for label, pair in zip(labels, pairs, strict=True)}
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a number.") from None

@@ -1,0 +1,66 @@
+"""``emfs predict``"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from emfs_dask.cli.groups import with_groups
+from emfs_dask.cli.output import JsonOption, result, say
+from emfs_dask.cli.reading import Reading
+from emfs_dask.cli.running import Cluster, showing_progress
+from emfs_dask.cli.windows import Cutting
+from emfs_dask.errors import InputError
+
+
+@with_groups
+def predict(
+    run: Annotated[str, typer.Argument(help="A run's folder, or a saved model.")],
+    data: Annotated[str, typer.Argument(help="Rows of the target, or its raw recordings.")],
+    *,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV or Parquet; - is stdout."),
+    ] = "-",
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class.")
+    ] = False,
+    reading: Reading,
+    cutting: Cutting,
+    cluster: Cluster,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict each row, in the input's order. It uses workers only if you ask for them."""
+    from emfs_dask import load
+    from emfs_dask.cluster.checks import check_workers
+    from emfs_dask.data.applying import predict_files
+
+    if as_json and output == "-":
+        raise InputError("--json prints to stdout, so name a file for the predictions with -o.")
+    model, options = load(run, storage_options=reading.storage_options), reading.options()
+    with nullcontext() if cluster == Cluster() else cluster.connect() as client:
+        if client:
+            check_workers(client, [])
+        with showing_progress():
+            counts = predict_files(
+                model,
+                data,
+                output,
+                options,
+                windows=cutting.settings(),
+                probabilities=probabilities,
+                client=client,
+            )
+    text = f"Wrote {counts['rows']:,} rows."
+    if counts["dropped_rows"]:
+        text += f" {counts['dropped_rows']:,} of them lack a value, and so a prediction."
+    if counts["accuracy"] is not None:
+        text += (
+            f" Accuracy on the {counts['labelled_rows']:,} with labels: {counts['accuracy']:.1%}"
+        )
+    if output == "-":
+        say(text)
+    else:
+        result(counts, text, as_json=as_json)

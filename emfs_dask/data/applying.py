@@ -1,0 +1,170 @@
+"""Applying a fitted model to files and row stores, a bounded piece at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from emfs_dask.data.predictions import PredictionWriter
+from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
+from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.windows import WindowSettings, window_batches
+from emfs_dask.engine.blas import single_blas_thread
+from emfs_dask.engine.progress import current_progress
+from emfs_dask.errors import InputError
+from emfs_dask.maps.base import steps
+from emfs_dask.storage.format import read_header
+from emfs_dask.storage.rows import RowStore
+
+_TASK_CELLS = 2**23
+_MOST_PIECES_IN_FLIGHT = 16
+
+
+@dataclass(frozen=True)
+class _Piece:
+    x: np.ndarray
+    labels: np.ndarray | None
+    kept: pd.DataFrame
+    dropped: np.ndarray | None = None
+
+
+def predict_files(
+    model: Any,
+    path: str,
+    output: str | None,
+    options: ReadOptions,
+    *,
+    windows: WindowSettings | None = None,
+    probabilities: bool = False,
+    client: Client | None = None,
+) -> dict[str, Any]:
+    """Write a prediction for each row, or each window, and return counts and the accuracy."""
+    if not hasattr(model, "predict"):
+        raise InputError(f"A {type(model).__name__} makes no predictions.")
+    if probabilities and not hasattr(model, "predict_proba"):
+        raise InputError("This model gives no probabilities. Leave out --probabilities.")
+    classes = getattr(model, "classes_", None)
+    progress = current_progress()
+    progress.start("Predicting")
+    n_labelled = n_right = 0
+    with PredictionWriter(
+        output, classes=classes, inputs=[path], storage_options=options.storage_options
+    ) as writer:
+        pieces = _pieces(model, path, options, windows)
+        for piece, (predicted, shares) in _in_order(model, pieces, probabilities, client):
+            if predicted.ndim == 2:
+                further = {f"prediction_{i}": v for i, v in enumerate(predicted.T[1:], 2)}
+                writer.write_rows(piece.kept, predicted[:, 0], None, further, dropped=piece.dropped)
+            else:
+                writer.write_rows(piece.kept, predicted, shares, dropped=piece.dropped)
+            if piece.labels is not None and classes is not None:
+                n_labelled += int(pd.notna(piece.labels).sum())
+                n_right += int((match_labels(piece.labels, classes) == predicted).sum())
+            progress.advance()
+    return {
+        "rows": writer.n_rows,
+        "dropped_rows": writer.n_dropped,
+        "labelled_rows": n_labelled,
+        "accuracy": n_right / n_labelled if n_labelled else None,
+    }
+
+
+def count_predictions(model: Any, store: RowStore) -> np.ndarray:
+    """(the store's label values + 1, the model's classes) rows. The last row has no label."""
+    shared = dask.delayed(model, traverse=False)
+    count = dask.delayed(_count_predictions)
+    held = dask.delayed(store, traverse=False)
+    pieces = steps(0, store.shape[0], max(1, _TASK_CELLS // store.shape[1]))
+    counts = [count(shared, held, rows.start, rows.stop) for rows in pieces]
+    while len(counts) > 1:
+        counts = [dask.delayed(sum)(counts[some]) for some in steps(0, len(counts), 8)]
+    return np.asarray(counts[0].compute())
+
+
+def store_accuracy(model: Any, store: RowStore) -> float | None:
+    """On the rows that have a label; None if none has."""
+    labels = store.categories.get("label")
+    if labels is None or not labels.values:
+        return None
+    current_progress().start("Scoring the target")
+    counts = count_predictions(model, store)[:-1]
+    right = match_labels(labels.values, model.classes_)[:, None] == model.classes_.astype(object)
+    return float(counts[right].sum() / counts.sum())
+
+
+def _count_predictions(model: Any, store: RowStore, start: int, stop: int) -> np.ndarray:
+    labels = store.categories.get("label")
+    with single_blas_thread():
+        predicted = pd.Index(model.classes_).get_indexer(model.predict(store.x[start:stop]))
+    counts = np.zeros((len(labels.values) + 1 if labels else 1, len(model.classes_)), dtype=int)
+    np.add.at(counts, (labels.codes[start:stop] if labels else -1, predicted), 1)
+    return counts
+
+
+def _pieces(
+    model: Any, path: str, options: ReadOptions, windows: WindowSettings | None
+) -> Iterator[_Piece]:
+    recipe = getattr(model, "input_recipe_", {})
+    if recipe.get("windows") and not _holds_windows(path, options):
+        for cut in window_batches(recipe["windows"], path, options, windows):
+            yield _Piece(cut.x, cut.labels, cut.where)
+        return
+    if windows not in (None, WindowSettings()):
+        raise InputError("The window options need raw recordings and a model fitted on windows.")
+    names = getattr(model, "feature_names_in_", None)
+    options = options.for_prediction(recipe.get("reader", {}), label=options.label)
+    columns = model.n_features_in_ if names is None else list(names)
+    for batch in read_batches(path, options, columns=columns):
+        yield _Piece(batch.x, batch.labels, batch.kept, batch.dropped)
+
+
+def _holds_windows(path: str, options: ReadOptions) -> bool:
+    first = find_files(path, options.storage_options)[0]
+    header = read_header(first.location) if first.is_zarr else None
+    return bool(header and header.get("info", {}).get("windows"))
+
+
+def _in_order(
+    model: Any, pieces: Iterable[_Piece], probabilities: bool, client: Client | None
+) -> Iterator[tuple[_Piece, tuple[np.ndarray, np.ndarray | None]]]:
+    """Each piece with its results. A piece that a worker loses is predicted here instead."""
+    if client is None:
+        yield from ((piece, _predict(model, piece.x, probabilities)) for piece in pieces)
+        return
+
+    def collect() -> tuple[_Piece, Any]:
+        piece, future = waiting.popleft()
+        try:
+            return piece, future.result()
+        except CancelledError:
+            return piece, _predict(model, piece.x, probabilities)
+
+    waiting: deque[tuple[_Piece, Any]] = deque()
+    shared = client.scatter([model], hash=False)[0]
+    for piece in pieces:
+        if shared.status != "finished":
+            shared = client.scatter([model], hash=False)[0]
+        x = client.scatter([piece.x], hash=False)[0]
+        waiting.append((piece, client.submit(_predict, shared, x, probabilities, pure=False)))
+        if len(waiting) >= _MOST_PIECES_IN_FLIGHT:
+            yield collect()
+    while waiting:
+        yield collect()
+
+
+def _predict(
+    model: Any, x: np.ndarray, probabilities: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    if len(x) == 0:
+        none = np.zeros((1, x.shape[1]))
+        predicted, shares = _predict(model, none, probabilities)
+        return predicted[:0], None if shares is None else shares[:0]
+    return model.predict(x), model.predict_proba(x) if probabilities else None
