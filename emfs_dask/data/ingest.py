@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import chain
 from typing import Any
 
@@ -18,12 +18,13 @@ from emfs_dask.data.readers import Batch, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
 from emfs_dask.data.readers.options import Columns
 from emfs_dask.data.readers.outside import outside_files
-from emfs_dask.data.readers.stored import INPUT_ROW
+from emfs_dask.data.readers.stored import INPUT_ROW, aliases
 from emfs_dask.data.readers.table import listing
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError, StoreError
-from emfs_dask.storage.format import read_header
+from emfs_dask.storage.format import claim, read_header
 from emfs_dask.storage.location import Location
+from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore, RowWriter
 
 Progress = Callable[[int, float], None]
@@ -64,7 +65,10 @@ def ingest(
         return store
     info = {"signature": signature, **_window_recipe(stores, files)}
     with closing(read_batches(path, options, columns=columns)) as batches:
-        return _write(batches, location, options, info, progress)
+        first = next(batches)  # most faults show here, before anything is written
+        claim(location, "rows")
+        with writer_lock(location):
+            return _write(first, batches, location, options, info, progress)
 
 
 def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
@@ -102,31 +106,36 @@ def _in_place(
     store: RowStore, path: PathLike, options: ReadOptions, columns: Columns | None
 ) -> RowStore | None:
     """The store with a recipe in its ``info``, if reading it would give just what it holds."""
+    counts = store.info.get("counts", {})
+    # A store of `ingest`'s has a recipe, and says whether any row lacks a label.
+    known = "recipe" in store.info and not (
+        counts.get("unlabelled_rows", 1) and options.labels_needed(columns) == "rows"
+    )
+    unfilled = replace(options, missing="drop") if options.missing == "mean" else options
     tally = _Tally()
-    for batch in read_batches(path, options, columns=columns):  # this checks every chunk, too
-        if not tally.recipe:
-            stored = store.names or [str(i + 1) for i in range(store.shape[1])]
-            if batch.recipe["features"] != stored or batch.names != store.names:
+    with closing(read_batches(path, unfilled, columns=columns)) as batches:
+        for batch in batches:
+            if not tally.recipe and not _is_unchanged(batch, store):
                 return None
-        tally.add(batch)
-        for role, values in {"label": batch.labels, "domain": batch.domains}.items():
-            known = (None, role, store.info.get("recipe", {}).get(role), _asked(store).get(role))
-            if values is not None and (
-                role not in store.categories or getattr(options, role) not in known
-            ):
-                return None
-    if tally.rows != store.shape[0]:
-        return None
-    own = tally.info(options)
-    store.info.setdefault("counts", own["counts"])
-    store.info.setdefault("recipe", own["recipe"])
-    if options.missing:
-        store.info["recipe"]["missing"] = options.missing
+            if known:
+                break
+            tally.add(batch)
+    if not known:
+        if tally.rows != store.shape[0]:
+            return None
+        store.info.update({**tally.info(options), **store.info})
+    store.info["recipe"]["missing"] = options.missing or store.info["recipe"]["missing"]
     return store
 
 
-def _asked(store: RowStore) -> dict[str, str]:
-    return store.info.get("asked", {})
+def _is_unchanged(batch: Batch, store: RowStore) -> bool:
+    same = batch.x.shape[1] == store.shape[1] and batch.names == store.names
+    if not same or (store.names and batch.recipe["features"] != store.names):
+        return False
+    return all(
+        values is None or (role in store.categories and batch.recipe[role] in aliases(store, role))
+        for role, values in {"label": batch.labels, "domain": batch.domains}.items()
+    )
 
 
 def _signature(
@@ -154,32 +163,26 @@ def _window_recipe(stores: Sequence[RowStore], files: Sequence[InputFile]) -> di
     recipes = [store.info.get("windows") for store in stores]
     if not any(recipes):
         return {}
-    if any(_cut(recipe) != _cut(recipes[0]) for recipe in recipes):
+    if any(recipe != recipes[0] for recipe in recipes):
         raise InputError(f"{files[0]} and the stores beside it were cut into different windows.")
-    return {"windows": recipes[0]}
-
-
-def _cut(windows: Any) -> Any:
-    return windows.get("recipe", windows) if isinstance(windows, dict) else windows
+    return {name: stores[0].info[name] for name in ("windows", "cut_by") if name in stores[0].info}
 
 
 def _write(
-    batches: Iterable[Batch],
+    first: Batch,
+    rest: Iterable[Batch],
     location: Location,
     options: ReadOptions,
     info: dict[str, Any],
     progress: Progress | None,
 ) -> RowStore:
-    batches = iter(batches)
-    first = next(batches)  # most faults show here, before anything is written
-    roles = {"label": first.labels is not None, "domain": first.domains is not None}
+    found = {"label": first.labels, "domain": first.domains}
+    roles = [role for role, values in found.items() if values is not None]
     writer = RowWriter(location, first.x.shape[1], first.names)
     tally = _Tally()
     try:
-        for batch in chain([first], batches):
-            empty = np.full(len(batch.x), None)
-            found = {"label": batch.labels, "domain": batch.domains}
-            categories = {r: empty if found[r] is None else found[r] for r in roles if roles[r]}
+        for batch in chain([first], rest):
+            categories = {role: _values(batch, role) for role in roles}
             origins = {INPUT_ROW: tally.input_rows + np.flatnonzero(~batch.dropped)}
             writer.append(batch.x, categories, origins)
             writer.append_texts({name: _texts(column) for name, column in batch.kept.items()})
@@ -199,6 +202,12 @@ def _write(
         raise
 
 
+def _values(batch: Batch, role: str) -> np.ndarray:
+    """Among a target's files, some may have labels and others none."""
+    values = batch.labels if role == "label" else batch.domains
+    return np.full(len(batch.x), None) if values is None else values
+
+
 def _texts(column: pd.Series) -> np.ndarray:
     return column.astype("string").to_numpy(dtype=object, na_value="")
 
@@ -208,7 +217,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.recipe: dict[str, Any] = {}
-        self.rows = self.input_rows = self._filled = 0
+        self.rows = self.input_rows = self._filled = self._unlabelled = 0
         self._sums: Any = 0.0
         self._files: set[str] = set()
 
@@ -217,6 +226,8 @@ class _Tally:
         self.rows += len(batch.x)
         self.input_rows += len(batch.dropped)
         self._filled += batch.filled
+        present = [values for values in (batch.labels, batch.domains) if values is not None]
+        self._unlabelled += int(np.any([pd.isna(values) for values in present], axis=0).sum())
         self._sums += batch.x.sum(axis=0, dtype=np.float64)
         self._files.add(batch.file)
 
@@ -229,5 +240,6 @@ class _Tally:
                 "input_rows": self.input_rows,
                 "dropped_rows": self.input_rows - self.rows,
                 "filled_values": self._filled,
+                "unlabelled_rows": self._unlabelled,
             },
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ from emfs_dask.errors import InputError
 
 _NAME_KEYS = ("feature_names", "columns")
 _NUMBER_KINDS = "biuf"
+_MOST_BATCHES_A_READ = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[tuple[slice, ...]], np.ndarray]
+    chunks: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, values: Any) -> Array:
@@ -44,7 +46,7 @@ class Array:
         if hasattr(values, "tocsr"):
             matrix = values.tocsr()
             return cls(matrix.shape, matrix.dtype, lambda where: matrix[where].toarray())
-        return cls(values.shape, values.dtype, values.__getitem__)
+        return cls(values.shape, values.dtype, values.__getitem__, getattr(values, "chunks", None))
 
     @property
     def is_vector(self) -> bool:
@@ -53,6 +55,16 @@ class Array:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def width(self, axis: int) -> int:
+        """The number of values in a sample."""
+        return len(self.dtype.names) if self.dtype.names else self.size // self.shape[axis]
+
+    def samples_per_read(self, axis: int) -> int:
+        """Whole chunks where memory allows, since a read decodes every chunk that it touches."""
+        usual = batch_rows(self.width(axis))
+        chunk = self.chunks[axis] if self.chunks else 1
+        return usual - usual % chunk if chunk <= usual else min(chunk, _MOST_BATCHES_A_READ * usual)
 
     def samples(self, rows: slice, axis: int) -> np.ndarray:
         """Some samples, each flattened into a row."""
@@ -74,18 +86,20 @@ def array_table(
     key = _choose_key(arrays, file, request)
     matrix = arrays[key]
     others = {name: array for name, array in arrays.items() if name != key}
-    if request.one_column and matrix.is_vector:
+    if (request.one_column or matrix.dtype.names) and matrix.is_vector:
         axis = int(np.argmax(matrix.shape))
-    elif matrix.dtype.names or len(matrix.shape) == 1:
+    elif matrix.dtype.names:
+        raise InputError(f"{file}: {quoted(key)} is a grid of records, where a list is needed.")
+    elif len(matrix.shape) == 1:
         axis = 0
     else:
         axis = _sample_axis(matrix, others, file, request, either_way)
     n_rows = matrix.shape[axis]
     fields = matrix.dtype.names
-    width = len(fields) if fields else matrix.size // n_rows
+    width = matrix.width(axis)
     check_width(width, file)
 
-    def pieces(features: list[int], side: list[Column]) -> Iterator[Piece]:
+    def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
         for name in side:
             if isinstance(name, str):
                 _check_vector(others[name], name, n_rows, file)
@@ -96,7 +110,7 @@ def array_table(
                     f"{file}: {quoted(name)} has the type {dtype}, and features are real numbers."
                     + (" Set it aside with --drop, --keep or --label." if fields else "")
                 )
-        step = batch_rows(width)
+        step = matrix.samples_per_read(axis)
         for start in range(0, n_rows, step):
             rows = slice(start, min(start + step, n_rows))
             values = matrix.samples(rows, axis)
@@ -175,7 +189,7 @@ def _sample_axis(
     clues = [[a for a in axes.values() if matrix.shape[a] in {*lengths, request.n_rows}]]
     if either_way or learnt == "columns":
         widths = {request.n_features, len(options.recipe.get("header", ()))}
-        clues.append([a for a in axes.values() if matrix.size // matrix.shape[a] in widths])
+        clues.append([a for a in axes.values() if matrix.width(a) in widths])
     if either_way:
         sizes = {a.size for a in others.values() if a.is_vector and a.dtype.kind in _NUMBER_KINDS}
         clues.append([a for a in axes.values() if matrix.shape[a] in sizes])

@@ -14,6 +14,7 @@ _WORDS = {"true": 1.0, "false": 0.0, **dict.fromkeys(MISSING, math.nan)} | {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _SPACES = " \u00a0\u202f\u2009'\u2019"  # thousands separators that cannot be a decimal mark
+_TO_ASCII = {0x2212: "-"} | {0xFF00 + i: chr(0x20 + i) for i in range(11, 26)}  # full-width forms
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 
 
@@ -39,7 +40,9 @@ _TO_PYTHON = {
 
 def parse_number(cell: str, decimal: str | None) -> float | None:
     """The cell's value, NaN if it says that it is missing, or None if it is text."""
-    cell = cell.strip().replace("\u2212", "-")
+    cell = cell.strip()
+    if not cell.isascii():
+        cell = cell.translate(_TO_ASCII)
     if _NUMBER[decimal].fullmatch(cell):
         return float(cell.translate(_TO_PYTHON[decimal]))
     return _WORDS.get(cell.lower())
@@ -69,7 +72,7 @@ def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
             marks = [mark for mark in votes if parse_number(cell, mark) is not None]
             if len(marks) == 1:
                 votes[marks[0]] += 1
-            elif marks and (ambiguous is None or "," in cell):
+            elif marks and (ambiguous is None or ("," in cell and "," not in ambiguous)):
                 ambiguous = cell.strip()
             if max(votes.values()) == 100:
                 break

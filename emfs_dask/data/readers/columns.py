@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.cells import is_text
+from emfs_dask.data.readers.files import DATA_NAME, InputFile
 from emfs_dask.data.readers.options import Columns, ReadOptions
 from emfs_dask.data.readers.table import Column, Table, fold, listing, quoted, tidy
 from emfs_dask.errors import InputError
@@ -95,7 +96,9 @@ class Finder:
         advice = f"It has {listing(known)}." if known else ""
         if close := difflib.get_close_matches(spec, known, n=1):
             advice = f"Did you mean {quoted(close[0])}?"
-        if not self.table.names:
+        if DATA_NAME.search(spec.partition("::")[0]):
+            advice = "There is no such file either."
+        elif not self.table.names:
             advice += (
                 f" Its columns have no names: give a number from 1 to {self.table.width}, first or "
                 "last" + (", or a file of labels." if flag == "--label" else ".")
@@ -129,6 +132,7 @@ def describe(roles: Roles, table: Table) -> dict[str, Any]:
         "label": None if roles.label is None or shared else roles.title(roles.label),
         "domain": None if roles.domain is None else roles.title(roles.domain),
         "ignored": [title for i, title in enumerate(roles.titles) if i not in used],
+        "vouched": bool(roles.vouched),
         **table.facts,
     }
 
@@ -140,11 +144,15 @@ def _side_roles(
     found: dict[str, Column | None] = {}
     for role, spec in {"label": options.label, "domain": options.domain}.items():
         required = is_source if role == "domain" else options.need_labels != "no"
-        column = None if spec is None else finder.one(spec)
-        if column is None and (
-            spec is None or not required or finder.table.implied.keys() == {"label"}
-        ):
-            column = finder.table.implied.get(role)
+        implied = finder.table.implied.get(role)
+        if spec is None:
+            column: Column | None = implied
+        elif implied and finder.table.renamable:
+            column = finder.by_name(spec) if is_text(spec) else None
+        else:
+            column = finder.one(spec)
+        if column is None and (finder.table.renamable or not required):
+            column = implied
         if column is None and spec is not None and required:
             raise finder.unknown(spec, f"--{role}")
         found[role] = column
@@ -194,9 +202,7 @@ def _roles_by_name(finder: Finder, options: ReadOptions, names: Sequence[str]) -
     roles, _ = _side_roles(finder, options, is_source=False)
     chosen = set(features)
     if roles.label in chosen and options.need_labels != "no":
-        raise InputError(
-            f"{finder.file}: {quoted(roles.title(roles.label))} is a feature, so it cannot be the label."  # type: ignore[arg-type]
-        )
+        raise InputError(f"{finder.file}: {options.label!r} is a feature, so it is no label.")
     return replace(
         roles,
         features=features,
@@ -222,13 +228,9 @@ def _roles_as_in_recipe(finder: Finder, options: ReadOptions, count: int) -> Rol
         features = [i for i in map(borrowed.by_name, recipe["features"]) if isinstance(i, int)]
         if finder.table.names:  # the user's words are this file's names, not the source's numbers
             borrowed = finder
-        has_label = header is recipe["header"]
-        own = (
-            options.label != recipe["label"] or has_label or recipe["label"] not in recipe["header"]
-        )
-        roles, aside = _side_roles(
-            borrowed, options if own else replace(options, label=None), is_source=False
-        )
+        if header != recipe["header"] and options.label == recipe["label"]:
+            options = replace(options, label=None)
+        roles, aside = _side_roles(borrowed, options, is_source=False)
         if {*aside, roles.label, roles.domain}.isdisjoint(features):
             return replace(roles, features=features)
     return None
@@ -246,8 +248,8 @@ def _roles_by_count(finder: Finder, options: ReadOptions, count: int) -> Roles:
             return bare
     if len(roles.features) != count:
         raise InputError(
-            f"{finder.file} has {len(roles.features):,} feature columns where {count:,} are needed, "
-            "and without names on both sides they cannot be matched. Set extra ones aside with "
-            "--drop or --keep, or give --layout if the samples lie the other way round."
+            f"{finder.file} has {len(roles.features):,} feature columns where {count:,} are "
+            "needed, and without names on both sides they cannot be matched. Set extra ones aside "
+            "with --drop or --keep, or give --layout if the samples lie the other way round."
         )
     return roles

@@ -66,7 +66,7 @@ def sniff(text: str, file: object, request: Request) -> Dialect:
     delimiter = options.delimiter or (declared and declared[1])
     if not delimiter:
         candidates = _DELIMITERS.strip(" ") if request.one_column else _DELIMITERS
-        scores = {one: _score(_sample(text, one, skip)) for one in candidates}
+        scores = {one: _score(_sample(text, one, skip)) for one in candidates if one in text}
         delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else "\t"
     rows = _sample(text, delimiter, skip)
     if not rows:
@@ -80,10 +80,15 @@ def sniff(text: str, file: object, request: Request) -> Dialect:
         return Dialect(delimiter, width, None, _first_row(rows, width).line)
     names = _names(header, delimiter)
     below = [row for row in rows if row.line > header.line]
-    if below and all(len(row.cells) == len(names) + 1 and row.cells[-1].strip() for row in below):
-        if len({row.cells[0] for row in below}) == len(below) > 1:
-            names.insert(0, "")  # R writes no name above its row names
+    one_longer = all(len(row.cells) == len(names) + 1 and row.cells[-1].strip() for row in below)
+    if one_longer and _are_row_names([row.cells[0] for row in below]):
+        names.insert(0, "")  # R writes no name above them
     return Dialect(delimiter, len(names), names, header.last_line + 1)
+
+
+def _are_row_names(cells: Sequence[str]) -> bool:
+    distinct = len(set(cells)) == len(cells) > 1
+    return distinct and all(cell.isdigit() or is_text(cell) for cell in cells)
 
 
 def _sample(text: str, delimiter: str, skipped: int) -> list[Row]:
@@ -110,7 +115,7 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 
 def _score(rows: Sequence[Row]) -> float:
-    """High if the delimiter cuts most lines into the same number of cells, and those are numbers."""
+    """High if the delimiter cuts most lines into equally many cells, and those are numbers."""
     width = _usual_width(rows) if rows else 0
     if width < 2:
         return 0.0
@@ -163,15 +168,11 @@ def _find_header(
         first = 0
     above = list(rows if first is None else rows[:first])
     candidates = [row for row in above if _could_be_header(_names(row, delimiter), width)]
-    if first is not None and (candidates == [] or _is_asked_for(rows[first], request)):
-        if _is_asked_for(rows[first], request) and not any(
-            _is_asked_for(row, request) for row in candidates
-        ):
-            return rows[first]
-        if not candidates:
-            return _numbered_header(rows[first:], numeric, file)
+    asked = any(_is_asked_for(row, request) for row in candidates)
+    if first is not None and not asked and _is_asked_for(rows[first], request):
+        return rows[first]  # the names are numbers, such as wavelengths
     if not candidates:
-        return None
+        return None if first is None else _numbered_header(rows[first:], numeric, file)
 
     def merit(row: Row) -> tuple[bool, bool, int]:
         names = _names(row, delimiter)
@@ -179,7 +180,7 @@ def _find_header(
         return _is_asked_for(row, request), len(names) == width, words
 
     best = max(candidates, key=merit)
-    if _is_asked_for(best, request) or not numeric:
+    if _is_asked_for(best, request) or not numeric or (numeric == [0] and not best.cells[0]):
         return best
     cells = [best.cells[i] for i in numeric if i < len(best.cells)]
     numbers = [cell for cell in cells if is_number(cell)]
@@ -217,9 +218,9 @@ def _numbered_header(rows: Sequence[Row], numeric: Sequence[int], file: object) 
         return None
     if numbers == [str(i) for i in range(len(numbers))]:
         fractions = all(re.search("[.,]", "".join(cells)) for cells in rest)
-        if unnamed or fractions or len(numbers) >= 8:
+        if unnamed or len(numbers) >= (3 if fractions else 8):
             return rows[0]
-        if len(numbers) > 3:
+        if fractions or len(numbers) >= 3:
             raise _unsure(file, rows[0])
     if len(numbers) >= 6 and _is_series(numbers):
         raise _unsure(file, rows[0])

@@ -64,7 +64,7 @@ def _plain(value: Any) -> str | int | float | bool | None:
         return int(value) if value.is_integer() else value
     if value is None or isinstance(value, int):
         return value
-    return str(value).strip() or None
+    return str(value).replace("\u00a0", " ").strip() or None
 
 
 def _meaning(value: Any) -> Any:

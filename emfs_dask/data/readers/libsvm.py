@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -43,7 +43,7 @@ def open_libsvm(file: InputFile, request: Request) -> Iterator[Table]:
     first, width = request.memo["libsvm"]
     check_width(width, file)
 
-    def pieces(features: list[int], side: list[Column]) -> Iterator[Piece]:
+    def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
         step = batch_rows(width)
         with open_blocks(file, request.options.encoding) as blocks:
             for block in blocks:
@@ -66,6 +66,7 @@ def open_libsvm(file: InputFile, request: Request) -> Iterator[Table]:
         pieces,
         vectors=["label"],
         implied={"label": "label"},
+        renamable=True,
         facts={"first_index": first},
     )
 

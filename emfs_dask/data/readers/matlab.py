@@ -39,7 +39,11 @@ def open_mat73(file: InputFile, request: Request) -> Iterator[Table]:
                 continue
             if "MATLAB_sparse" in node.attrs:
                 arrays[name] = _sparse(node)
-            elif hasattr(node, "shape") and "MATLAB_sparse" not in node.parent.attrs:
+            elif (
+                hasattr(node, "shape")
+                and not node.dtype.names
+                and "MATLAB_sparse" not in node.parent.attrs
+            ):
                 arrays[name] = _transposed(node)
         yield _table(arrays, file, request)
 
@@ -82,7 +86,7 @@ def _transposed(node: Any) -> Array:
             return np.array(cells, dtype=object).reshape(values.shape)
         return values.astype(bool) if kind == "logical" else values
 
-    return Array(node.shape[::-1], node.dtype, read)
+    return Array(node.shape[::-1], node.dtype, read, node.chunks and node.chunks[::-1])
 
 
 def _cell(node: Any) -> Any:

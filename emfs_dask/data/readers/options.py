@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,6 +11,8 @@ from emfs_dask.errors import InputError
 
 Columns = Sequence[str] | int
 """The features that a source or a model had: their names, or their number if they had none."""
+
+Need = Literal["rows", "column", "no"]
 
 _CHOICES = {
     "missing": ("error", "drop", "mean", "zero", "pass"),
@@ -61,7 +63,7 @@ class ReadOptions:
     layout: str | None = None
     allow_missing_chunks: bool = False
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    need_labels: Literal["rows", "column", "no"] | None = None
+    need_labels: Need | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict, repr=False)
     fill: tuple[float, ...] | None = field(default=None, repr=False)
 
@@ -120,9 +122,9 @@ class ReadOptions:
         """``columns``, or else those of the recipe."""
         if columns is None:
             return self.recipe.get("columns")
-        return [str(name) for name in columns] if hasattr(columns, "__len__") else int(columns)  # type: ignore[union-attr, arg-type]
+        return list(map(str, columns)) if isinstance(columns, Iterable) else int(columns)
 
-    def labels_needed(self, columns: Columns | None) -> str:
+    def labels_needed(self, columns: Columns | None) -> Need:
         if self.need_labels is not None:
             return self.need_labels
         if columns is not None:

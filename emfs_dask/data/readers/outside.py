@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Generator
 from dataclasses import replace
 
 import numpy as np
 
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import DATA_NAME, InputFile, find_files, split_key
+from emfs_dask.data.readers.files import InputFile, find_files, split_key
 from emfs_dask.data.readers.formats import detect, takes_key
 from emfs_dask.data.readers.labels import as_labels
 from emfs_dask.data.readers.options import ReadOptions
@@ -21,10 +23,9 @@ def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
     if not spec:
         return []
     location, _ = split_key(spec, options.storage_options)
-    is_path = (
-        DATA_NAME.search(str(location))
-        or "://" in spec
-        or ("/" in spec and location.is_local and location.exists())
+    # A bare word is a column, even if a file here happens to have that name.
+    is_path = not location.is_local or (
+        re.search(r"[./]", spec) and ("*" in spec or os.path.lexists(location.url))
     )
     return find_files(spec, options.storage_options) if is_path else []
 

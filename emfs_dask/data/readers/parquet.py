@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -39,7 +39,7 @@ def open_parquet(file: InputFile, request: Request) -> Iterator[Table]:
         schema = parquet.schema_arrow
         index = [*(schema.pandas_metadata or {}).get("index_columns", []), "Unnamed: 0"]
 
-        def pieces(features: list[int], side: list[Column]) -> Iterator[Piece]:
+        def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
             wanted = [schema.names[int(i)] for i in dict.fromkeys([*features, *side])]
             start = 0
             for batch in parquet.iter_batches(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,18 +16,23 @@ INPUT_ROW = "input_row"
 """The side column that says, in a store that dropped rows, which of the input's each row was."""
 
 
+def aliases(store: RowStore, role: str) -> list[str]:
+    """The names of the store's "label" or "domain": also the input's, and the user's word."""
+    names = (store.info.get(part, {}).get(role) for part in ("recipe", "asked"))
+    return [role, *filter(None, names)]
+
+
 @contextmanager
 def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
     store = RowStore.open(file.location)
     recipe = store.info.get("recipe", {})
     stored = {name: name for name in (*store.categories, *store.numbers, *store.texts)}
     stored.pop(INPUT_ROW, None)
-    implied = {role: role for role in ("label", "domain") if role in store.categories}
-    for role in implied:  # the column answers to the name that it had in the input, too
-        if name := store.info.get("asked", {}).get(role):
-            stored.setdefault(name, role)
-        if name := recipe.get(role):
-            stored.setdefault(name, role)
+    implied: dict[str, str] = {
+        role: role for role in ("label", "domain") if role in store.categories
+    }
+    for role in implied:
+        stored = dict.fromkeys(aliases(store, role), role) | stored
     n_inputs = store.info["counts"]["input_rows"] if INPUT_ROW in store.numbers else store.shape[0]
 
     def beside(name: str, rows: slice, inputs: slice, present: np.ndarray) -> pa.Array:
@@ -39,7 +44,7 @@ def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
             return pa.array(store.texts[name][inputs], pa.string())
         return pa.array(values).take(pa.array(np.cumsum(present) - 1, mask=~present))
 
-    def pieces(features: list[int], side: list[Column]) -> Iterator[Piece]:
+    def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
         for rows, inputs, present in _ranges(store, n_inputs):
             x = np.zeros((len(present), store.shape[1]), dtype=np.float32)
             x[present] = store.x[rows]
@@ -53,7 +58,15 @@ def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
             yield Piece(x[:, features], others, numbers, inputs.stop / n_inputs, ~present)
 
     facts = {name: recipe[name] for name in ("layout", "first_index") if name in recipe}
-    yield Table(store.names, store.shape[1], pieces, list(stored), implied=implied, facts=facts)
+    yield Table(
+        store.names,
+        store.shape[1],
+        pieces,
+        vectors=list(stored),
+        implied=implied,
+        renamable=not recipe,
+        facts=facts,
+    )
 
 
 def _ranges(store: RowStore, n_inputs: int) -> Iterator[tuple[slice, slice, np.ndarray]]:

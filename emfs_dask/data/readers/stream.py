@@ -21,7 +21,6 @@ from emfs_dask.data.readers.suspects import refuse_ids_and_times
 from emfs_dask.data.readers.table import Column, Piece, Request, Table, listing, quoted
 from emfs_dask.errors import InputError
 
-# Types that can hold an empty cell, so that a kept column has one type in every batch.
 _KEPT_TYPES = {
     pa.string(): pd.StringDtype(),
     pa.large_string(): pd.StringDtype(),
@@ -84,11 +83,19 @@ def read_batches(
     """
     options = options or ReadOptions()
     columns = options.expected_columns(columns)
-    options = replace(options, need_labels=options.labels_needed(columns))  # type: ignore[arg-type]
+    options = replace(options, need_labels=options.labels_needed(columns))
     if options.missing == "mean" and options.fill is None:
         options = replace(options, fill=_column_means(path, options, columns))
     with ExitStack() as stack:
         yield from _Reading(path, options, columns, stack).batches()
+
+
+def _kept_type(kind: pa.DataType) -> Any:
+    """A type that can hold an empty cell, so that a kept column has one type in every batch."""
+    is_native = (
+        pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind)
+    )
+    return None if is_native else _KEPT_TYPES.get(kind, pd.ArrowDtype(kind))
 
 
 def _column_means(
@@ -121,8 +128,9 @@ class _Reading:
             if files := outside_files(getattr(options, role), options):
                 self._outside[role] = stack.enter_context(closing(OutsideColumn(files, options)))
                 options = replace(options, **{role: None})  # type: ignore[arg-type]
-                apart = {str(file) for file in files}
-                self._files = [f for f in self._files if str(f) not in apart] or self._files
+                apart = {(file.location.url, file.member) for file in files}
+                rest = [f for f in self._files if (f.location.url, f.member) not in apart]
+                self._files = rest or self._files
         self._options = options
         self._columns = columns
         self._is_source = columns is None
@@ -130,6 +138,7 @@ class _Reading:
         self._mixed = len(set(self._openers)) > 1  # then 3 in one file must equal "3" in another
         self._recipe: dict[str, Any] = {}
         self._kept_names: list[str] = []
+        self._required: list[str] = []
 
     def batches(self) -> Iterator[Batch]:
         sizes = [column.size for column in self._outside.values()]
@@ -140,10 +149,10 @@ class _Reading:
                 raise InputError(f"{file.location} holds one table, so leave out ::{file.key}.")
             request = replace(request, options=self._options, columns=self._columns)
             with file.errors(), opener(file, request) as table:
-                judge = self._columns is None and table.may_hold_ids
+                judge = table.may_hold_ids and self._must_judge(table)
                 roles = self._roles(table, file)
                 inside = [c for c in roles.side if isinstance(c, int) or c in table.vectors]
-                with closing(table.pieces(roles.features, inside)) as pieces:  # type: ignore[type-var]
+                with closing(table.pieces(roles.features, inside)) as pieces:
                     for piece in pieces:
                         if not len(piece.x):
                             continue
@@ -159,6 +168,12 @@ class _Reading:
         for column in self._outside.values():
             column.check_used_up()
 
+    def _must_judge(self, table: Table) -> bool:
+        """Ids can hide among a source's features, and among columns that are matched by place."""
+        if self._recipe or self._options.recipe.get("vouched"):
+            return False
+        return not (table.names and isinstance(self._columns, Sequence))
+
     def _roles(self, table: Table, file: InputFile) -> Roles:
         roles = assign_roles(table, file, self._options, self._columns)
         if self._recipe:
@@ -167,14 +182,20 @@ class _Reading:
                     f"{file} has columns that {self._files[0]} lacks: "
                     f"{listing(map(roles.title, roles.unused))}. Leave them out with --drop."
                 )
-            if self._is_source and self._options.domain and roles.domain is None:
-                raise InputError(f"{file} has no column {self._options.domain!r} for --domain.")
+            for role in self._required:
+                if getattr(roles, role) is None:
+                    raise InputError(f"{file} lacks the {role} column that {self._files[0]} has.")
             if len(roles.kept) != len(self._kept_names):
                 raise InputError(
                     f"--keep matches other columns in {file} than in {self._files[0]}."
                 )
             return roles
         self._recipe = describe(roles, table)
+        self._recipe["vouched"] |= bool(self._options.recipe.get("vouched"))
+        if self._options.need_labels != "no" and roles.label is not None:
+            self._required.append("label")
+        if self._is_source and roles.domain is not None:
+            self._required.append("domain")
         self._kept_names = [roles.title(column) for column in roles.kept]
         if self._columns is None:
             self._columns = self._recipe["columns"]
@@ -207,14 +228,14 @@ class _Reading:
                 if empty.any() and self._options.missing in (None, "error"):
                     raise InputError(
                         f"{file}, row {piece.rows[empty.argmax()]}, column {quoted(title)}: the "
-                        f"{role} is missing. Fill it in, or give --missing drop to leave such rows out."
+                        f"{role} is missing. Fill it in, or leave its row out with --missing drop."
                     )
                 dropped |= empty
         filled = self._treat_missing(piece, dropped, roles, file)
         kept = [values(column) for column in roles.kept]
         if self._mixed:
             kept = [column.cast(pa.string()) for column in kept]
-        frame = pa.table(kept, names=self._kept_names).to_pandas(types_mapper=_KEPT_TYPES.get)
+        frame = pa.table(kept, names=self._kept_names).to_pandas(types_mapper=_kept_type)
         usable = ~dropped if dropped.any() else slice(None)
         names = self._recipe["columns"]
         return Batch(
@@ -249,8 +270,9 @@ class _Reading:
         if policy == "error":
             row, place = np.unravel_index(bad.argmax(), bad.shape)
             what = "missing" if np.isnan(piece.x[row, place]) else "infinite or beyond 3.4e38"
+            title = roles.titles[roles.features[place]]
             raise InputError(
-                f"{file}, row {piece.rows[row]}, column {quoted(roles.titles[roles.features[place]])}: "
+                f"{file}, row {piece.rows[row]}, column {quoted(title)}: "
                 f"the value is {what}. Give --missing mean or --missing zero to fill such "
                 "values, or --missing drop to leave their rows out."
             )

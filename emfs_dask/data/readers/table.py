@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +57,7 @@ class Table:
     vectors : named columns beside the table, which are never features
     index : columns that only number the rows or are blank, and are left out unasked
     implied : the vectors that are the "label" and the "domain" unless the user names others
+    renamable : whether those answer to any name, since the file does not record theirs
     may_hold_ids : whether this is the kind of file in which people keep ids and times
     shares_vectors : whether the vectors might belong to another table in the same file
     facts : how the file was read, for the recipe
@@ -64,10 +65,11 @@ class Table:
 
     names: list[str] | None
     width: int
-    pieces: Callable[[list[int], list[Column]], Iterator[Piece]]
+    pieces: Callable[[list[int], list[Column]], Generator[Piece, None, None]]
     vectors: Sequence[str] = ()
     index: frozenset[int] = frozenset()
     implied: dict[str, str] = field(default_factory=dict)
+    renamable: bool = False
     may_hold_ids: bool = False
     shares_vectors: bool = False
     facts: dict[str, Any] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import csv
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -73,7 +73,7 @@ def _index_columns(dialect: Dialect, body: str) -> frozenset[int]:
 
 def _pieces(
     file: InputFile, request: Request, dialect: Dialect, features: list[int], side: list[Column]
-) -> Iterator[Piece]:
+) -> Generator[Piece, None, None]:
     parser = _Parser(file, dialect, features, [int(i) for i in side], request.options.decimal)
     with open_blocks(file, request.options.encoding) as blocks:
         for block in blocks:
@@ -202,7 +202,7 @@ class _Parser:
                     own = lines[line - block.line : row.last_line - block.line + 1]
                     delimiter = self._dialect.delimiter
                     list(csv.reader(own, delimiter=delimiter, skipinitialspace=True, strict=True))
-                if cells[0].startswith("#") and (len(cells) != width or cells[0][1:2] == " "):
+                if self._is_comment(cells):
                     continue
                 if header and tidy(cells[-1]) == header[-1] and list(map(tidy, cells)) == header:
                     continue  # files joined end to end repeat their header
@@ -217,10 +217,16 @@ class _Parser:
                 "or the cell is longer than 131,072 characters."
             ) from None
 
+    def _is_comment(self, cells: list[str]) -> bool:
+        """A row that starts with a label such as #1, or with Excel's #N/A, is no comment."""
+        if not cells[0].startswith("#"):
+            return False
+        return len(cells) != self._dialect.width or (cells[0][:2] == "# " and 0 in self._features)
+
     def _wrong_width(self, row: Row) -> InputError:
         other = "the header" if self._dialect.header else "the other rows"
         return InputError(
-            f"{self._file}, row {row.line}: {len(row.cells):,} cells starting with "
+            f"{self._file}, row {row.line}: {len(row.cells):,} cell(s) starting with "
             f"{quoted(row.cells[0])}, against {self._dialect.width:,} in {other}. Mend or delete "
             f"the row. If {self._dialect.delimiter!r} does not separate the cells, or the names "
             "are on another line, give --delimiter or --header."

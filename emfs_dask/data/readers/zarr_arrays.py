@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 import zarr
@@ -57,7 +58,7 @@ def _array(array: zarr.Array, location: Location, request: Request) -> Array:
         check()
         return np.asarray(array[where])
 
-    return Array(array.shape, array.dtype, read)
+    return Array(array.shape, array.dtype, read, array.chunks)
 
 
 def _missing_chunk(array: zarr.Array, location: Location) -> str | None:
@@ -77,7 +78,8 @@ def _missing_chunk(array: zarr.Array, location: Location) -> str | None:
 def _shard_is_full(array: zarr.Array, place: tuple[int, ...], shard: Location) -> bool:
     """Whether the shard's index has an entry for every chunk that lies within the array."""
     shards, chunks = np.array(array.shards), np.array(array.chunks)
-    settings = array.metadata.to_dict()["codecs"][0]["configuration"]  # type: ignore[index, call-overload]
+    metadata: Any = array.metadata.to_dict()
+    settings = metadata["codecs"][0]["configuration"]
     size = 16 * int(np.prod(shards // chunks))
     checksum = 4 * (len(settings["index_codecs"]) - 1)
     filesystem, path = shard.filesystem()
