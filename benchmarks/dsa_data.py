@@ -3,12 +3,12 @@
 Subjects are 1 to 8 and activities 1 to 19. The signals in these files are rounded to float16.
 """
 
-import os
 import tempfile
 from pathlib import Path
 
 import dask
 import numpy as np
+from measure import data_folder
 
 from emfs_dask.data.sensors.common import write_dataset
 from emfs_dask.data.sensors.dsa import CHANNELS, RATE, SEGMENT_ROWS
@@ -27,10 +27,7 @@ def subject_rows(subject, segments=SEGMENTS):
 
     ``segments`` keeps the first of each activity's 5-second segments. The paper's protocol is 8.
     """
-    folder = os.environ.get("EMFS_DATA")
-    if not folder:
-        raise SystemExit("Set EMFS_DATA to the folder that holds dsa/subject1.npz.")
-    with np.load(Path(folder) / "dsa" / f"subject{subject}.npz") as file:
+    with np.load(data_folder() / "dsa" / f"subject{subject}.npz") as file:
         signals, activity = file["signals"], file["activity"]
     kept = np.arange(len(activity)) % SEGMENTS < segments
     x = signals[kept].reshape(-1, len(CHANNELS)).astype(np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,8 @@ import typer
 
 from emfs_dask.cli.groups import with_groups
 from emfs_dask.cli.output import JsonOption, result
-from emfs_dask.cli.reading import Reading, _option, reading_progress
+from emfs_dask.cli.reading import Reading, reading_progress
+from emfs_dask.cli.running import Cluster, option
 
 if TYPE_CHECKING:
     from emfs_dask.data.windows import WindowSettings
@@ -17,13 +19,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Cutting:
-    length: Annotated[float | None, _option("SECONDS", "A window's duration.")] = None
+    length: Annotated[float | None, option("SECONDS", "A window's duration.")] = None
     step: Annotated[
-        float | None, _option("SECONDS", "The time between two starts. Default: the length.")
+        float | None, option("SECONDS", "The time between two starts. Default: the length.")
     ] = None
     rate: Annotated[
         float | None,
-        _option(
+        option(
             "HZ",
             "Samples a second in a window. Default: the slowest recording's. "
             "Without --time, the rate of the rows.",
@@ -31,18 +33,18 @@ class Cutting:
     ] = None
     max_gap: Annotated[
         float | None,
-        _option("SECONDS", "The longest gap that is filled. Default: a tenth of the length."),
+        option("SECONDS", "The longest gap that is filled. Default: a tenth of the length."),
     ] = None
-    time: Annotated[str | None, _option("COLUMN", "Numbers, or ISO 8601 timestamps.")] = None
+    time: Annotated[str | None, option("COLUMN", "Numbers, or ISO 8601 timestamps.")] = None
     time_unit: Annotated[
-        str | None, _option("s|ms|us|ns", "The unit of a numeric time. Default: s.")
+        str | None, option("s|ms|us|ns", "The unit of a numeric time. Default: s.")
     ] = None
     recording: Annotated[
         list[str] | None,
-        _option("COLUMN", "Tells a domain's recordings or devices apart. May be repeated."),
+        option("COLUMN", "Tells a domain's recordings or devices apart. May be repeated."),
     ] = None
     unlabelled: Annotated[
-        list[str] | None, _option("LABEL", "A label that means none, such as 0. May be repeated.")
+        list[str] | None, option("LABEL", "A label that means none, such as 0. May be repeated.")
     ] = None
 
     def settings(self) -> WindowSettings:
@@ -61,26 +63,24 @@ def windows(
     ],
     cutting: Cutting,
     reading: Reading,
+    cluster: Cluster,
     target: Annotated[
         bool,
         typer.Option("--target", help="Cut by time alone, as target and test data must be."),
     ] = False,
     like: Annotated[
-        str | None, _option("STORE", "Earlier windows, whose settings and features these get.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, _option("ADDRESS", "Compute on this Dask cluster, instead of in threads.")
+        str | None, option("STORE", "Earlier windows, whose settings and features these get.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Cut sensor recordings into windows, and store their features."""
-    from contextlib import nullcontext
+    """Cut sensor recordings into windows, and store their features.
 
-    from emfs_dask.cluster.connect import ClusterOptions, connect
+    It computes in threads, unless you ask for workers.
+    """
     from emfs_dask.data.windows.summary import summarize
     from emfs_dask.data.windows.writing import write_windows
 
-    with connect(ClusterOptions(scheduler)) if scheduler else nullcontext() as client:
+    with nullcontext() if cluster == Cluster() else cluster.connect() as client:
         store = write_windows(
             data,
             output,

@@ -46,7 +46,7 @@ def find_files(path: str | Path, pattern: str, example: str) -> Iterator[list[Me
     if not root.exists():
         raise InputError(f"{root} does not exist.")
     paths = sorted(p for p in root.rglob("*") if p.is_file()) if root.is_dir() else [root]
-    entries = [Member(p.as_posix(), (), partial(p.open, "rb")) for p in paths]
+    entries = [Member(p.as_posix(), (), partial(_open, p)) for p in paths]
     with ExitStack() as stack:
         wanted = re.compile(rf"(?:^|/){pattern}$", re.IGNORECASE)
         members = sorted(_search(entries, wanted, stack, _DEEPEST_ZIP), key=lambda m: m.groups)
@@ -62,6 +62,10 @@ def find_files(path: str | Path, pattern: str, example: str) -> Iterator[list[Me
                     "Give a folder that holds one copy."
                 )
         yield members
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _search(

@@ -38,7 +38,7 @@ def load_vlcs(
             for domain, batch in chain([first], batches):
                 domains = np.full(len(batch.x), domain)
                 writer.append(batch.x, {"label": batch.labels, "domain": domains})
-        return writer.finish({"dataset": "vlcs"})
+            return writer.finish({"dataset": "vlcs"})
 
 
 def _batches(member: Member, options: ReadOptions) -> Iterator[Batch]:

@@ -113,7 +113,8 @@ class Filler:
             following = np.searchsorted(known, holes)
             inside = (following > 0) & (following < len(known))
             complete[holes[~inside]] = False
-            holes, before, after = holes[inside], *known[following[inside] - np.array([[1], [0]])]
+            holes, following = holes[inside], following[inside]
+            before, after = known[following - 1], known[following]
             span = time[after] - time[before]
             near = (stretch[before] == stretch[after]) & (span <= self._limit)
             complete[holes[~near]] = False

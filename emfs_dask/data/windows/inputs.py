@@ -95,7 +95,7 @@ def store_recordings(
 
 
 class _Converter:
-    """Turns the reader's batches into readings. Its kept columns are the time, then the recording."""
+    """Turns batches into readings. Their kept columns are the time, then the recording."""
 
     def __init__(self, columns: Columns, rate: float | None, progress: Progress | None) -> None:
         self._columns, self._rate, self._progress = columns, rate, progress

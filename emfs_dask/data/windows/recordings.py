@@ -15,7 +15,9 @@ import numpy as np
 
 from emfs_dask.data.windows.filling import Filler, Readings
 from emfs_dask.errors import InputError
+from emfs_dask.storage.format import claim
 from emfs_dask.storage.location import Location
+from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import Category, RowStore, RowWriter
 
 INFO_KEY = "recordings"
@@ -45,24 +47,26 @@ def write_recordings(
         if filler.rows_in and not filler.rows_out:
             cause = describe_missing(missing) if missing else "No row has a time."
             raise InputError(f"None of the {filler.rows_in:,} rows is complete. {cause}")
-    counts = {
-        "input_rows": filler.rows_in,
-        "filled_readings": filler.filled,
-        "incomplete_rows": filler.rows_in - filler.rows_out,
-        "missing_by_channel": missing,
-    }
-    return writer.finish({**info(), INFO_KEY: counts})
+        counts = {
+            "input_rows": filler.rows_in,
+            "filled_readings": filler.filled,
+            "incomplete_rows": filler.rows_in - filler.rows_out,
+            "missing_by_channel": missing,
+        }
+        return writer.finish({**info(), INFO_KEY: counts})
 
 
 @contextmanager
 def writing(location: Location, width: int, names: Sequence[str] | None) -> Iterator[RowWriter]:
-    """A writer whose rows are deleted if the block fails."""
-    writer = RowWriter(location, width, names)
-    try:
-        yield writer
-    except BaseException:
-        writer.abandon()
-        raise
+    """The store's only writer. Its rows are deleted if the block fails."""
+    claim(location, "rows")
+    with writer_lock(location):
+        writer = RowWriter(location, width, names)
+        try:
+            yield writer
+        except BaseException:
+            writer.abandon()
+            raise
 
 
 def describe_missing(missing: Mapping[str, int]) -> str:

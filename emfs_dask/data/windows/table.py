@@ -146,9 +146,13 @@ class Windows:
                 writer.append(block["x"], self._categories(block), {n: block[n] for n in _NUMBERS})
                 if progress:
                     progress(writer.n_rows, writer.n_rows / len(self))
-        cut_by = "label" if self.by_label else "time"
-        info = {"windows": self.recipe.to_json(), "cut_by": cut_by, "window_counts": self.counts}
-        return writer.finish(info)
+            cut_by = "label" if self.by_label else "time"
+            info = {
+                "windows": self.recipe.to_json(),
+                "cut_by": cut_by,
+                "window_counts": self.counts,
+            }
+            return writer.finish(info)
 
     def _lookup(self, name: str) -> np.ndarray:
         return np.array([*self._recordings.values(name), None], dtype=object)

@@ -18,6 +18,7 @@ from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.errors import InputError
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
+from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 
 
@@ -52,15 +53,22 @@ def write_windows(
     raw = location / f"g{uuid.uuid4().hex[:12]}"
     is_new = not location.exists()
     fmt.claim(location, "rows")  # refuses someone else's folder before the input is read
-    try:
-        with progress("Reading") as report:
-            windows = read_windows(
-                path, settings, options, by_label=by_label, like=recipe, store=raw, progress=report
-            )
-        if client:
-            check_workers(client, [windows.source])
-        with progress("Cutting") as report:
-            return windows.write(location, report)
-    except BaseException:
-        (location if is_new else raw).remove()
-        raise
+    with writer_lock(location):
+        try:
+            with progress("Reading") as report:
+                windows = read_windows(
+                    path,
+                    settings,
+                    options,
+                    by_label=by_label,
+                    like=recipe,
+                    store=raw,
+                    progress=report,
+                )
+            if client:
+                check_workers(client, [windows.source])
+            with progress("Cutting") as report:
+                return windows.write(location, report)
+        except BaseException:
+            (location if is_new else raw).remove()
+            raise
