@@ -148,6 +148,7 @@ def test_another_alphabet_needs_its_encoding(tmp_path):
         ("a,b,y\n1,2,u\n3,4\n5,6,v\n", "row 3: 2 cell"),
         ("a,b,y\n1,2,u\n3,4,5,v\n5,6,v\n", "row 3: 4 cell"),
         ("a,b,y\n1,5,2,5,u\n3,5,4,5,v\n", "--delimiter|--header"),
+        ("a,b,y\n1,5,2,u\n3,5,4,v\n", "row 2: 4 cell"),
         ('a,b,y\n1,2,"u\n3,4,v\n5,6,v\n', "row 2: a quotation mark"),
         ('a,b,y\n1,2,u\n3,4,v\n5,6,"v\n', "row 4: a quotation mark"),
         ("a,b,y\n1,2,u\n\n3,4 kg,v\n5,6,v\n", "row 4, column 'b': '4 kg' is not a number"),
@@ -168,6 +169,17 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message) as error:
         read(write(tmp_path, content), label="y")
     assert "data.csv" in str(error.value)
+
+
+def test_true_and_false_are_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 50)
+    found = read(write(tmp_path, "a,b\n" + "TRUE,2\nfalse,3\n,4\n" * 20 + "7,5"), missing="pass")
+    assert_rows(found, [[1, 2], [0, 3], [np.nan, 4]] * 20 + [[7, 5]])
+
+
+def test_a_label_that_looks_like_a_path_is_a_column(tmp_path):
+    for name in ("~a.b", "m/s", "raw.data", "a*b.c"):
+        assert read(write(tmp_path, f"a,{name}\n1,u\n"), label=name).labels == ["u"]
 
 
 def test_a_row_that_starts_with_a_hash_is_not_always_a_comment(tmp_path):

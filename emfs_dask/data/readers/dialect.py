@@ -81,14 +81,16 @@ def sniff(text: str, file: object, request: Request) -> Dialect:
     names = _names(header, delimiter)
     below = [row for row in rows if row.line > header.line]
     one_longer = all(len(row.cells) == len(names) + 1 and row.cells[-1].strip() for row in below)
-    if one_longer and _are_row_names([row.cells[0] for row in below]):
+    if one_longer and _are_row_names([row.cells[0] for row in below], quoted='\n"' in text):
         names.insert(0, "")  # R writes no name above them
     return Dialect(delimiter, len(names), names, header.last_line + 1)
 
 
-def _are_row_names(cells: Sequence[str]) -> bool:
-    distinct = len(set(cells)) == len(cells) > 1
-    return distinct and all(cell.isdigit() or is_text(cell) for cell in cells)
+def _are_row_names(cells: Sequence[str], *, quoted: bool) -> bool:
+    """Other extra numbers are more likely the halves of a number with a decimal comma."""
+    counting = [str(i) for i in range(len(cells) + 1)]
+    plausible = quoted or all(map(is_text, cells)) or cells in (counting[1:], counting[:-1])
+    return plausible and len(set(cells)) == len(cells) > 1
 
 
 def _sample(text: str, delimiter: str, skipped: int) -> list[Row]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import InputFile, find_files, split_key
+from emfs_dask.data.readers.files import DATA_NAME, InputFile, find_files
 from emfs_dask.data.readers.formats import detect, takes_key
 from emfs_dask.data.readers.labels import as_labels
 from emfs_dask.data.readers.options import ReadOptions
@@ -20,13 +20,10 @@ from emfs_dask.errors import InputError
 
 def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
     """The files that a ``--label`` or ``--domain`` names: none, if it names a column."""
-    if not spec:
+    if not spec or not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
         return []
-    location, _ = split_key(spec, options.storage_options)
-    # A bare word is a column, even if a file here happens to have that name.
-    is_path = not location.is_local or (
-        re.search(r"[./]", spec) and ("*" in spec or os.path.lexists(location.url))
-    )
+    path = os.path.expanduser(spec.partition("::")[0])  # noqa: PTH111 (Path's raises for "~a.b")
+    is_path = "://" in spec or os.path.lexists(path) or ("*" in path and DATA_NAME.search(path))
     return find_files(spec, options.storage_options) if is_path else []
 
 

@@ -98,6 +98,7 @@ class _Parser:
         self._features = features
         self._side = side
         self._decimal = decimal
+        self._booleans: set[int] = set()
 
     def parse(self, block: Block) -> Piece:
         if self._decimal is None:
@@ -138,7 +139,9 @@ class _Parser:
             return None
         if not set(self._side).isdisjoint(self._features):
             return None
-        types = {str(i): pa.float64() for i in self._features}
+        types = {
+            str(i): pa.bool_() if i in self._booleans else pa.float64() for i in self._features
+        }
         types |= {str(i): pa.string() for i in self._side}
         data = (text + delimiter * (self._dialect.width - 1) + "\n").encode()
         try:
@@ -164,7 +167,7 @@ class _Parser:
             return None
         x = np.empty((len(self._features), n_lines))
         for place in range(len(x)):
-            x[place] = table.column(place).to_numpy()[:n_lines]
+            x[place] = table.column(place).cast(pa.float64()).to_numpy()[:n_lines]
         filled = np.ones(n_lines, dtype=bool)
         if (suspects := np.flatnonzero(np.isnan(x).all(axis=0))).size:
             lines = text.split("\n")
@@ -185,6 +188,12 @@ class _Parser:
             x[place] = values
         side: dict[Column, pa.Array] = {
             i: pa.array([row.cells[i] for row in rows], pa.string()) for i in self._side
+        }
+        self._booleans = {  # so that Arrow can take the next block
+            i
+            for row in rows[:20]
+            for i in self._features
+            if row.cells[i].lower() in ("true", "false")
         }
         lines = np.array([row.line for row in rows], dtype=np.int64)
         return Piece(as_float32(x), side, lines, block.done, decimal=self._decimal or ".")
@@ -240,7 +249,7 @@ class _Parser:
                 f"The decimal mark was taken to be '{self._decimal or '.'}'. "
                 "Use one mark throughout, or name it with --decimal."
             )
-        elif 2 * sum(is_text(other.cells[column]) for other in rows) < len(rows):
+        elif 2 * sum(is_text(other.cells[column]) for other in rows) <= len(rows):
             advice = f"Mend or empty the cell, delete the row, or give --drop {flag}."
         else:
             advice = (
