@@ -10,7 +10,7 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.maps.base import ROW_STEP
 from emfs_dask.maps.kernels import MapSize
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 10_000
 _SAMPLE_BYTES = 96 * MIB
 _MOST_SUM_BYTES = 32 * MIB
 _MOST_BAND = 2**17

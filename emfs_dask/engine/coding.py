@@ -26,3 +26,7 @@ class Coding:
         coded = np.tile(-self.offset.astype(np.float32), (len(y), 1))
         coded[np.arange(len(y)), y] += 1
         return coded
+
+    def classes(self, scores: np.ndarray) -> np.ndarray:
+        """The class that each row of estimates of Y stands for."""
+        return (scores + self.offset.astype(scores.dtype)).argmax(axis=1)

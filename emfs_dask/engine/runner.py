@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
@@ -12,15 +11,16 @@ from typing import Any
 import distributed
 from dask.delayed import Delayed
 from distributed import Client, Future, KilledWorker
+from distributed.client import ClosedClientError
 
+from emfs_dask.cluster.waiting import worker_threads
 from emfs_dask.engine.graph import Graph, add_up
 from emfs_dask.engine.progress import Progress, current_progress
 from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.errors import ClusterError
 
 _ATTEMPTS = 4
-_POLL_SECONDS = 5
-_WORKERLESS_SECONDS = 600
+_POLL_SECONDS = 2
 
 
 def active_client() -> Client | None:
@@ -69,9 +69,8 @@ class Runner:
         for _ in range(_ATTEMPTS):
             try:
                 return self._run_on_cluster(self.client, stage, build)
-            except CancelledError:
-                if self.client.status != "running":
-                    raise ClusterError("The connection to the scheduler was lost.") from None
+            except (CancelledError, ClosedClientError, _SendingError):
+                worker_threads(self.client)  # raises if it was the scheduler that went
                 self.progress.note("A worker was lost with some of the data. Sending it again.")
             except KilledWorker as error:
                 raise ClusterError(
@@ -93,7 +92,7 @@ class Runner:
             client.subscribe_topic(topic, lambda _: self.progress.advance())
         future = client.compute(result, optimize_graph=False)
         try:
-            return _wait(client, future)
+            return self._wait(client, future)
         finally:
             future.release()
             if counting and client.status == "running":
@@ -107,7 +106,11 @@ class Runner:
             if id(value) not in self._sent or self._sent[id(value)][1].status != "finished"
         ]
         if absent:
-            futures = client.scatter(absent, hash=False, timeout=_WORKERLESS_SECONDS)
+            self._await_a_worker(client)
+            try:
+                futures = client.scatter(absent, hash=False)
+            except OSError as error:  # the worker that was chosen has just died
+                raise _SendingError from error
             self._sent.update({id(v): (v, f) for v, f in zip(absent, futures, strict=True)})
         return [self._sent[id(value)][1] for value in values]
 

@@ -57,12 +57,12 @@ class Criterion:
 
     def signals(self, block: Block) -> Signals:
         lifted = self.model.lift(block.x, block.domain)
-        scores = self.model.lifted_scores(lifted, block.domain)
+        scores = self.model.lifted_scores(lifted)
         is_source = block.domain != TARGET
         residuals = self.coding(block.y[is_source]) - scores[is_source]
         group = np.where(is_source, block.domain, self.n_sources) * self._n_classes
         if self.conditional:
-            group += np.where(is_source, block.y, scores.argmax(axis=1))
+            group += np.where(is_source, block.y, self.coding.classes(scores))
         compared = self.marginal or self.conditional
         n_groups = (self.n_sources + 1) * self._n_classes if compared else 0
         return Signals(block.number, lifted, is_source, residuals, group, n_groups)

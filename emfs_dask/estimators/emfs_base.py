@@ -63,11 +63,13 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The selected features, such as ``acc_x*gyro_z``. Principal axes are ``pc0``, ``pc1``."""
-        names = [*input_names(self, input_features), "amplitude"]
+        names = input_names(self, input_features)
         embedding = self._model.embedding
         if embedding.axes is not None:
-            names = [f"pc{axis}" for axis in range(embedding.width)]
-        return np.array(self._model.map.names(self._model.indices, names), dtype=object)
+            names = [f"pc{axis}" for axis in range(embedding.n_coordinates)]
+        return np.array(
+            self._model.map.names(self._model.indices, [*names, "amplitude"]), dtype=object
+        )
 
     def _map_rows(self, function: Any, X: Any, sample_domain: Any) -> Any:
         """Apply ``function(model, x, domain)`` to each row."""
@@ -85,7 +87,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         settings.one_of("adapt", self.adapt, [True, False])
         return Recipe(
             paper=paper,
-            kernel=self._kernel(seed, coef0=1.0 if paper else 0.25),
+            kernel=self._kernel(seed, coef0=1.0 if paper else 0.15),
             scale=scale,
             basis=settings.one_of("basis", self.basis, ["pca", "input"]),
             features_per_round=settings.whole_number("features_per_round", self.features_per_round),
@@ -122,6 +124,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         self._model = model
         self.selected_ = model.indices
         self.coef_ = model.weights.T
+        self.intercept_ = model.intercept
         self.n_mapped_features_ = model.map.n_features
 
     def _fitted_state(self) -> dict[str, Any]:

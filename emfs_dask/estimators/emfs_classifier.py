@@ -49,7 +49,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     classes_ : (classes,)
     sources_ : the sources' ids
     selected_ : (K,) the selected features' indices in the map
-    coef_ : (classes, K)
+    coef_, intercept_ : (classes, K) and (classes,), on the output of `transform`
     n_mapped_features_ : the size of the whole map
     scale_ : the column scaling that was used
     history_ : a record for each round
@@ -113,7 +113,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         self._adopt_fit(inputs, census, fit)
         self.classes_ = classes
         self._temperature = fit.refined.temperature
-        self.held_back_ = fit.refined.held_back
+        self.held_back_ = fit.held_back
         n_judged = census.target.count if census.target else census.n_source_rows
         warn_if_collapsed(classes, fit.predicted_shares, n_judged)
         return self

@@ -1,4 +1,4 @@
-"""What happens to a row before the explicit map: scaling, centring and the change of basis."""
+"""What happens to a row before the explicit map: centring, scaling and the change of basis."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from emfs_dask.maps.base import steps
 
 _CELLS = 2**18
+_HEIGHT = 0.5
 
 
 def unit_rows(x: np.ndarray) -> np.ndarray:
@@ -24,54 +25,48 @@ def row_lengths(x: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Embedding:
-    """Tables have a row for each source and a last row for the target. A step set to None is off.
+    """Rows become unit rows, so that every monomial of them is bounded.
 
     Attributes
     ----------
-    origins : (domains, columns), subtracted first
+    origins : (sources + 1, columns), subtracted first. The last row is the target's.
     spreads : (columns,), which then divide
-    centres : (domains, columns), each domain's mean after those two steps
-    radius : the median distance of a row from its centre, which scales the amplitude column
-    means : (domains, columns + 1), subtracted from the unit rows with their amplitude
-    axes : (columns + 1, axes)
+    axes : (columns, axes), or None to keep the columns
+    radius : the median length of a row at that point. A constant column of half of it is appended
+        before the rows are normalised, so that their length survives in that column. None appends
+        nothing.
     """
 
     origins: np.ndarray
     spreads: np.ndarray
-    centres: np.ndarray | None = None
-    radius: float = 1.0
-    means: np.ndarray | None = None
     axes: np.ndarray | None = None
+    radius: float | None = None
 
     @property
-    def width(self) -> int:
-        if self.axes is not None:
-            return self.axes.shape[1]
-        return len(self.spreads) + (self.centres is not None)
+    def n_coordinates(self) -> int:
+        return len(self.spreads) if self.axes is None else self.axes.shape[1]
 
     def __call__(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        """(rows, columns) and each row's domain code, to (rows, width) in the dtype of ``x``."""
-        out = np.empty((len(x), self.width), dtype=x.dtype)
-        axes = None if self.axes is None else self.axes.astype(x.dtype, copy=False)
-        for rows in steps(0, len(x), max(64, _CELLS // x.shape[1])):
-            z = self._centred(self.scale(x[rows], domain[rows]), domain[rows])
-            out[rows] = z if axes is None else unit_rows(z @ axes)
-        return out
-
-    def scale(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        return (x - _of_rows(self.origins, domain, x)) / self.spreads.astype(x.dtype)
-
-    def _centred(self, scaled: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        z = unit_rows(scaled)
-        if self.centres is not None:
-            # Unit rows erase amplitude, so it gets a column of its own.
-            distance = row_lengths(scaled - _of_rows(self.centres, domain, z))
-            z = np.column_stack([z, 0.5 * (distance / (distance + self.radius) - 0.5)])
-        if self.means is not None:
-            z = unit_rows(z - _of_rows(self.means, domain, z))
+        """From (rows, columns) and each row's domain code, in the dtype of ``x``."""
+        if self.radius is None:
+            return unit_rows(self.coordinates(x, domain))
+        z = np.full((len(x), self.n_coordinates + 1), _HEIGHT * self.radius, dtype=x.dtype)
+        self.coordinates(x, domain, out=z[:, :-1])
+        z /= row_lengths(z)[:, None]
+        z[:, -1] -= _HEIGHT / (1 + _HEIGHT**2) ** 0.5  # zero for a row of median length
         return z
 
-
-def _of_rows(table: np.ndarray, domain: np.ndarray, like: np.ndarray) -> np.ndarray:
-    one_domain = (domain == domain[0]).all()
-    return table[domain[:1] if one_domain else domain].astype(like.dtype)
+    def coordinates(
+        self, x: np.ndarray, domain: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The rows after the linear steps."""
+        if out is None:
+            out = np.empty((len(x), self.n_coordinates), dtype=x.dtype)
+        origins, spreads = self.origins.astype(x.dtype), self.spreads.astype(x.dtype)
+        axes = None if self.axes is None else self.axes.astype(x.dtype, copy=False)
+        for rows in steps(0, len(x), max(64, _CELLS // x.shape[1])):
+            own = domain[rows]
+            scaled = x[rows] - origins[own[:1] if (own == own[0]).all() else own]
+            scaled /= spreads
+            out[rows] = scaled if axes is None else scaled @ axes
+        return out

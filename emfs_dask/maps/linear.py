@@ -14,12 +14,11 @@ from emfs_dask.maps.embedding import Embedding
 
 @dataclass(frozen=True)
 class LinearModel:
-    """scores = (features - means[domain]) @ weights + intercept.
+    """scores = features @ weights + intercept.
 
     Attributes
     ----------
     indices : (K,) int64, the selected features
-    means : (domains, K), with the target's last
     weights : (K, outputs)
     intercept : (outputs,)
     """
@@ -27,7 +26,6 @@ class LinearModel:
     embedding: Embedding
     map: ExplicitMap
     indices: np.ndarray
-    means: np.ndarray
     weights: np.ndarray
     intercept: np.ndarray
 
@@ -35,21 +33,20 @@ class LinearModel:
         return self.map.lift(self.embedding(x, domain))
 
     def features(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        """The selected features less their domain's means, as (rows, K)."""
+        """The selected features, as (rows, K)."""
         out = np.empty((len(x), len(self.indices)), dtype=x.dtype)
         for rows in steps(0, len(x), ROW_STEP):
             out[rows] = self.map.pick(self.lift(x[rows], domain[rows]), self.indices).T
-            out[rows] -= self.means.astype(x.dtype)[domain[rows]]
         return out
 
     def scores(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        return self.lifted_scores(self.lift(x, domain), domain)
+        return self.lifted_scores(self.lift(x, domain))
 
-    def lifted_scores(self, lifted: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    def lifted_scores(self, lifted: np.ndarray) -> np.ndarray:
         used = self.weights.any(axis=1)
         weights = self.weights[used].astype(lifted.dtype)
-        out = (self.intercept - self.means @ self.weights).astype(lifted.dtype)[domain]
-        for rows in steps(0, len(domain) if used.any() else 0, ROW_STEP):
+        out = np.tile(self.intercept.astype(lifted.dtype), (lifted.shape[1], 1))
+        for rows in steps(0, len(out) if used.any() else 0, ROW_STEP):
             out[rows] += self.map.pick(lifted[:, rows], self.indices[used]).T @ weights
         return out
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from emfs_dask.engine.coding import Coding
 from emfs_dask.engine.rows import TARGET, Block
 from emfs_dask.maps.linear import LinearModel
 
@@ -17,7 +18,7 @@ def thin(sample: Block, most: int, seed: int) -> Block:
 
 
 def describe_round(
-    rows: Block, before: LinearModel, model: LinearModel, *, classify: bool
+    rows: Block, before: LinearModel, model: LinearModel, coding: Coding
 ) -> dict[str, float | None]:
     """The two distances, and the share of pseudo-labels that changed. None where undefined."""
     is_target = rows.domain == TARGET
@@ -26,11 +27,11 @@ def describe_round(
         lifted = model.lift(rows.x, rows.domain)
         features = model.map.pick(lifted, model.indices[model.weights.any(axis=1)]).T
         marginal = mean_distance(features, is_target, np.zeros(len(is_target), dtype=int))
-        if classify:
-            labels = model.lifted_scores(lifted, rows.domain).argmax(axis=1)
+        if coding.classify:
+            labels = coding.classes(model.lifted_scores(lifted))
             conditional = mean_distance(features, is_target, np.where(is_target, labels, rows.y))
             if len(before.indices):
-                earlier = before.lifted_scores(lifted, rows.domain).argmax(axis=1)
+                earlier = coding.classes(before.lifted_scores(lifted))
                 changed = float((labels != earlier)[is_target].mean())
     return {
         "marginal_distance": marginal,

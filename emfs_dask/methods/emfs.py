@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,12 +19,13 @@ from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.sample import draw_sample
 from emfs_dask.engine.sources import FeatureSource, StreamedSource
 from emfs_dask.engine.stored import store_map
+from emfs_dask.maps.embedding import Embedding
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.diagnostics import thin
-from emfs_dask.methods.preparation import embedded_width, learn_embedding
+from emfs_dask.methods.preparation import Preparation, embedded_width, prepare
 from emfs_dask.methods.recipe import Recipe
 from emfs_dask.methods.refinement import Refined, refine
-from emfs_dask.methods.selection import Problem, Selection, select
+from emfs_dask.methods.selection import Problem, Selection, run_round
 from emfs_dask.methods.survey import Job, stores_map, survey
 from emfs_dask.storage.workspace import fingerprint
 
@@ -35,6 +36,7 @@ _WATCHED_ROWS = 1000
 class EMFSFit:
     refined: Refined
     scale: str
+    held_back: str | None
     history: list[dict[str, Any]]
     predicted_shares: np.ndarray
     """Of the sampled target rows, or of the source's if there is no target."""
@@ -65,58 +67,69 @@ def fit_emfs(
     target_shares: np.ndarray | None,
 ) -> EMFSFit:
     sample = draw_sample(job.runner, rows, census, sample_rows(rows.n_columns), recipe.seed)
-    problem, empty, scale = pose_problem(job, recipe, rows, census, plan, sample)
+    prepared = prepare_or_recall(job, recipe, census, sample, target_shares)
+    problem, empty = pose_problem(job, recipe, rows, census, plan, sample, prepared.embedding)
     selection = _select_or_resume(job, problem, empty)
     refined = refine(problem, selection, sample, target_shares)
     watched = problem.watched
     judged = (watched.domain == TARGET) == (census.target is not None)
     predicted = refined.model.scores(watched.x[judged], watched.domain[judged]).argmax(axis=1)
     shares = np.bincount(predicted, minlength=problem.coding.n_outputs) / len(predicted)
-    return EMFSFit(refined, scale, selection.history, shares)
+    held_back = " ".join(filter(None, [prepared.held_back, refined.held_back])) or None
+    return EMFSFit(refined, prepared.scale, held_back, selection.history, shares)
+
+
+def prepare_or_recall(
+    job: Job, recipe: Recipe, census: Census, sample: Block, target_shares: np.ndarray | None
+) -> Preparation:
+    """The preparation is kept, because another machine may find axes with other signs."""
+    labels = None if target_shares is None else [target_shares, census.labels_digest]
+    settings = [recipe.paper, recipe.scale, recipe.basis, recipe.seed]
+    key = fingerprint(__version__, census.rows_digest, labels, settings)
+    if job.workspace and (kept := job.workspace.recall("embedding", key)):
+        return replace(Preparation(**kept), embedding=Embedding(**kept["embedding"]))
+    job.runner.progress.start("Scaling the columns")
+    prepared = prepare(census, sample, recipe, target_shares)
+    if job.workspace:
+        state = vars(prepared) | {"embedding": vars(prepared.embedding)}
+        job.workspace.keep("embedding", key, state)
+    return prepared
 
 
 def pose_problem(
-    job: Job, recipe: Recipe, rows: Rows, census: Census, plan: Plan, sample: Block
-) -> tuple[Problem, LinearModel, str]:
-    """Learn the embedding and store the map. Returns a model with no features, and the scaling."""
+    job: Job,
+    recipe: Recipe,
+    rows: Rows,
+    census: Census,
+    plan: Plan,
+    sample: Block,
+    embedding: Embedding,
+) -> tuple[Problem, Selection]:
+    """Build the map, and store it if that is wanted. The selection is empty."""
     runner, workspace = job.runner, job.workspace
     coding = _coding(census, recipe)
-    # The axes are kept because another machine may find them with other signs or rounding.
-    settings = [recipe.paper, recipe.scale, recipe.basis, recipe.seed, repr(recipe.kernel)]
-    key = fingerprint(__version__, census.rows_digest, coding.n_outputs, settings)
-    kept = workspace.recall("embedding", key) if workspace else None
-    if kept:
-        empty, scale = LinearModel.restore(kept["model"]), kept["scale"]
-    else:
-        embedding, scale = learn_embedding(runner, rows, census, sample, recipe)
-        few = thin(sample, _WATCHED_ROWS, recipe.seed)
-        feature_map = recipe.kernel.build(embedding(few.x, few.domain))
-        nothing = GramSums.empty(len(census.sources), coding.n_outputs)
-        no_indices, no_intercept = np.zeros(0, dtype=np.int64), np.zeros(coding.n_outputs)
-        empty = LinearModel(
-            embedding, feature_map, no_indices, nothing.means, nothing.cross, no_intercept
-        )
-        if workspace:
-            workspace.keep("embedding", key, {"model": empty.state(), "scale": scale})
-    if recipe.scale == "auto":
-        runner.progress.note(f'scale="auto" chose "{scale}".')
-    source: FeatureSource = StreamedSource(empty.map)
-    if workspace and stores_map(job, plan):
-        key = fingerprint(census.rows_digest, vars(empty.embedding), empty.map.state())
-        source = store_map(runner, rows, empty.embedding, empty.map, plan, workspace.map, key)
     watched = thin(sample, _WATCHED_ROWS, recipe.seed)
-    return Problem(runner, rows, census, plan, source, coding, recipe, watched), empty, scale
+    feature_map = recipe.kernel.build(embedding(watched.x, watched.domain))
+    source: FeatureSource = StreamedSource(feature_map)
+    if workspace and stores_map(job, plan):
+        key = fingerprint(census.rows_digest, vars(embedding), feature_map.state())
+        source = store_map(runner, rows, embedding, feature_map, plan, workspace.map, key)
+    sums = GramSums.empty(coding.n_outputs)
+    no_indices, no_intercept = np.zeros(0, dtype=np.int64), np.zeros(coding.n_outputs)
+    model = LinearModel(embedding, feature_map, no_indices, sums.cross, no_intercept)
+    problem = Problem(runner, rows, census, plan, source, coding, recipe, watched)
+    return problem, Selection(model, sums)
 
 
-def _select_or_resume(job: Job, problem: Problem, empty: LinearModel) -> Selection:
+def _select_or_resume(job: Job, problem: Problem, selection: Selection) -> Selection:
     census, workspace = problem.census, job.workspace
     data = [census.rows_digest, census.labels_digest]
-    key = fingerprint(__version__, data, repr(problem.recipe), empty.state())
-    selection = Selection(empty, GramSums.empty(len(census.sources), problem.coding.n_outputs))
+    key = fingerprint(__version__, data, repr(problem.recipe), selection.model.state())
     if workspace and (kept := workspace.recall("checkpoint", key)):
         selection = Selection.restore(kept)
         job.runner.progress.note(f"Resuming after round {len(selection.history)}.")
-    for selection in select(problem, selection):  # noqa: B020
+    while not selection.finished:
+        selection = run_round(problem, selection)
         if workspace:
             workspace.keep("checkpoint", key, selection.state())
     return selection

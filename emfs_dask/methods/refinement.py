@@ -1,10 +1,11 @@
-"""After the selection, on the driver's sample: self-training, blending and calibration."""
+"""After the selection, on the driver's sample: the guard, self-training and calibration."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from emfs_dask.cluster.emfs_plan import SAMPLE_ROWS
 from emfs_dask.engine.rows import TARGET, Block
@@ -12,9 +13,12 @@ from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.diagnostics import thin
 from emfs_dask.methods.selection import Problem, Selection
 from emfs_dask.solvers.calibration import fit_temperature, leave_one_out, leverages
-from emfs_dask.solvers.self_training import self_train
+from emfs_dask.solvers.self_training import Neighbourhood, self_train, skewed_shares
 
 _CALIBRATION_ROWS = 2000
+_LEAST_TARGET_ROWS = 10
+_UNSEEN_SHARE = 0.002
+_NEVER = -100.0
 
 
 @dataclass(frozen=True)
@@ -27,40 +31,73 @@ class Refined:
 def refine(
     problem: Problem, selection: Selection, sample: Block, target_shares: np.ndarray | None
 ) -> Refined:
+    coding, model = problem.coding, selection.model
     penalties = selection.penalties()
     active = np.isfinite(penalties)
     sums = selection.sums.subset(active)
-    model = selection.model
     model = replace(
-        model, indices=model.indices[active], means=sums.means, weights=model.weights[active]
+        model,
+        indices=model.indices[active],
+        weights=model.weights[active] * coding.spread,
+        intercept=model.intercept * coding.spread + coding.offset,
     )
-    coding = problem.coding
-    if not coding.classify:
-        return Refined(
-            replace(model, weights=model.weights * coding.spread, intercept=coding.offset)
+    if not coding.classify or not active.any():
+        return Refined(model)
+
+    # A tall source counts as much as a full sample, so that it does not drown the target's.
+    weight = min(1, SAMPLE_ROWS / problem.census.n_source_rows)
+    system = weight * (sums.gram + np.diag(penalties[active]))
+    is_target, held_back = sample.domain == TARGET, None
+    if problem.recipe.paper or not is_target.any():
+        inverse = linalg.inv(system)
+    elif is_target.sum() < _LEAST_TARGET_ROWS:
+        inverse = linalg.inv(system)
+        held_back = f"There was no self-training, which needs {_LEAST_TARGET_ROWS} target rows."
+    else:
+        problem.runner.progress.start("Self-training")
+        model, inverse, held_back = _adapt(
+            problem, model, sample, system, weight * sums.cross, target_shares
         )
-    if not active.any():
-        return Refined(replace(model, intercept=problem.census.class_shares))
+
     few = thin(sample, _CALIBRATION_ROWS, problem.recipe.seed)
     own = few.domain != TARGET
-    source, labels = model.features(few.x[own], few.domain[own]), coding(few.y[own])
-    system = sums.gram + np.diag(penalties[active])
-    held_out = leave_one_out(
-        source @ model.weights, labels, leverages(source, np.linalg.inv(system))
+    features = model.features(few.x[own], few.domain[own])
+    leverage = weight * leverages(features - sums.means.astype(np.float32), inverse)
+    one_hot = coding(few.y[own]) + coding.offset
+    held_out = leave_one_out(features @ model.weights + model.intercept, one_hot, leverage)
+    if target_shares is not None:
+        model = replace(model, intercept=np.where(target_shares > 0, model.intercept, _NEVER))
+    return Refined(model, fit_temperature(held_out, few.y[own]), held_back)
+
+
+def _adapt(
+    problem: Problem,
+    model: LinearModel,
+    sample: Block,
+    system: np.ndarray,
+    cross: np.ndarray,
+    shares: np.ndarray | None,
+) -> tuple[LinearModel, np.ndarray, str | None]:
+    """The self-trained model, the inverse of its ridge system, and why it held back."""
+    is_target, held_back = sample.domain == TARGET, None
+    points = model.embedding(sample.x, sample.domain)
+    neighbourhood = Neighbourhood.of(
+        points[~is_target], sample.y[~is_target], cross.shape[1], points[is_target]
     )
-    is_target = sample.domain == TARGET
-    if is_target.sum() > 1 and not problem.recipe.paper:
-        problem.runner.progress.start("Self-training")
-        shrink = min(1, SAMPLE_ROWS / problem.census.n_source_rows)
-        target = model.features(sample.x[is_target], sample.domain[is_target])
-        inverse = np.linalg.inv(shrink * system + target.T @ target)
-        scores = target @ model.weights
-        shares = coding.offset if target_shares is None else target_shares
-        trained = self_train(inverse, shrink * sums.cross, target, scores, shares)
-        ratio = scores.std() / ((target @ trained).std() or 1)
-        again = leave_one_out(source @ trained, labels, shrink * leverages(source, inverse))
-        held_out = (held_out + ratio * again) / 2
-        model = replace(model, weights=(model.weights + ratio * trained) / 2)
-    else:
-        model = replace(model, intercept=coding.offset)
-    return Refined(model, fit_temperature(held_out + model.intercept, few.y[own]))
+    features = model.features(sample.x[is_target], sample.domain[is_target])
+    scores = features @ model.weights.astype(np.float32) + model.intercept
+    if shares is None:
+        shares = problem.census.class_shares
+        found = skewed_shares(scores.argmax(axis=1), neighbourhood.near, shares)
+        if found is not None:
+            held_back = (
+                "The predictions were not balanced towards the source's class shares: about "
+                f"{np.abs(found - shares).sum() / 2:.0%} of the target would have had to change "
+                "class. If you know its shares, give target_shares."
+            )
+            shares = found + _UNSEEN_SHARE
+    means = features.mean(axis=0, dtype=np.float64)
+    features -= means.astype(np.float32)
+    inverse = linalg.inv(system + features.T @ features)
+    weights, labels = self_train(inverse, cross, features, scores, neighbourhood, shares)
+    return replace(model, weights=weights, intercept=labels - means @ weights), inverse, held_back

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -70,33 +69,30 @@ class Problem:
     """A few rows on which each round is described."""
 
 
-def select(problem: Problem, state: Selection) -> Iterator[Selection]:
-    """Yield the state after each round that is still to run."""
-    runner, rows, recipe, coding = problem.runner, problem.rows, problem.recipe, problem.coding
-    while not state.finished:
-        name = f"Round {len(state.bounds)}"
-        new = rank_features(
-            runner,
-            rows,
-            problem.plan,
-            problem.source,
-            criterion_for(problem, state.model),
-            balance_for(recipe),
-            recipe.features_per_round,
-            f"{name}: scoring features",
-        ).indices
-        sums = extend_gram(
-            runner,
-            rows,
-            state.model,
-            coding,
-            state.sums,
-            new,
-            centre=not recipe.paper,
-            stage=f"{name}: gathering sums",
-        )
-        state = _solve(problem, state, new, sums)
-        yield state
+def run_round(problem: Problem, state: Selection) -> Selection:
+    runner, rows, recipe = problem.runner, problem.rows, problem.recipe
+    name = f"Round {len(state.bounds)}"
+    new = rank_features(
+        runner,
+        rows,
+        problem.plan,
+        problem.source,
+        criterion_for(problem, state.model),
+        balance_for(recipe),
+        recipe.features_per_round,
+        f"{name}: scoring features",
+    ).indices
+    sums = extend_gram(
+        runner,
+        rows,
+        state.model,
+        problem.coding,
+        state.sums,
+        new,
+        centre=not recipe.paper,
+        stage=f"{name}: gathering sums",
+    )
+    return _solve(problem, state, new, sums)
 
 
 def criterion_for(problem: Problem, model: LinearModel) -> Criterion:
@@ -150,7 +146,8 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
             stacklevel=2,
         )
     indices = np.concatenate([state.model.indices, new])
-    model = replace(state.model, indices=indices, means=sums.means, weights=solution.weights)
+    intercept = -sums.means @ solution.weights
+    model = replace(state.model, indices=indices, weights=solution.weights, intercept=intercept)
     record = {
         "round": n_rounds,
         "n_selected": len(indices),
@@ -158,7 +155,7 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
         "gamma": gamma,
         "objective": solution.objectives[-1],
         "iterations": len(solution.objectives) - 1,
-        **describe_round(problem.watched, state.model, model, classify=problem.coding.classify),
+        **describe_round(problem.watched, state.model, model, problem.coding),
     }
     before, after = solution.objectives[0], solution.objectives[-1]
     finished = (

@@ -1,16 +1,69 @@
-"""Ridge regression that teaches itself the target's labels, a few more rows at each step."""
+"""Ridge regression that teaches itself the target's labels, guided by the rows' neighbours."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.special import softmax
+from scipy import sparse
 
 from emfs_dask.maps.embedding import unit_rows
-from emfs_dask.solvers.calibration import leave_one_out, leverages
+from emfs_dask.solvers.calibration import leave_one_out
+from emfs_dask.solvers.neighbours import nearest
 
-_STEPS = 40
-_TEMPERATURE = 0.8
-_BALANCE = 0.7
+STEPS = 30
+HOT, COLD = 2.0, 0.7
+BALANCE = 0.7
+NEIGHBOURS = 5
+SMOOTHING = 0.6
+LEAST_SKEW = 0.15
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """What the rows near each target row say about it.
+
+    Attributes
+    ----------
+    near : (rows, `NEIGHBOURS`), the nearest other target rows
+    graph : (rows, rows) sparse. It averages over the rows that count each other as near.
+    vote : (rows, classes), the classes of the nearest source rows, centred and of unit spread
+    """
+
+    near: np.ndarray
+    graph: sparse.csr_array
+    vote: np.ndarray
+
+    @classmethod
+    def of(
+        cls, source: np.ndarray, classes: np.ndarray, n_classes: int, target: np.ndarray
+    ) -> Neighbourhood:
+        source, target = unit_rows(source), unit_rows(target)
+        near = nearest(target, target, NEIGHBOURS, skip_self=True)[0]
+        starts = np.arange(len(target) + 1) * near.shape[1]
+        ones = np.ones(near.size, dtype=np.float32)
+        graph = sparse.csr_array((ones, near.ravel(), starts), shape=(len(target),) * 2)
+        mutual = graph.multiply(graph.T)
+        graph = sparse.diags_array(1 / np.maximum(mutual.sum(axis=1), 1)) @ mutual
+        # A source row that is close to many target rows would outvote the rest.
+        popularity = nearest(source, target, 2 * NEIGHBOURS)[1].mean(axis=1)
+        voters = nearest(target, source, NEIGHBOURS, handicap=popularity / 2)[0]
+        vote = np.zeros((len(target), n_classes), dtype=np.float32)
+        np.add.at(vote, (np.arange(len(target))[:, None], classes[voters]), 1)
+        return cls(near, graph, _standardised(vote))
+
+
+def skewed_shares(
+    guesses: np.ndarray, near: np.ndarray, source_shares: np.ndarray
+) -> np.ndarray | None:
+    """The guessed class shares, if they are further from the source's than errors explain.
+
+    The rate of errors is read off how often neighbours disagree, corrected for chance.
+    """
+    found = np.bincount(guesses, minlength=len(source_shares)) / len(guesses)
+    skew = np.abs(found - source_shares).sum() / 2
+    noise = (guesses[near] != guesses[:, None]).mean() / max(1 - found @ found, 1e-9)
+    return found if skew > max(LEAST_SKEW, noise) else None
 
 
 def self_train(
@@ -18,28 +71,47 @@ def self_train(
     source_cross: np.ndarray,
     features: np.ndarray,
     scores: np.ndarray,
+    neighbourhood: Neighbourhood,
     shares: np.ndarray,
-) -> np.ndarray:
-    spread = (features @ inverse).astype(np.float32)
-    leverage = leverages(features, inverse)
-    base = inverse @ source_cross
-    labels = np.zeros_like(scores)
-    for step in range(1, _STEPS + 1):
-        scores = unit_rows(scores - scores.mean(axis=0))
-        scores /= scores.std() or 1
-        p = softmax(scores / _TEMPERATURE, axis=1)
-        v = np.ones(len(shares))
-        for _ in range(30):
-            q = p * v
-            q /= q.sum(axis=1, keepdims=True)
-            v = (v * shares / q.mean(axis=0)) ** _BALANCE
-        chosen = q.argmax(axis=1)
-        labels = np.zeros_like(scores)
-        for c in np.unique(chosen):
-            members = np.flatnonzero(chosen == c)
-            count = int(np.ceil(min(1, step / (0.8 * _STEPS)) * len(members)))
-            best = members[np.argsort(-scores[members, c], kind="stable")[:count]]
-            labels[best] = q[best] - shares
-        weights = base + spread.T @ labels
-        scores = leave_one_out(features @ weights.astype(np.float32), labels, leverage)
-    return weights
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights after annealing soft pseudo-labels, and the mean of those labels.
+
+    Parameters
+    ----------
+    inverse : (K, K), of the source's and the target's Gram matrices plus the penalty
+    source_cross : (K, classes), F'Y of the source
+    features : (rows, K) of the target, centred
+    scores : (rows, classes) to start from
+    shares : (classes,) towards which the pseudo-labels are balanced
+    """
+    influence = features @ inverse.astype(np.float32)
+    leverage = np.clip(np.einsum("ij,ij->i", influence, features), 0, 0.999)
+    source_weights = (inverse @ source_cross).astype(np.float32)
+    wanted = (shares * len(features)).astype(np.float32)
+    scores = scores.astype(np.float32)
+    for done in (np.arange(1, STEPS + 1) / STEPS).tolist():
+        smooth = own = unit_rows(_standardised(scores) + max(0, 1 - 2 * done) * neighbourhood.vote)
+        for _ in range(5):
+            smooth = (1 - SMOOTHING) * own + SMOOTHING * (neighbourhood.graph @ smooth)
+        logits = unit_rows(smooth) * (len(shares) ** 0.5 / (HOT + (COLD - HOT) * done))
+        soft = _balanced(
+            np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30)), wanted
+        )
+        labels = soft - soft.mean(axis=0)
+        weights = source_weights + influence.T @ labels
+        # With its own label in its score, a row would only ever confirm itself.
+        scores = leave_one_out(features @ weights, labels, leverage)
+    return weights.astype(np.float64), soft.mean(axis=0, dtype=np.float64)
+
+
+def _balanced(odds: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Rows that sum to 1, with column sums drawn part of the way towards ``wanted``."""
+    factors = np.ones_like(wanted)
+    for _ in range(15):
+        factors = (wanted / ((1 / (odds @ factors)) @ odds)) ** BALANCE
+    return odds * factors / (odds @ factors)[:, None]
+
+
+def _standardised(scores: np.ndarray) -> np.ndarray:
+    centred = scores - scores.mean(axis=0)
+    return centred / (centred.std() + 1e-9)

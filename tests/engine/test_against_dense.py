@@ -11,15 +11,15 @@ from sklearn.preprocessing import PolynomialFeatures
 from emfs_dask.cluster.plan import Tiling
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.census import take_census
-from emfs_dask.engine.gram import GramSums
 from emfs_dask.engine.rows import Part, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sample import draw_sample
 from emfs_dask.engine.scoring import rank_features
 from emfs_dask.maps.kernels import PolynomialKernel
 from emfs_dask.methods.emfs import plan_job, pose_problem
+from emfs_dask.methods.preparation import prepare
 from emfs_dask.methods.recipe import Recipe
-from emfs_dask.methods.selection import Selection, balance_for, criterion_for, select
+from emfs_dask.methods.selection import balance_for, criterion_for, run_round
 from emfs_dask.methods.survey import Job
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
@@ -43,16 +43,14 @@ def dense_map(z):
 
 
 def centred(features, domain, paper):
-    if paper:
-        return features
-    return features - np.array([features[domain == d].mean(axis=0) for d in (0, 1, -1)])[domain]
+    return features if paper else features - features[domain >= 0].mean(axis=0)
 
 
 def dense_scores(mapped, y, domain, coded, model, paper):
     source, target = domain >= 0, domain < 0
     outputs = centred(mapped[:, model.indices], domain, paper) @ model.weights
     fit = ((mapped[source].T @ (coded - outputs)[source]) ** 2).sum(axis=1)
-    labels = np.where(source, y, outputs.argmax(axis=1))
+    labels = np.where(source, y, (outputs + np.eye(4)[y] - coded).argmax(axis=1))
     distance = 0
     for own in (domain == 0, domain == 1):
         distance += (mapped[own].mean(axis=0) - mapped[target].mean(axis=0)) ** 2 / 2
@@ -87,13 +85,15 @@ def check_layout(seed, folder, client):
         share_blocks=bool(rng.integers(2)),
     )
     sample = draw_sample(job.runner, rows, census, 1000, 0)
-    problem, empty, _ = pose_problem(job, recipe, rows, census, plan, sample)
+    embedding = prepare(census, sample, recipe, None).embedding
+    problem, start = pose_problem(job, recipe, rows, census, plan, sample, embedding)
     assert type(problem.source).__name__ == ("StoredSource" if folder else "StreamedSource")
 
-    mapped = dense_map(empty.embedding(x, domain))
+    mapped = dense_map(embedding(x, domain))
     coded = np.eye(4)[y] - (0 if paper else np.eye(4)[y[domain >= 0]].mean(axis=0))
-    start = Selection(empty, GramSums.empty(2, 4))
-    states = [start, *select(problem, start)]
+    states = [start]
+    while not states[-1].finished:
+        states.append(run_round(problem, states[-1]))
     assert len(states) > 2
     for before, after in pairwise(states):
         expected = dense_scores(mapped, y, domain, coded, before.model, paper)

@@ -1,0 +1,112 @@
+"""Accuracy on the 36 image tasks.
+
+python benchmarks/accuracy.py default            the default, its baseline, 1-NN and logistic regression
+python benchmarks/accuracy.py paper              .paper() with both kernels, with and without 1-NN
+python benchmarks/accuracy.py paper --gamma 0.1  another point of the paper's grid
+python benchmarks/accuracy.py digits             the default on digits, dropping 5% of the rows 10 times
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from measure import data_folder, print_table
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
+
+from emfs_dask import EMFSClassifier
+from emfs_dask.data.images import SUITES, load_tasks
+
+
+def source_only(task, *steps):
+    return make_pipeline(*steps).fit(task.X_source, task.y_source).predict(task.X_target)
+
+
+def logistic(task):
+    return source_only(task, StandardScaler(), LogisticRegression(max_iter=1000))
+
+
+def emfs(task, **settings):
+    model = EMFSClassifier(**settings).fit(task.X_source, task.y_source, X_target=task.X_target)
+    return model.predict(task.X_target)
+
+
+def default_methods(task):
+    yield "1-NN", source_only(task, Normalizer(), KNeighborsClassifier(1))
+    yield "Logistic regression", logistic(task)
+    yield "adapt=False", emfs(task, adapt=False)
+    yield "Default", emfs(task)
+
+
+def paper_methods(kernels, gamma, task):
+    for kernel in kernels:
+        model = EMFSClassifier.paper(kernel=kernel, regularization=gamma)
+        source = model.fit_transform(task.X_source, task.y_source, X_target=task.X_target)
+        nearest = KNeighborsClassifier(1).fit(source, task.y_source)
+        yield f"paper, {kernel}", model.predict(task.X_target)
+        yield f"paper, {kernel}, 1-NN", nearest.predict(model.transform(task.X_target))
+
+
+def measure(methods, tasks):
+    """A row for each task and a column for each method. Progress goes to stderr."""
+    rows = {}
+    for task in tasks:
+        scores = {name: 100 * np.mean(found == task.y_target) for name, found in methods(task)}
+        rows[task.suite, task.name] = scores
+        print(task.suite, task.name, *(f"{s:.1f}" for s in scores.values()), file=sys.stderr)
+    return pd.DataFrame(rows).T
+
+
+def print_means(results):
+    means = results.groupby(level=0, sort=False).mean()
+    rows = [[name, *column, column.mean()] for name, column in means.items()]
+    print_table(["Accuracy, %", *means.index, "Mean"], rows)
+
+
+def image_tasks(suites=SUITES):
+    return (task for suite in suites for task in load_tasks(suite, data_folder()))
+
+
+def dropping_rows(task, seed):
+    rng = np.random.default_rng(seed)
+    source, target = (
+        np.sort(rng.permutation(len(y))[: round(0.95 * len(y))])
+        for y in (task.y_source, task.y_target)
+    )
+    return replace(
+        task,
+        X_source=task.X_source[source],
+        y_source=task.y_source[source],
+        X_target=task.X_target[target],
+        y_target=task.y_target[target],
+    )
+
+
+def perturbed_digits():
+    tasks = list(image_tasks(["digits"]))
+    runs = [[dropping_rows(task, seed) for task in tasks] for seed in range(10)]
+    means = 100 * np.array([np.mean([np.mean(emfs(t) == t.y_target) for t in r]) for r in runs])
+    summary = [means.mean(), means.std(ddof=1), means.min(), means.max()]
+    print_table(["Mean of 10 runs", "Standard deviation", "Lowest", "Highest"], [summary])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["default", "paper", "digits"])
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--kernels", nargs="+", default=["poly", "gaussian"])
+    parser.add_argument("--gamma", type=float, default=1.0)
+    options = parser.parse_args()
+    if options.what == "digits":
+        perturbed_digits()
+    else:
+        paper = partial(paper_methods, options.kernels, options.gamma)
+        methods = paper if options.what == "paper" else default_methods
+        print_means(measure(methods, image_tasks(options.suites)))
