@@ -2,6 +2,7 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,10 +57,8 @@ def test_a_target_gets_the_source_s_recipe(run):
     assert "walk" in target.categories["label"].values
 
 
-def test_the_command_on_a_running_cluster(run, emfs, local_cluster):
-    emfs(
-        "windows", "raw.csv", *FLAGS, "-o", "w.zarr", "--scheduler", local_cluster.scheduler_address
-    )
+def test_the_command_on_a_running_cluster(run, local_cluster):
+    run("raw.csv", *FLAGS, "-o", "w.zarr", "--scheduler", local_cluster.scheduler_address)
     np.testing.assert_array_equal(opened("w.zarr").x[:], cut_windows("raw.csv", **SETTINGS).X)
 
 
@@ -103,7 +102,6 @@ def test_a_marker_for_unlabelled_rows(tmp_path):
 
 
 def test_a_dask_frame_with_the_time_as_its_index():
-    dd = pytest.importorskip("dask.dataframe")
     frame = messy_recordings(1)
     lazy = dd.from_pandas(frame.set_index("t"), npartitions=4)
     np.testing.assert_array_equal(cut_windows(lazy, **SETTINGS).X, cut_windows(frame, **SETTINGS).X)

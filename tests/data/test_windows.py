@@ -203,7 +203,7 @@ def test_a_recipe_from_a_later_version_is_refused():
         ({}, {"missing": "mean"}, "--max-gap"),
         ({}, {"length": None}, "--length"),
         ({"t": [*map(str, range(199)), "soon"]}, {}, "The frame, row 200, column 't'"),
-        ({"note": "hello"}, {}, "note"),
+        ({"note": "hello"}, {}, "note.*--recording"),
     ],
 )
 def test_bad_input_names_its_cause(change, settings, message):

@@ -77,6 +77,8 @@ def store_recordings(
             first = next(batches)
         except InputError as error:  # the reader knows these columns only as kept ones
             message = str(error).replace("for --keep", "for --time or --recording")
+            if "--keep" in message:
+                message += " For windows, use --time, --domain or --recording in place of --keep."
             raise InputError(message) from None
         present = {
             "label": first.labels is not None,

@@ -44,7 +44,7 @@ class Clock:
         usual = (steps > 0.4 * middle) & (steps < 1.6 * middle)
         rate = float(1 / np.average(steps[usual], weights=counts[usual]))
         return (
-            float(round(rate)) if abs(round(rate) - rate) < 0.002 * rate else float(f"{rate:.4g}")
+            float(round(rate)) if abs(round(rate) - rate) < 0.003 * rate else float(f"{rate:.4g}")
         )
 
     def duration(self, longest_step: float) -> float:
