@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
-from emfs_dask.cluster.waiting import worker_threads
+from emfs_dask.cluster.waiting import wait_for_workers, worker_threads
 from emfs_dask.engine.graph import Graph, add_up
 from emfs_dask.engine.progress import Progress, current_progress
 from emfs_dask.engine.rows import Block, Rows
@@ -114,23 +114,24 @@ class Runner:
             self._sent.update({id(v): (v, f) for v, f in zip(absent, futures, strict=True)})
         return [self._sent[id(value)][1] for value in values]
 
+    def _wait(self, client: Client, future: Future) -> Any:
+        while True:
+            try:
+                distributed.wait(future, timeout=_POLL_SECONDS)
+            except TimeoutError:
+                self._await_a_worker(client)
+            else:
+                return future.result()
+
+    def _await_a_worker(self, client: Client) -> None:
+        if not worker_threads(client):
+            self.progress.note("The cluster has no worker. Waiting for one.")
+            wait_for_workers(client)
+
+
+class _SendingError(Exception):
+    pass
+
 
 def _report(topic: str) -> None:
     distributed.get_worker().log_event(topic, None)
-
-
-def _wait(client: Client, future: Future) -> Any:
-    last_seen = time.monotonic()
-    while True:
-        try:
-            distributed.wait(future, timeout=_POLL_SECONDS)
-        except TimeoutError:
-            if client.nthreads():
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > _WORKERLESS_SECONDS:
-                raise ClusterError(
-                    f"The cluster has had no worker for {_WORKERLESS_SECONDS} seconds. "
-                    "Start workers and run the fit again."
-                ) from None
-        else:
-            return future.result()

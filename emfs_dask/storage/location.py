@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import uuid
@@ -101,6 +102,15 @@ class Location:
                 return bytes(filesystem.cat_file(path))
             except (FileNotFoundError, NotADirectoryError):
                 return None
+
+    def holds_json(self) -> bool:
+        """False for a file that is absent or cut short."""
+        content = self.read_bytes()
+        try:
+            json.loads(content or b"")
+        except ValueError:
+            return False
+        return True
 
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step, so that a reader sees the old content or the new."""

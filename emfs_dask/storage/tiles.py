@@ -29,7 +29,7 @@ class TileStore:
         if header is None or header.get("fingerprint") != fingerprint:
             return None
         place = fmt.open_generation(location, "map")[1] / "features"
-        if not (place / "zarr.json").exists():
+        if not (place / "zarr.json").holds_json():
             return None
         return cls(place, fmt.open_array(place, writable=True))
 

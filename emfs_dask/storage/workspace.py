@@ -6,7 +6,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,11 @@ class Workspace:
             return None
         folder = Path(self.location.url)
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
-        files = (path for path in Path(self.map.url).rglob("*") if path.is_file())
-        return shutil.disk_usage(nearest).free + sum(path.stat().st_size for path in files)
+        room = shutil.disk_usage(nearest).free
+        for path in Path(self.map.url).rglob("*"):
+            with suppress(FileNotFoundError):  # a killed driver's tasks may still be renaming files
+                room += path.stat().st_size if path.is_file() else 0
+        return room
 
     def recall(self, name: str, fingerprint: str) -> Tree | None:
         """The state last kept under ``name`` by this very fit. Damaged is as good as absent."""
@@ -51,7 +54,10 @@ class Workspace:
 
     def keep(self, name: str, fingerprint: str, state: Mapping[str, Any]) -> None:
         checkpoint = {"fingerprint": fingerprint, "state": state}
-        write_bundle(self.location / f"{name}.zarr", "checkpoint", checkpoint)
+        place = self.location / f"{name}.zarr"
+        with writer_lock(self.location):  # a lease may have been lost during a long pass
+            _discard_if_headless(place)
+            write_bundle(place, "checkpoint", checkpoint)
 
 
 @contextmanager
@@ -59,7 +65,18 @@ def open_workspace(location: Location) -> Iterator[Workspace]:
     """Claim a new, empty or earlier run's folder, and hold it against other writers."""
     fmt.claim(location, "run")
     with writer_lock(location):
-        yield Workspace(location)
+        workspace = Workspace(location)
+        _discard_if_headless(workspace.map)
+        yield workspace
+
+
+def _discard_if_headless(place: Location) -> None:
+    """Delete a part of a run that can be rebuilt, if its header is lost and the rest is ours."""
+    if (place / "zarr.json").holds_json():
+        return
+    names = [name for name in place.children() if not name.endswith(fmt._LITTER)]
+    if names and all(name == "zarr.json" or fmt._GENERATION.fullmatch(name) for name in names):
+        place.remove()
 
 
 def fingerprint(*contents: Any) -> str:
