@@ -13,6 +13,7 @@ from emfs_dask._version import __version__
 if TYPE_CHECKING:
     from emfs_dask.estimators.emfs_classifier import EMFSClassifier
     from emfs_dask.estimators.emfs_regressor import EMFSRegressor
+    from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
     from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
     from emfs_dask.estimators.persistence import load, save
 
@@ -20,6 +21,7 @@ __all__ = [
     "EMFSClassifier",
     "EMFSRegressor",
     "GaussianTaylorMap",
+    "LandmarkClassifier",
     "PolynomialMap",
     "RandomFourierMap",
     "__version__",
@@ -32,6 +34,7 @@ _MODULES = {
     "EMFSClassifier": "emfs_classifier",
     "EMFSRegressor": "emfs_regressor",
     "GaussianTaylorMap": "maps",
+    "LandmarkClassifier": "landmark_classifier",
     "PolynomialMap": "maps",
     "RandomFourierMap": "maps",
     "load": "persistence",

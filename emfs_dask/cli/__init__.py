@@ -13,6 +13,7 @@ from emfs_dask.cli.demo import demo
 from emfs_dask.cli.fit import fit
 from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.output import say
+from emfs_dask.cli.plan import plan
 from emfs_dask.cli.predict import predict
 from emfs_dask.cli.windows import windows
 from emfs_dask.errors import EMFSError
@@ -27,6 +28,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(fit)
 app.command()(predict)
+app.command()(plan)
 app.command()(ingest)
 app.command()(dataset)
 app.command()(windows)

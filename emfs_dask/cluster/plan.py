@@ -46,9 +46,11 @@ class Tiling:
         most_rows = min(max(2000, min(MIB // n_features, 16_000)), max(1, 4 * MIB // n_columns))
         return cls(even_share(n_rows, most_rows), even_share(n_features, 2048))
 
+    def n_chunks(self, n_rows: int, n_features: int) -> int:
+        return ceil_div(n_rows, self.rows) * ceil_div(n_features, self.features)
+
     def stored_bytes(self, n_rows: int, n_features: int) -> int:
-        chunks = ceil_div(n_rows, self.rows) * ceil_div(n_features, self.features)
-        return chunks * (4 * self.rows * self.features + 4)
+        return self.n_chunks(n_rows, n_features) * (4 * self.rows * self.features + 4)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.windows import WindowSettings, window_batches
+from emfs_dask.data.windows.summary import describe_counts
 from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
@@ -116,6 +117,8 @@ def _pieces(
     if recipe.get("windows") and not _holds_windows(path, options):
         for cut in window_batches(recipe["windows"], path, options, windows):
             yield _Piece(cut.x, cut.labels, cut.where)
+        for line in describe_counts(cut.counts):
+            current_progress().note(line)
         return
     if windows not in (None, WindowSettings()):
         raise InputError("The window options need raw recordings and a model fitted on windows.")

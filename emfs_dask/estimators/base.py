@@ -22,6 +22,8 @@ from emfs_dask.methods.survey import Job
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import open_workspace
 
+ROW_METADATA = {"sample_domain": True, "allow_source": True}
+"""What skada routes to a fitted estimator. Source rows are always allowed, whatever it passes."""
 _LEAST_ROWS_TO_JUDGE = 30
 
 

@@ -14,7 +14,7 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.census import Census
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.base import EngineEstimator
+from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator
 from emfs_dask.estimators.inputs import Inputs
 from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
 from emfs_dask.estimators.rowwise import (
@@ -44,11 +44,11 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
     adapt: bool
     random_state: Any
 
-    __metadata_request__predict: ClassVar = {"sample_domain": True}
-    __metadata_request__transform: ClassVar = {"sample_domain": True}
-    __metadata_request__score: ClassVar = {"sample_domain": True}
+    __metadata_request__predict: ClassVar = ROW_METADATA
+    __metadata_request__transform: ClassVar = ROW_METADATA
+    __metadata_request__score: ClassVar = ROW_METADATA | {"sample_weight": True}
 
-    def transform(self, X: Any, sample_domain: Any = None) -> Any:
+    def transform(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """The selected features, as (rows, len(selected_))."""
         return self._map_rows(LinearModel.features, X, sample_domain)
 

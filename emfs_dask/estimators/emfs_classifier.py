@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.base import warn_if_collapsed
+from emfs_dask.estimators.base import ROW_METADATA, warn_if_collapsed
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.labels import labels_state, restore_labels
@@ -56,8 +56,8 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     held_back_ : why the fit adapted less than it could, or None
     """
 
-    __metadata_request__predict_proba: ClassVar = {"sample_domain": True}
-    __metadata_request__decision_function: ClassVar = {"sample_domain": True}
+    __metadata_request__predict_proba: ClassVar = ROW_METADATA
+    __metadata_request__decision_function: ClassVar = ROW_METADATA
 
     def __init__(
         self,
@@ -118,21 +118,31 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         warn_if_collapsed(classes, fit.predicted_shares, n_judged)
         return self
 
-    def decision_function(self, X: Any, sample_domain: Any = None) -> Any:
+    def decision_function(
+        self, X: Any, sample_domain: Any = None, *, allow_source: bool = True
+    ) -> Any:
         """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
         return self._map_rows(_decide, X, sample_domain)
 
-    def predict(self, X: Any, sample_domain: Any = None) -> Any:
+    def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """Rows are taken as the target's, unless ``sample_domain`` names a source."""
         check_is_fitted(self)
         return self._map_rows(partial(_classify, self.classes_), X, sample_domain)
 
-    def predict_proba(self, X: Any, sample_domain: Any = None) -> Any:
+    def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """(rows, classes), calibrated on source rows that were each left out of the weights."""
         check_is_fitted(self)
         return self._map_rows(partial(_probabilities, self._temperature), X, sample_domain)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, sample_domain: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        sample_domain: Any = None,
+        *,
+        allow_source: bool = True,
+    ) -> float:
         predicted = np.asarray(self.predict(X, sample_domain))
         return float(accuracy_score(np.asarray(y), predicted, sample_weight=sample_weight))
 

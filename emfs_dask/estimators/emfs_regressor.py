@@ -66,13 +66,21 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         self._flat = len(inputs.parts[0].y.shape) == 1
         return self
 
-    def predict(self, X: Any, sample_domain: Any = None) -> Any:
+    def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """Rows are taken as the target's, unless ``sample_domain`` names a source."""
         check_is_fitted(self)
         outputs = self._map_rows(LinearModel.scores, X, sample_domain)
         return outputs[:, 0] if self._flat else outputs
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, sample_domain: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        sample_domain: Any = None,
+        *,
+        allow_source: bool = True,
+    ) -> float:
         predicted = np.asarray(self.predict(X, sample_domain))
         return float(r2_score(np.asarray(y), predicted, sample_weight=sample_weight))
 

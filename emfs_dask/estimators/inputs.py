@@ -106,14 +106,20 @@ def _masked(block: Any, mask: np.ndarray) -> Any:
     return block[mask.ravel()]
 
 
-def _without_target(part: Part) -> Part:
+def source_mask(part: Part) -> Any:
+    """A NumPy or Dask mask of the rows that are not the target's; None if all are."""
     if not hasattr(part.domain, "shape"):
-        return part
+        return None
     if in_memory(part.domain):
         is_source = _is_source(part.domain)
     else:
         is_source = as_dask(part.domain).map_blocks(_is_source, dtype=bool)
-    return part if is_source.all() else take_rows(part, is_source)
+    return None if is_source.all() else is_source
+
+
+def _without_target(part: Part) -> Part:
+    is_source = source_mask(part)
+    return part if is_source is None else take_rows(part, is_source)
 
 
 def _is_source(ids: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from emfs_dask.errors import EMFSError, InputError, StoreError
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.estimators.emfs_regressor import EMFSRegressor
+from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
 from emfs_dask.estimators.rowwise import remember_columns
 from emfs_dask.storage import format as fmt
@@ -21,10 +22,9 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.workspace import Workspace
 
-_CLASSES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (EMFSClassifier, EMFSRegressor, GaussianTaylorMap, PolynomialMap, RandomFourierMap)
-}
+_ESTIMATORS = (EMFSClassifier, EMFSRegressor, LandmarkClassifier)
+_MAPS = (GaussianTaylorMap, PolynomialMap, RandomFourierMap)
+_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_ESTIMATORS, *_MAPS)}
 # Where a fit kept its work says nothing about the model, and may hold credentials.
 _NOT_SAVED = ("store", "storage_options")
 
@@ -79,6 +79,11 @@ def _describe(estimator: Any) -> dict[str, Any]:
     name = type(estimator).__name__
     if _CLASSES.get(name) is not type(estimator):
         raise InputError(f"Cannot save a {name}: only {', '.join(_CLASSES)} can be saved.")
+    if isinstance(estimator, LandmarkClassifier) and not isinstance(estimator.head, str):
+        raise InputError(
+            f"Cannot save a model whose head is a {type(estimator.head).__name__}, because that "
+            'would take a pickle. Models with head="ridge", "svm" or "knn" can be saved.'
+        )
     params = estimator.get_params(deep=False).items()
     return {"class": name, "params": {k: _encode(v) for k, v in params if k not in _NOT_SAVED}}
 

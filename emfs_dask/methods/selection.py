@@ -70,29 +70,31 @@ class Problem:
 
 
 def run_round(problem: Problem, state: Selection) -> Selection:
-    runner, rows, recipe = problem.runner, problem.rows, problem.recipe
-    name = f"Round {len(state.bounds)}"
-    new = rank_features(
-        runner,
-        rows,
-        problem.plan,
-        problem.source,
-        criterion_for(problem, state.model),
-        balance_for(recipe),
-        recipe.features_per_round,
-        f"{name}: scoring features",
-    ).indices
+    new = best_features(problem, state)
     sums = extend_gram(
-        runner,
-        rows,
+        problem.runner,
+        problem.rows,
         state.model,
         problem.coding,
         state.sums,
         new,
-        centre=not recipe.paper,
-        stage=f"{name}: gathering sums",
+        centre=not problem.recipe.paper,
+        stage=f"Round {len(state.bounds)}: gathering sums",
     )
     return _solve(problem, state, new, sums)
+
+
+def best_features(problem: Problem, state: Selection) -> np.ndarray:
+    return rank_features(
+        problem.runner,
+        problem.rows,
+        problem.plan,
+        problem.source,
+        criterion_for(problem, state.model),
+        balance_for(problem.recipe),
+        problem.recipe.features_per_round,
+        f"Round {len(state.bounds)}: scoring features",
+    ).indices
 
 
 def criterion_for(problem: Problem, model: LinearModel) -> Criterion:

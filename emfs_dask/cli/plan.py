@@ -1,0 +1,54 @@
+"""``emfs plan``"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from emfs_dask.cli.emfs_settings import EMFSSettings
+from emfs_dask.cli.groups import with_groups
+from emfs_dask.cli.output import JsonOption, result
+from emfs_dask.cli.reading import Reading
+from emfs_dask.cli.running import Cluster, RunOption, Storing
+from emfs_dask.errors import InputError
+
+
+@with_groups
+def plan(
+    source: Annotated[str | None, typer.Argument(help="As for fit.")] = None,
+    target: Annotated[str | None, typer.Argument(help="As for fit.")] = None,
+    *,
+    shape: Annotated[
+        tuple[int, int, int] | None,
+        typer.Option(metavar="ROWS COLUMNS CLASSES", help="Plan without data, for both domains."),
+    ] = None,
+    output: RunOption = ".",
+    reading: Reading,
+    settings: EMFSSettings,
+    storing: Storing,
+    cluster: Cluster,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
+    from emfs_dask.cluster.plan import DataShape
+    from emfs_dask.cluster.resources import Resources
+    from emfs_dask.data.planning import describe_plan
+    from emfs_dask.data.runs import first_shape, full_shape
+    from emfs_dask.storage.location import Location
+
+    if (source is None) == (shape is None) or (shape and min(shape) < 1):
+        raise InputError("Give either SOURCE, or --shape with three positive numbers.")
+    model, options = settings.estimator(storing.limit), reading.options()
+    if cluster.options().joins:
+        with cluster.connect() as client:
+            resources = Resources.of(client)
+    else:
+        resources = Resources.asked_for(cluster.options())
+    if source is not None:
+        model._plan(first_shape(source, options), resources).require_fit(resources)
+        data = full_shape(source, target if model.adapt else None, options)
+    elif shape is not None:
+        data = DataShape(*shape, has_target=model.adapt)
+    run = Location.parse(output, options.storage_options)
+    result(*describe_plan(model, data, resources, run), as_json=as_json)

@@ -1,0 +1,252 @@
+"""The shared-landmarks classifier."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from emfs_dask.cluster.plan import DataShape, Plan
+from emfs_dask.cluster.resources import Resources
+from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.estimators import settings
+from emfs_dask.estimators.base import EngineEstimator, warn_if_collapsed
+from emfs_dask.estimators.inputs import gather_inputs, source_mask, take_rows
+from emfs_dask.estimators.labels import labels_state, restore_labels
+from emfs_dask.estimators.row_results import RowResults
+from emfs_dask.estimators.rowwise import fitted_matrix, map_rows, remember_columns
+from emfs_dask.methods.landmark_heads import LandmarkModel
+from emfs_dask.methods.landmark_recipe import LandmarkRecipe
+from emfs_dask.methods.landmarks import fit_landmarks, plan_shape
+
+_HEADS = ("ridge", "svm", "knn")
+
+
+class LandmarkClassifier(ClassifierMixin, EngineEstimator):
+    """Classify rows of an unseen domain, having learnt from the rows that several sources share.
+
+    Parameters
+    ----------
+    n_components : the number of random Fourier features
+    sigma : their bandwidth, in scaled units. With "median", 2 sigma^2 is the median squared
+        distance between rows. "auto" starts there, and doubles or halves it while that helps.
+    scale : how columns are scaled: "standard", "range", "none", or "auto" to decide from the data
+    consensus : whether to drop rows whose label the other sources contradict, and to report the
+        sources that disagree
+    keep : the share of each source's remaining rows that become landmarks. "auto" keeps 50,000
+        rows, but at least 25% and at most 90%.
+    head : "ridge", which gathers no rows; "svm"; "knn"; or a scikit-learn classifier
+    regularization : the ridge's penalty, or "auto" to choose it by leaving sources out
+    algorithm : "paper" aims at the other sources' plain mean, whatever their class shares
+    store : a folder or URL for the map and the checkpoints. The map is streamed without it.
+    storage_options : for fsspec, when ``store`` is a URL. They are never saved or printed.
+    max_store : a larger map is streamed even with a ``store``
+    random_state : seeds the features and the samples of rows
+
+    Attributes
+    ----------
+    classes_ : (classes,)
+    sources_ : the sources' ids
+    source_report_ : for each source, a dict of ``source``, ``rows``, ``landmarks``,
+        ``suspect_rows``, ``disagreement`` and ``suspect``
+    weights_, landmarks_, suspects_ : (rows,). They are lazy Dask arrays unless X was in memory.
+    scale_, sigma_, regularization_ : the settings that were used
+    """
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 2048,
+        sigma: float | str = "auto",
+        scale: str = "auto",
+        consensus: bool = True,
+        keep: float | str = "auto",
+        head: Any = "ridge",
+        regularization: float | str = "auto",
+        algorithm: str = "default",
+        store: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        max_store: int | str = "50GB",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.sigma = sigma
+        self.scale = scale
+        self.consensus = consensus
+        self.keep = keep
+        self.head = head
+        self.regularization = regularization
+        self.algorithm = algorithm
+        self.store = store
+        self.storage_options = storage_options
+        self.max_store = max_store
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **params: Any) -> Self:
+        """The published method: columns in [0, 1], no filter, and a linear SVM on a quarter."""
+        published = cls(
+            algorithm="paper",
+            n_components=1024,
+            sigma="median",
+            scale="range",
+            consensus=False,
+            keep=0.25,
+            head="svm",
+        )
+        return published.set_params(**params)
+
+    def fit(self, X: Any, y: Any, sample_domain: Any = None) -> Self:
+        """``sample_domain`` tells the sources apart. Rows where it is negative are ignored."""
+        recipe = self._recipe()
+        inputs = gather_inputs(X, y, None, sample_domain, use_target=True)
+        is_source = source_mask(inputs.parts[0])
+        if is_source is not None:
+            inputs = replace(inputs, parts=(take_rows(inputs.parts[0], is_source),))
+        if inputs.parts[0].x.shape[0] == 0:
+            raise InputError("Every row has a negative sample_domain, so none is left to fit on.")
+        with self._job(inputs, classify=True) as job:
+            fit = fit_landmarks(job, recipe)
+        remember_columns(self, inputs.n_columns, inputs.names)
+        self.classes_ = inputs.classes_as_given(fit.classes)
+        self._adopt(fit.model, fit.regularization, fit.source_report)
+        self._results = RowResults(fit.results, is_source)
+        _warn_of_suspects(fit.source_report)
+        warn_if_collapsed(self.classes_, fit.predicted_shares, inputs.parts[0].x.shape[0])
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
+        return self._map_scores(_decide, X)
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._map_scores(partial(_classify, self.classes_), X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """(rows, classes), calibrated on sources that were each left out of the head."""
+        check_is_fitted(self)
+        return self._map_scores(partial(_probabilities, self._model.temperature), X)
+
+    @property
+    def weights_(self) -> Any:
+        """The paper's beta. A source's weights sum to 1, and a suspect row has none."""
+        return self._row_records()["weight"]
+
+    @property
+    def landmarks_(self) -> Any:
+        """Whether the head was trained on the row."""
+        return self._row_records()["landmark"]
+
+    @property
+    def suspects_(self) -> Any:
+        """Whether the consensus filter dropped the row."""
+        return self._row_records()["suspect"]
+
+    def _row_records(self) -> Any:
+        check_is_fitted(self)
+        if not hasattr(self, "_results"):
+            raise AttributeError("A saved model has no results for each row. Fit it again.")
+        return self._results.records()
+
+    def _map_scores(self, finish: Callable[[np.ndarray], np.ndarray], X: Any) -> Any:
+        matrix = fitted_matrix(self, X)
+        return map_rows(partial(_finished_scores, self._model, finish), matrix)
+
+    def _plan(self, shape: DataShape, resources: Resources) -> Plan:
+        return plan_shape(shape, self._recipe(), resources)
+
+    def _recipe(self) -> LandmarkRecipe:
+        keep = settings.positive_or("auto", "keep", self.keep)
+        if keep and keep > 1:
+            raise InputError(f"keep is a share of the rows, so at most 1, not {self.keep!r}.")
+        is_named = isinstance(self.head, str) and self.head in _HEADS
+        if not (is_named or (isinstance(self.head, BaseEstimator) and is_classifier(self.head))):
+            raise InputError(
+                f"head must be {', '.join(map(repr, _HEADS))} or a scikit-learn classifier, "
+                f"not {self.head!r}."
+            )
+        if isinstance(self.sigma, str):
+            sigma = settings.one_of("sigma", self.sigma, ["auto", "median"])
+        else:
+            sigma = settings.positive("sigma", self.sigma)
+        recipe = LandmarkRecipe(
+            paper=settings.one_of("algorithm", self.algorithm, ["default", "paper"]) == "paper",
+            n_components=settings.whole_number("n_components", self.n_components),
+            scale=settings.one_of("scale", self.scale, ["auto", "none", "standard", "range"]),
+            sigma=sigma,
+            consensus=settings.one_of("consensus", self.consensus, [True, False]),
+            keep=keep,
+            head=self.head,
+            regularization=settings.positive_or("auto", "regularization", self.regularization),
+            seed=settings.seed_from(self.random_state),
+        )
+        if recipe.regularization and not recipe.is_ridge:
+            raise InputError(
+                'regularization applies only to head="ridge". To tune another head, pass a '
+                "classifier, such as head=LinearSVC(C=10)."
+            )
+        return recipe
+
+    def _adopt(
+        self, model: LandmarkModel, regularization: float | None, report: list[dict[str, Any]]
+    ) -> None:
+        self._model = model
+        self.scale_ = model.features.scaling.name
+        self.sigma_ = model.features.sigma
+        self.regularization_ = regularization
+        self.source_report_ = report
+        self.sources_ = [entry["source"] for entry in report]
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {
+            "model": self._model.state(),
+            "classes": labels_state(self.classes_),
+            "regularization": self.regularization_,
+            "source_report": self.source_report_,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        model = LandmarkModel.restore(state["model"])
+        self._adopt(model, state["regularization"], state["source_report"])
+        self.classes_ = restore_labels(state["classes"])
+
+
+def _warn_of_suspects(report: list[dict[str, Any]]) -> None:
+    suspects = [
+        f"{entry['source']!r} ({entry['disagreement'] or 0:.0%} of its rows)"
+        for entry in report
+        if entry["suspect"]
+    ]
+    if suspects:
+        warnings.warn(
+            f"The other sources contradict the labels of source {', '.join(suspects)}. Those rows "
+            "were left out: check the labels and the sensors.",
+            AdaptationWarning,
+            stacklevel=3,
+        )
+
+
+def _finished_scores(
+    model: LandmarkModel, finish: Callable[[np.ndarray], np.ndarray], x: np.ndarray, _: np.ndarray
+) -> np.ndarray:
+    return finish(model.scores(x))
+
+
+def _decide(scores: np.ndarray) -> np.ndarray:
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
+def _classify(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return classes[scores.argmax(axis=1)]
+
+
+def _probabilities(temperature: float, scores: np.ndarray) -> np.ndarray:
+    return softmax(scores / temperature, axis=1)

@@ -1,0 +1,46 @@
+"""A landmark fit's results for each row, in line with the rows that ``fit`` was given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+
+@dataclass(frozen=True)
+class RowResults:
+    fitted: np.ndarray | Callable[[], da.Array]
+    """Records for the rows that were fitted on, or what makes them lazily."""
+    is_source: Any = None
+    """A NumPy or Dask mask of those rows, unless they are all."""
+
+    def records(self) -> Any:
+        """A record for each row that was given. It is all zeros if the row was ignored."""
+        fitted = self.fitted() if callable(self.fitted) else self.fitted
+        if self.is_source is None:
+            return fitted
+        if isinstance(fitted, np.ndarray):
+            return _spread(np.asarray(self.is_source), fitted)
+        mask = da.asarray(self.is_source).rechunk(max(fitted.chunks[0]))
+        counts = mask.map_blocks(np.sum, keepdims=True, dtype=int, chunks=(1,)).compute()
+        ends = np.cumsum(counts).tolist()
+        parts = [
+            da.map_blocks(
+                _spread,
+                block,
+                fitted[start:end].rechunk(-1),
+                chunks=block.chunks,
+                meta=fitted._meta,
+            )
+            for block, start, end in zip(mask.blocks, [0, *ends], ends, strict=False)
+        ]
+        return da.concatenate(parts)
+
+
+def _spread(mask: np.ndarray, records: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(mask), dtype=records.dtype)
+    out[mask] = records
+    return out

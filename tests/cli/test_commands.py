@@ -1,0 +1,210 @@
+"""The real command, from files to predictions."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import zarr
+from typer.testing import CliRunner
+
+from emfs_dask import EMFSClassifier, load, save
+from emfs_dask.cli import app
+from emfs_dask.errors import EMFSError, PlanError
+from samples import assert_same_model, shifted_blobs
+
+XS, YS, XT, YT = shifted_blobs()
+XS, XT = XS.astype(np.float32), XT.astype(np.float32)
+CLASSES = np.array(["007", "NA", "walk"])
+SOURCE = pd.DataFrame(XS).add_prefix("c").assign(label=CLASSES[YS])
+TARGET = pd.DataFrame(XT).add_prefix("c").assign(label=CLASSES[YT])
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Run the command in this process, which is much quicker, and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+    SOURCE.to_csv("source.csv", index=False)
+    TARGET.to_csv("target.csv", index=False)
+
+    def run(*arguments):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+    return run
+
+
+@pytest.fixture
+def joining(local_cluster):
+    return ["--scheduler", local_cluster.scheduler_address]
+
+
+def test_the_demo_improves_on_its_baseline_and_stores_the_map(emfs, tmp_path):
+    done = emfs("demo", "--json")
+    figures = json.loads(done.stdout)
+    assert figures["target_accuracy"] > 0.85 > figures["baseline_accuracy"] + 0.15
+    assert "altered for this demo" in done.stderr
+    assert list(tmp_path.glob("emfs-demo/map.zarr/*/features/c/0/0"))
+
+
+def write_pair(kind):
+    """The inputs in one format, as the arguments of `fit`."""
+    if kind == "parquet":
+        SOURCE.to_parquet("s.parquet")
+        TARGET.iloc[:, ::-1].to_parquet("t.parquet")
+        return "s.parquet", "t.parquet", "--label", "label"
+    if kind == "npy":
+        for name, values in {"s": XS, "y": YS, "t": XT, "yt": YT}.items():
+            np.save(name, values)
+        return "s.npy", "t.npy", "--label", "y.npy", "--target-label", "yt.npy"
+    if kind == "mat":
+        both = {"X_src": XS.T, "Y_src": YS[:, None], "X_tar": XT.T, "Y_tar": YT[None]}
+        scipy.io.savemat("b.mat", both)
+        return "b.mat::X_src", "b.mat::X_tar", "--label", "Y_src", "--target-label", "Y_tar"
+    for name, x, y in (("s", XS, YS), ("t", XT, YT)):
+        if kind == "npz":
+            np.savez(name, x=x, y=y)
+        else:
+            zarr.save_group(f"{name}.zarr", x=x, y=y, zarr_format=2)
+    return f"s.{kind}", f"t.{kind}", "--label", "y"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "npy", "npz", "mat", "zarr"])
+def test_each_format_gives_the_librarys_model(kind, here, joining):
+    inputs = write_pair(kind)
+    summary = here("fit", *inputs, "-o", "run", "--json", *joining)
+    expected = EMFSClassifier().fit(XS, YS, X_target=XT)
+    assert_same_model(load("run"), expected, XT)
+    assert summary["target_accuracy"] == expected.score(XT, YT)
+    here("predict", "run", inputs[1], "-o", "p.csv")
+    predicted = pd.read_csv("p.csv", keep_default_na=False, dtype=str)["prediction"]
+    names = CLASSES if kind == "parquet" else np.array(["0", "1", "2"])
+    assert list(predicted) == list(names[expected.predict(XT)])
+
+
+def test_the_targets_labels_only_score(here, joining):
+    TARGET.assign(label=TARGET["label"].to_numpy()[::-1]).to_csv("scrambled.csv", index=False)
+    TARGET.drop(columns="label").to_csv("bare.csv", index=False)
+    options = ["--label", "label", "--no-store", "--json", *joining]
+    runs = ["target", "scrambled", "bare"]
+    right, wrong, none = (here("fit", "source.csv", f"{r}.csv", "-o", r, *options) for r in runs)
+    assert right["target_accuracy"] > 0.95 > 0.6 > wrong["target_accuracy"]
+    assert none["target_accuracy"] is None
+    for run in runs[1:]:
+        assert_same_model(load(run), load("target"), XT, atol=0)
+    assert "map.zarr" not in os.listdir("bare")  # noqa: PTH208
+
+
+def test_settings_reach_the_model(here, joining):
+    pd.concat([SOURCE.assign(who="a"), SOURCE.assign(who="b")]).to_csv("two.csv", index=False)
+    common = ["fit", "two.csv", "target.csv", "--label", "label", "--domain", "who", *joining]
+    here(*common, "-o", "a", "--paper", "--kernel", "gaussian", "--regularization", "0.5")
+    assert repr(load("a")) == repr(EMFSClassifier.paper(kernel="gaussian", regularization=0.5))
+    assert load("a").sources_ == ["a", "b"]
+    here(*common, "-o", "a", "--target-shares", "007=1", "--target-shares", "NA=1")
+    assert set(load("a").predict(XT)) == {"007", "NA"}
+
+
+def test_predictions_line_up_with_the_input_on_workers_too(here, joining):
+    model = EMFSClassifier().fit(SOURCE.iloc[:, :-1], SOURCE["label"], X_target=TARGET)
+    save(model, "model.zarr")
+    gappy = TARGET.assign(id=[f"row {i}" for i in range(len(XT))])
+    gappy.loc[5, "c3"] = np.nan
+    gappy.to_csv("gappy.csv", index=False)
+    with pytest.raises(EMFSError, match=r"row 7, column 'c3'.*--missing"):
+        here("predict", "model.zarr", "gappy.csv")
+    command = ["predict", "model.zarr", "gappy.csv", "--missing", "drop", "--keep", "id"]
+    text = here(*command, "--probabilities")
+    assert here(*command, "--probabilities", *joining) == text
+    header, *lines = (line.split(",") for line in text.splitlines())
+    assert header[:3] == ["id", "prediction", "probability_007"]
+    expected = list(model.predict(TARGET))
+    expected[5] = ""
+    assert [line[:2] for line in lines] == [[f"row {i}", p] for i, p in enumerate(expected)]
+
+
+def test_a_model_of_windows_predicts_raw_recordings(here, joining):
+    rng = np.random.default_rng(0)
+
+    def recording(rate, gain):
+        time = np.arange(0, 120, 1 / rate)
+        fast = time // 20 % 2 == 1
+        wave = gain * np.sin(2 * np.pi * np.where(fast, 4, 1) * time)
+        labels = np.where(fast, "run", "walk")
+        return pd.DataFrame({"t": time, "acc": wave + rng.normal(0, 0.1, len(time)), "y": labels})
+
+    recording(25, 1.0).to_csv("old.csv", index=False)
+    recording(50, 1.5).to_csv("new.csv", index=False)
+    here("windows", "old.csv", "-o", "old.zarr", "--length", 2, "--time", "t", "--label", "y")
+    here("windows", "new.csv", "-o", "new.zarr", "--like", "old.zarr", "--target")
+    here("fit", "old.zarr", "new.zarr", "-o", "run", *joining)
+    for data in ("new.csv", "new.zarr"):
+        counts = here("predict", "run", data, "-o", "p.csv", "--json")
+        assert counts["rows"] >= 59
+        assert counts["accuracy"] == 1
+
+
+def test_the_plan_counts_the_data_and_writes_nothing(here, tmp_path):
+    plan = here("plan", "source.csv", "target.csv", "--label", "label", "--json")
+    assert (plan["rows"], plan["classes"], plan["mapped_features"]) == (270, 3, 55)
+    assert plan["stored"]
+    assert len(list(tmp_path.iterdir())) == 2
+    huge = ["--shape", 10**9, 45, 19, "--workers", 100, "--memory-limit", "4GB"]
+    assert "streamed, because its 4.5 TB exceed" in here("plan", *huge)
+    wide = ["--shape", 10_000, 1024, 68, "--basis", "input", "--degree", 3]
+    with pytest.raises(
+        PlanError, match=r"needs \d\.\d GB on each worker.* 800\.0 MB of its 1\.0 GB"
+    ):
+        here("plan", *wide, "--workers", 2, "--memory-limit", "1GB")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit source.csv target.csv -o run", "label"),
+        ("fit source.csv target.csv --label lable -o run", "lable"),
+        ("fit source.csv nothing.csv --label label -o run", "nothing.csv"),
+        ("fit source.csv target.csv --label label -o .", "did not write"),
+        ("fit source.csv target.csv --label label -o source.csv", "overwrite the input"),
+        ("fit source.csv --label label -o run --degree 0", "degree"),
+        ("fit source.csv --label label -o run --regularization much", "not a number"),
+        ("fit source.csv --label label -o run --target-shares 3", "CLASS=SHARE"),
+        ("predict . target.csv", "not an emfs-dask model"),
+        ("plan", "SOURCE, or --shape"),
+    ],
+)
+def test_mistakes_are_named_before_any_cluster_starts(arguments, message, here):
+    with pytest.raises(EMFSError, match=message):
+        here(*arguments.split())
+
+
+def test_a_mistake_exits_2_without_a_traceback(emfs):
+    assert "absent.csv" in emfs("fit", "absent.csv", "--label", "y", "-o", "run", status=2).stderr
+
+
+def test_a_terminal_gets_bars_and_stdout_only_results(here, joining):
+    reader, terminal = pty.openpty()
+    arguments = ["fit", "source.csv", "target.csv", "--label", "label", "-o", "run", "--json"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "emfs_dask", *arguments, *joining],
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        try:
+            while chunk := os.read(reader, 65536):
+                shown += chunk
+        except OSError:  # Linux's way to say that the terminal has closed
+            pass
+        os.close(reader)
+        assert json.load(process.stdout)["rounds"] == 1
+    assert "━" in shown.decode()
+    assert "Round 1: scoring features" in shown.decode()
