@@ -1,0 +1,47 @@
+# Each target sets up .venv first. Only Python 3.11 or newer and make are needed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PYTEST_FLAGS ?= -n 2
+
+.PHONY: demo test test-cluster test-install test-oldest lint clean
+
+demo: $(VENV)/.runtime
+	$(BIN)/emfs demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# Network namespaces, S3 and SLURM. Needs root, and cluster/install-test-tools.sh.
+test-cluster: $(VENV)/.dev
+	$(BIN)/pytest cluster/tests
+
+# Installs a built wheel and a git URL outside the checkout, and runs the demo from each.
+test-install: $(VENV)/.dev
+	.ci/install-check $(BIN)/python
+
+# The tests on the lowest version of each dependency that pyproject.toml allows.
+test-oldest: $(VENV)/.dev
+	$(BIN)/python .ci/oldest.py > $(VENV)/oldest.txt
+	$(MAKE) test VENV=.venv-oldest PIP_FLAGS="--constraint $(VENV)/oldest.txt" EXTRAS=test
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv .venv-* build dist emfs-demo
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable .
+	touch $@
+
+EXTRAS ?= dev
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[$(EXTRAS)]"
+	touch $@ $(VENV)/.runtime
