@@ -1,0 +1,52 @@
+"""Running one fit in a fresh process on a fresh cluster, so that peak memory means that fit."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+from measure import peak_memory, timed, worker_peaks
+
+from emfs_dask import EMFSClassifier
+from emfs_dask.cluster.connect import ClusterOptions, connect
+from emfs_dask.cluster.plan import DataShape, Plan
+from emfs_dask.cluster.resources import Resources
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.rows import RowStore, RowWriter
+
+
+@dataclass
+class Outcome:
+    model: EMFSClassifier
+    plan: Plan
+    seconds: float
+    driver_peak: int
+    worker_peak: int
+
+
+def write_rows(path, n_columns, batches):
+    """A row store from (x, labels) batches. Returns its path."""
+    writer = RowWriter(Location.parse(path), n_columns, None)
+    for x, labels in batches:
+        writer.append(x, {"label": labels})
+    writer.finish()
+    return str(path)
+
+
+def fit_apart(model, source, target, workers, memory):
+    """Fit on two row stores."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_fit, model, source, target, workers, memory).result()
+
+
+def _fit(model, source, target, workers, memory):
+    source, target = (RowStore.open(Location.parse(path)) for path in (source, target))
+    with connect(ClusterOptions(workers=workers, memory_limit=memory)) as client:
+        started = set(client.nthreads())
+        _, seconds = timed(model.fit, source, source.categories["label"], X_target=target)
+        peaks = worker_peaks(client)
+        if set(peaks) != started:
+            raise SystemExit("A worker was restarted during the fit, so its peak is unknown.")
+        n_rows, stored = source.shape[0] + target.shape[0], model.store is not None
+        shape = DataShape(n_rows, source.shape[1], len(model.classes_), 1, True, stored=stored)
+        plan = model._plan(shape, Resources.of(client))
+    return Outcome(model, plan, seconds, peak_memory(), max(peaks.values()))
