@@ -6,18 +6,19 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.cluster.plan import DataShape, Plan
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.base import EngineEstimator, warn_if_collapsed
+from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator, warn_if_collapsed
 from emfs_dask.estimators.inputs import gather_inputs, source_mask, take_rows
 from emfs_dask.estimators.labels import labels_state, restore_labels
 from emfs_dask.estimators.row_results import RowResults
@@ -59,6 +60,11 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     weights_, landmarks_, suspects_ : (rows,). They are lazy Dask arrays unless X was in memory.
     scale_, sigma_, regularization_ : the settings that were used
     """
+
+    __metadata_request__predict: ClassVar = ROW_METADATA
+    __metadata_request__predict_proba: ClassVar = ROW_METADATA
+    __metadata_request__decision_function: ClassVar = ROW_METADATA
+    __metadata_request__score: ClassVar = ROW_METADATA
 
     def __init__(
         self,
@@ -122,18 +128,33 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         warn_if_collapsed(self.classes_, fit.predicted_shares, inputs.parts[0].x.shape[0])
         return self
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(
+        self, X: Any, sample_domain: Any = None, *, allow_source: bool = True
+    ) -> Any:
         """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
         return self._map_scores(_decide, X)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
+        """Rows of any domain are treated alike. The other arguments are there for skada."""
         check_is_fitted(self)
         return self._map_scores(partial(_classify, self.classes_), X)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """(rows, classes), calibrated on sources that were each left out of the head."""
         check_is_fitted(self)
         return self._map_scores(partial(_probabilities, self._model.temperature), X)
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        sample_domain: Any = None,
+        *,
+        allow_source: bool = True,
+    ) -> float:
+        predicted = np.asarray(self.predict(X))
+        return float(accuracy_score(np.asarray(y), predicted, sample_weight=sample_weight))
 
     @property
     def weights_(self) -> Any:

@@ -9,13 +9,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.svm import LinearSVC
 
-from emfs_dask.cluster.landmark_plan import MOST_FOLDS
 from emfs_dask.engine.strata import Placed
 from emfs_dask.errors import InputError
 from emfs_dask.maps.heads import Head, LinearHead, NearestHead, restore_head
 from emfs_dask.maps.scaled_fourier import ScaledFourier
 from emfs_dask.methods.landmark_recipe import LandmarkRecipe
-from emfs_dask.methods.landmark_tuning import FIRST_STRENGTH, validation_folds
+from emfs_dask.methods.landmark_tuning import FIRST_STRENGTH, TUNING_FOLDS, validation_folds
 from emfs_dask.solvers.calibration import fit_temperature
 from emfs_dask.solvers.folded_ridge import FoldedRidge
 
@@ -59,7 +58,7 @@ class Trial:
 
 def try_ridge(trial: Trial, strength: float | None, seed: int) -> tuple[float, float]:
     """The penalty for each landmark, chosen unless it is given, and the temperature."""
-    folds = validation_folds(trial.rows, trial.is_trusted, MOST_FOLDS, seed)
+    folds = validation_folds(trial.rows, trial.is_trusted, TUNING_FOLDS, seed)
     ridge = FoldedRidge(trial.features, trial.rows.y, len(trial.labels), folds, trial.is_landmark)
     strength = strength or ridge.tune(trial.is_trusted, FIRST_STRENGTH)[0]
     scored = trial.is_trusted & ridge.learnable()

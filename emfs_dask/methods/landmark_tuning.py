@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from emfs_dask.cluster.landmark_plan import MOST_FOLDS
 from emfs_dask.engine.census import Census, Moments
 from emfs_dask.engine.landmark_rule import random_folds
 from emfs_dask.engine.strata import Placed
@@ -16,9 +15,9 @@ from emfs_dask.maps.scaled_fourier import ColumnScaling, ScaledFourier
 from emfs_dask.methods.landmark_recipe import LandmarkRecipe
 from emfs_dask.solvers.folded_ridge import FoldedRidge, descend
 
-FIRST_STRENGTH = 4.0**-6
-_TUNING_ROWS = 1500
-_RANDOM_FOLDS = 4
+FIRST_STRENGTH = 4.0**-7
+TUNING_FOLDS = 4
+_TUNING_ROWS = 1000
 _WIDTH_EXPONENTS = range(-5, 3)
 _CLEAR_GAIN = 0.02
 
@@ -32,7 +31,7 @@ def validation_folds(rows: Placed, trusted: np.ndarray, most: int, seed: int) ->
     is_shared = (counts.sum(axis=0) > counts)[folds, rows.y]
     if is_shared[trusted].mean() > 0.5:
         return folds
-    return random_folds(rows.place, seed, min(most, _RANDOM_FOLDS))
+    return random_folds(rows.place, seed, most)
 
 
 def learn_features(sample: Placed, census: Census, recipe: LandmarkRecipe) -> ScaledFourier:
@@ -73,8 +72,8 @@ class _Search:
     def __init__(self, rows: Placed, n_classes: int, recipe: LandmarkRecipe) -> None:
         self._rows, self._n_classes, self._recipe = rows, n_classes, recipe
         self._all = np.ones(len(rows.x), dtype=bool)
-        self._folds = validation_folds(rows, self._all, MOST_FOLDS // 2, recipe.seed)
-        self._strength = 4 * FIRST_STRENGTH
+        self._folds = validation_folds(rows, self._all, TUNING_FOLDS, recipe.seed)
+        self._strength = 16 * FIRST_STRENGTH
         self._losses: dict[tuple[str, float], float] = {}
 
     def features(self, scaling: ColumnScaling, sigma: float | None) -> ScaledFourier:

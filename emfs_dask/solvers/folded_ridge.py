@@ -39,9 +39,9 @@ class RidgeSums:
         return cls(features.T @ features, group_sums(features, classes, n_classes), counts)
 
     @classmethod
-    def zero(cls, n_features: int, n_classes: int) -> RidgeSums:
-        gram, sums = np.zeros((n_features, n_features)), np.zeros((n_classes, n_features))
-        return cls(gram, sums, np.zeros(n_classes, dtype=np.int64))
+    def zero(cls, n_features: int, n_classes: int, dtype: type = np.float64) -> RidgeSums:
+        gram = np.zeros((n_features, n_features), dtype)
+        return cls(gram, np.zeros((n_classes, n_features)), np.zeros(n_classes, dtype=np.int64))
 
     def __iadd__(self, other: RidgeSums) -> RidgeSums:
         self.gram += other.gram
@@ -57,16 +57,17 @@ class RidgeSums:
         """The scores estimate the classes' probabilities. The intercept has no penalty."""
         n_rows = max(1, self.class_counts.sum())
         shares, mean = self.class_counts / n_rows, self.class_sums.sum(axis=0) / n_rows
-        cross = self.class_sums.T - np.outer(mean, self.class_counts)
+        cross = (self.class_sums.T - np.outer(mean, self.class_counts)).astype(self.gram.dtype)
 
         def system() -> np.ndarray:
-            matrix = np.outer(-n_rows * mean, mean)
+            scaled = (n_rows**0.5 * mean).astype(self.gram.dtype)
+            matrix = np.outer(-scaled, scaled)
             matrix += self.gram
             matrix.flat[:: len(mean) + 1] += penalty
             return matrix.T  # in the order that LAPACK can overwrite
 
         try:
-            factor = linalg.cho_factor(system(), overwrite_a=True, check_finite=False)
+            factor = linalg.cho_factor(system(), lower=True, overwrite_a=True, check_finite=False)
             weights = linalg.cho_solve(factor, cross, check_finite=False)
         except linalg.LinAlgError:  # the penalty is less than the sums' rounding
             values, vectors = linalg.eigh(system(), overwrite_a=True)
@@ -91,7 +92,7 @@ class FoldedRidge:
             self._basis, coordinates = linalg.qr(features.T, mode="economic", check_finite=False)
             features = np.ascontiguousarray(coordinates.T)
         self._features, self._classes, self._folds = features, classes, folds
-        self._total = RidgeSums.zero(features.shape[1], n_classes)
+        self._total = RidgeSums.zero(features.shape[1], n_classes, features.dtype.type)
         self._sums = {}
         for fold in np.unique(folds[training]):
             own = training & (folds == fold)
