@@ -15,6 +15,7 @@ from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.output import say
 from emfs_dask.cli.plan import plan
 from emfs_dask.cli.predict import predict
+from emfs_dask.cli.report import report
 from emfs_dask.cli.windows import windows
 from emfs_dask.errors import EMFSError
 
@@ -28,6 +29,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(fit)
 app.command()(predict)
+app.command()(report)
 app.command()(plan)
 app.command()(ingest)
 app.command()(dataset)

@@ -11,10 +11,10 @@ from emfs_dask.cli.running import Cluster, RunOption, showing_progress
 def demo(*, output: RunOption = "emfs-demo", cluster: Cluster, as_json: JsonOption = False) -> None:
     """Adapt to altered copies of handwritten digits. It needs no download."""
     from emfs_dask import EMFSClassifier
-    from emfs_dask.data.applying import store_accuracy
     from emfs_dask.data.demo import STORY, demo_tables
     from emfs_dask.data.readers import ReadOptions
     from emfs_dask.data.runs import open_run
+    from emfs_dask.report.runs import report_run
     from emfs_dask.report.summary import summarize_fit
 
     say(STORY)
@@ -24,14 +24,7 @@ def demo(*, output: RunOption = "emfs-demo", cluster: Cluster, as_json: JsonOpti
             file.write_bytes(table.to_csv(index=False).encode())
         source = run.read_source(files[0].url)
         target = run.read_target(files[1].url, source, None)
-        baseline = EMFSClassifier(adapt=False).fit(source, source.categories["label"])
-        before = store_accuracy(baseline, target)
         with showing_progress():
             run.fit(model := EMFSClassifier(), source, target)
-            after = store_accuracy(model, target)
-    fields, text = summarize_fit(model, run, source, target, None)
-    fields |= {"target_accuracy": after, "baseline_accuracy": before}
-    text = (
-        f"Accuracy before adaptation: {before:.1%}\nAccuracy after adaptation:  {after:.1%}\n{text}"
-    )
-    result(fields, text, as_json=as_json)
+            reported = report_run(run, model, source, target, [file.url for file in files])
+    result(*summarize_fit(model, run, source, target, reported), as_json=as_json)

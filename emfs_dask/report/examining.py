@@ -1,0 +1,222 @@
+"""From a fitted model and its data to `Findings`."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from emfs_dask._version import __version__
+from emfs_dask.data.applying import count_predictions
+from emfs_dask.data.readers.labels import label_text
+from emfs_dask.engine.progress import Progress, current_progress, reporting_to
+from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
+from emfs_dask.errors import InputError
+from emfs_dask.estimators.inputs import as_column, take_rows
+from emfs_dask.estimators.matrices import as_dask, known_lengths
+from emfs_dask.estimators.rowwise import fitted_matrix
+from emfs_dask.report import outcomes
+from emfs_dask.report.findings import Findings, Section
+from emfs_dask.report.geometry import describe_columns, project
+from emfs_dask.report.sampling import Sample, count_values, take
+from emfs_dask.storage.rows import RowStore
+
+_DRAWN_ROWS = 1000
+_MOST_MARKED_ROWS = 100_000
+_MOST_FEATURES = 2000
+_UNREPORTED_SETTINGS = ("store", "storage_options", "max_store")
+_ROUND_FIELDS = (
+    "n_active",
+    "objective",
+    "marginal_distance",
+    "conditional_distance",
+    "changed_labels",
+)
+
+
+def examine(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    X_target: Any = None,
+    y_target: Any = None,
+    sample_domain: Any = None,
+) -> Findings:
+    """Gather what the plots and the page show, from a fitted classifier and its ``fit`` arguments.
+
+    ``y_target`` only scores the model. A bounded, seeded sample of the rows is brought into memory.
+    If the model adapted, its twin with ``adapt=False`` is fitted on that sample, to compare with.
+    """
+    if not hasattr(model, "_plan") or not is_classifier(model):
+        raise InputError(
+            f"A report needs an EMFSClassifier or a LandmarkClassifier, not {type(model).__name__}."
+        )
+    check_is_fitted(model)
+    current_progress().start("Examining the fit")
+    source_part, target_part, domains = _parts(model, X, y, X_target, y_target, sample_domain)
+    if set(domains) != set(model.sources_):
+        raise InputError(
+            f"The fit's sources were {model.sources_}, but these rows have {list(domains)}. "
+            "Give the sample_domain that the fit was given."
+        )
+    source = Sample.of(source_part, seed=0)
+    target = Sample.of(target_part, seed=1) if target_part else None
+    found = outcomes.Predictions.of(model, target) if target else None
+    points, features = _draw(model, source, target)
+    label_counts = count_values(source_part.y)
+    findings = Findings(
+        about=_about(model, source, target),
+        classes=[
+            {"name": label_text(label), "source_rows": label_counts[label]}
+            for label in model.classes_.tolist()
+        ],
+        sources=_sources(model, domains),
+        points=points,
+        rounds=[
+            {name: record.get(name) for name in _ROUND_FIELDS}
+            for record in getattr(model, "history_", [])
+        ],
+        features=features,
+    )
+    if target is None or found is None:
+        return findings
+
+    if isinstance(X_target, RowStore) and y_target is X_target.categories.get("label"):
+        labels, counts = y_target.values if y_target else [], count_predictions(model, X_target)
+    else:
+        labels, counts = outcomes.count_sample(target, found.predicted, len(model.classes_))
+    for entry, count in zip(findings.classes, counts.sum(axis=0).tolist(), strict=True):
+        entry["predicted_rows"] = count
+    names = getattr(model, "feature_names_in_", None)
+    return replace(
+        findings,
+        columns=describe_columns(source.x, target.x, None if names is None else names.tolist()),
+        confidence=outcomes.describe_confidence(found),
+        changes=_changes(model, source, target, found),
+        score=outcomes.describe_score(labels, counts[:-1], model.classes_),
+    )
+
+
+def _parts(
+    model: Any, X: Any, y: Any, X_target: Any, y_target: Any, sample_domain: Any
+) -> tuple[Part, Part | None, Counter[Any]]:
+    """The source, the target with its labels, and the number of rows in each source."""
+    x = known_lengths(fitted_matrix(model, X).values)
+    source, target = Part("X", x, as_column(y, "y", x.shape[0]), 0), None
+    domains = Counter({0: x.shape[0]})
+    if sample_domain is not None:
+        ids = as_column(sample_domain, "sample_domain", x.shape[0])
+        source, domains = replace(source, domain=ids), count_values(ids)
+        if target_ids := [value for value in domains if is_target_id(value)]:
+            is_target = np.isin(ids if in_memory(ids) else as_dask(ids), target_ids)
+            target, source = take_rows(source, is_target), take_rows(source, ~is_target)
+            domains = Counter({k: count for k, count in domains.items() if k not in target_ids})
+    if X_target is not None:
+        target = Part("X_target", known_lengths(fitted_matrix(model, X_target).values), None, 0)
+    if target is None:
+        if y_target is not None:
+            raise InputError("y_target was given without a target. Give X_target too.")
+        return source, None, domains
+    labels = None if y_target is None else as_column(y_target, "y_target", target.x.shape[0])
+    return source, replace(target, y=labels, domain=TARGET), domains
+
+
+def _about(model: Any, source: Sample, target: Sample | None) -> Section:
+    settings = model.get_params(deep=False).items()
+    return {
+        "estimator": type(model).__name__,
+        "version": __version__,
+        "settings": [[k, repr(v)] for k, v in settings if k not in _UNREPORTED_SETTINGS],
+        "scale": getattr(model, "scale_", None),
+        "held_back": getattr(model, "held_back_", None),
+        "n_columns": model.n_features_in_,
+        "source_rows": source.n_rows,
+        "target_rows": target.n_rows if target else 0,
+        "sampled_source_rows": len(source.x),
+        "sampled_target_rows": len(target.x) if target else 0,
+        "inputs": [],
+        "notes": [],
+    }
+
+
+def _sources(model: Any, domains: Counter[Any]) -> list[Section]:
+    reported = {entry["source"]: entry for entry in getattr(model, "source_report_", [])}
+    return [
+        {"name": label_text(source), "rows": domains[source]}
+        | {k: v for k, v in reported.get(source, {}).items() if k != "source"}
+        for source in model.sources_
+    ]
+
+
+def _draw(model: Any, source: Sample, target: Sample | None) -> tuple[Section, Section | None]:
+    """A few rows in a plane, before and after the map, and the features' weights on those rows."""
+    source = source.thinned(_DRAWN_ROWS if target else 2 * _DRAWN_ROWS)
+    x, labels, ids = source.x, source.y, source.domain.astype(object)
+    if target:
+        more = target.thinned(_DRAWN_ROWS).x
+        x, labels = np.vstack([x, more]), [*np.asarray(labels), *model.predict(more)]
+        ids = np.concatenate([ids, np.full(len(more), TARGET)])
+    if hasattr(model, "transform"):
+        mapped = np.asarray(model.transform(x, ids))
+    else:
+        mapped = model.decision_function(x).reshape(len(x), -1)
+    points = {
+        "before": project(x, standardize=True),
+        "after": project(mapped, standardize=False),
+        "domain": pd.Index(model.sources_, dtype=object).get_indexer(ids),
+        "class": outcomes.class_numbers(labels, model.classes_),
+        "role": _roles(model, source),
+    }
+    return points, _features(model, mapped)
+
+
+def _roles(model: Any, source: Sample) -> np.ndarray | None:
+    """For each row 1 if it is a landmark, 2 if it is suspect, or else 0.
+
+    Stored rows get these only through another pass over the map, so a tall source goes without.
+    """
+    landmarks = getattr(model, "landmarks_", None)
+    if landmarks is None or len(landmarks) != source.n_rows:
+        return None
+    if not in_memory(landmarks) and source.n_rows > _MOST_MARKED_ROWS:
+        return None
+    return take(landmarks + 2 * model.suspects_, source.rows)
+
+
+def _features(model: Any, mapped: np.ndarray) -> Section | None:
+    """A feature's weight is how far it moves the class scores apart, as a share of all."""
+    if not len(getattr(model, "selected_", ())):
+        return None
+    weights = mapped.std(axis=0) * np.linalg.norm(model.coef_ - model.coef_.mean(axis=0), axis=0)
+    order = np.argsort(-weights, kind="stable")[:_MOST_FEATURES]
+    names = model.get_feature_names_out()[order].tolist()
+    own = getattr(model, "feature_names_in_", ())
+    return {
+        "on_axes": "pc0" not in own and any(re.search(r"\bpc\d", name) for name in names),
+        "n_selected": len(weights),
+        "n_mapped": model.n_mapped_features_,
+        "names": names,
+        "weights": weights[order] / (weights.sum() or 1),
+    }
+
+
+def _changes(
+    model: Any, source: Sample, target: Sample, found: outcomes.Predictions
+) -> Section | None:
+    history = getattr(model, "history_", [])
+    if not history or history[-1].get("marginal_distance") is None:  # the fit saw no target
+        return None
+    current_progress().start("Fitting without adaptation, to compare")
+    # The twin's stages and warnings would be mistaken for those of the user's model.
+    with reporting_to(Progress()), warnings.catch_warnings(action="ignore"):
+        baseline, n_rows = outcomes.fit_baseline(model, source)
+    before = outcomes.class_numbers(baseline.predict(target.x), model.classes_)
+    return outcomes.describe_changes(before, found, target.rows) | {"baseline_rows": n_rows}

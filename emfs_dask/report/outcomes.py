@@ -1,0 +1,139 @@
+"""What the model makes of the target: its confidence, its score, and what adapting changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from emfs_dask.cluster.plan import DataShape
+from emfs_dask.cluster.resources import Resources
+from emfs_dask.data.readers.labels import label_text, match_labels
+from emfs_dask.engine.runner import active_client
+from emfs_dask.report.findings import Section
+from emfs_dask.report.sampling import Sample, choose
+
+CONFIDENCE_BINS = 20
+_MOST_CELLS = 10_000
+_MOST_CHANGED_ROWS = 200
+_BASELINE_FLOPS = 2e11
+_LEAST_BASELINE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """For each sampled target row. A ``truth`` of -1 is no label, and one past the classes is
+    a label that the source lacks."""
+
+    predicted: np.ndarray
+    confidence: np.ndarray | None
+    truth: np.ndarray
+
+    @classmethod
+    def of(cls, model: Any, target: Sample) -> Predictions:
+        confidence = None
+        if hasattr(model, "predict_proba"):
+            confidence = model.predict_proba(target.x).max(axis=1)
+        truth = np.full(len(target.x), -1)
+        if target.y is not None:
+            truth = class_numbers(target.y, model.classes_)
+            truth[(truth < 0) & pd.notna(target.y)] = len(model.classes_)
+        return cls(class_numbers(model.predict(target.x), model.classes_), confidence, truth)
+
+
+def class_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
+    """Each label's place among the classes, or -1."""
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    return np.array([places.get(label, -1) for label in match_labels(labels, classes)], dtype=int)
+
+
+def count_sample(target: Sample, predicted: np.ndarray, n_classes: int) -> tuple[list, np.ndarray]:
+    """The sample's distinct labels, and its counts in the form of `count_predictions`."""
+    codes, labels = pd.factorize(np.full(len(predicted), None) if target.y is None else target.y)
+    counts = np.zeros((len(labels) + 1, n_classes), dtype=int)
+    np.add.at(counts, (codes, predicted), 1)
+    return labels.tolist(), counts
+
+
+def describe_score(labels: Sequence[Any], counts: np.ndarray, classes: Any) -> Section | None:
+    """From (labels, classes) counts. Labels that are no class are numbered after the classes."""
+    if not counts.sum():
+        return None
+    places = class_numbers(labels, classes)
+    unknown = np.flatnonzero(places < 0)
+    places[unknown] = len(classes) + np.arange(len(unknown))
+    confusion = np.zeros((len(classes) + len(unknown), len(classes)), dtype=np.int64)
+    np.add.at(confusion, places, counts)
+    true, predicted = np.nonzero(confusion)
+    cells = np.column_stack([true, predicted, confusion[true, predicted]])
+    return {
+        "accuracy": float(np.trace(confusion) / confusion.sum()),
+        "unknown_labels": [label_text(labels[i]) for i in unknown],
+        "label_rows": confusion.sum(axis=1).tolist(),
+        "right_rows": np.diagonal(confusion).tolist(),
+        "cells": cells[np.argsort(-cells[:, 2], kind="stable")[:_MOST_CELLS]],
+    }
+
+
+def describe_confidence(found: Predictions) -> Section | None:
+    if found.confidence is None:
+        return None
+    bins = np.minimum((found.confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
+    right, unlabelled = found.truth == found.predicted, found.truth < 0
+    groups = {"right": right, "wrong": ~right & ~unlabelled, "unlabelled": unlabelled}
+    counts = {
+        name: np.bincount(bins[rows], minlength=CONFIDENCE_BINS).tolist()
+        for name, rows in groups.items()
+    }
+    return counts | {"mean": float(found.confidence.mean())}
+
+
+def fit_baseline(model: Any, source: Sample) -> tuple[Any, int]:
+    """The model's twin that never sees the target, and the number of rows that it learnt from."""
+    baseline = clone(model).set_params(adapt=False, store=None, storage_options=None)
+    shape = DataShape(*source.x.shape, len(model.classes_))
+    flops = baseline._plan(shape, Resources.of(active_client())).flops
+    source = source.thinned(max(_LEAST_BASELINE_ROWS, int(shape.n_rows * _BASELINE_FLOPS / flops)))
+    if len(pd.unique(source.y)) < len(model.classes_):
+        baseline.set_params(target_shares=None)  # they name a class that the sample lacks
+    return baseline.fit(source.x, source.y, sample_domain=source.domain), len(source.x)
+
+
+def describe_changes(before: np.ndarray, found: Predictions, rows: np.ndarray) -> Section:
+    """``before`` has the baseline's predictions, and ``rows`` each row's place in the target."""
+    after, truth = found.predicted, found.truth
+    changed = np.flatnonzero(before != after)
+    table = pd.DataFrame(
+        {"before": before, "after": after, "rows": 1}
+        | {"fixed": truth == after, "broken": truth == before}
+    ).iloc[changed]
+    flows = table.groupby(["before", "after"], as_index=False).sum()
+    flows = flows.sort_values("rows", ascending=False, kind="stable")[:_MOST_CHANGED_ROWS]
+    labelled = truth >= 0
+    accuracies = [
+        float((predicted == truth)[labelled].mean()) if labelled.any() else None
+        for predicted in (before, after)
+    ]
+    return {
+        "compared_rows": len(after),
+        "changed_rows": len(changed),
+        "fixed_rows": int(table["fixed"].sum()),
+        "broken_rows": int(table["broken"].sum()),
+        "accuracy_before": accuracies[0],
+        "accuracy_after": accuracies[1],
+        "flows": flows.to_dict("records"),
+        "examples": [
+            {
+                "row": int(rows[i]) + 1,
+                "before": int(before[i]),
+                "after": int(after[i]),
+                "label": int(truth[i]),
+                "confidence": None if found.confidence is None else float(found.confidence[i]),
+            }
+            for i in changed[choose(len(changed), _MOST_CHANGED_ROWS, seed=0)]
+        ],
+    }

@@ -1,0 +1,110 @@
+"""The report as one HTML page that loads nothing and runs no script."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import jinja2
+import matplotlib.style
+
+from emfs_dask.errors import InputError
+from emfs_dask.report import plots
+from emfs_dask.report.findings import Findings
+from emfs_dask.report.geometry import most_shifted, pixel_grid
+from emfs_dask.report.plots import domains, fitting, predictions
+from emfs_dask.report.plots.drawing import shorten
+from emfs_dask.report.summary import cautions
+from emfs_dask.storage.location import Location
+
+_MARK = b'<meta name="generator" content="emfs-dask'
+_MOST_TABLE_ROWS = 500
+_PIXELS_PER_INCH = 100
+_STYLE = {
+    "svg.fonttype": "none",  # the browser draws the text, and has fonts for every script
+    "svg.hashsalt": "emfs",
+    "font.size": 9,
+    "axes.edgecolor": "#aab2bd",
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), "#39414d"),
+}
+
+
+def write_report(
+    findings: Findings,
+    path: str | os.PathLike[str] | Location,
+    *,
+    image_shape: tuple[int, int] | bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the page to a file or URL. It replaces an earlier report, but no other file.
+
+    ``image_shape`` is the (height, width) of the image that the columns form, or False if they
+    form none. By default it is inferred.
+    """
+    location = Location.parse(path, storage_options)
+    if location.exists() and not _is_report(location):
+        raise InputError(f"{location} exists and is not a report. Name a new HTML file.")
+    location.write_bytes(render(findings, image_shape).encode())
+
+
+def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None) -> str:
+    shape = None if image_shape is None or isinstance(image_shape, bool) else image_shape
+    columns, grid = findings.columns, None
+    if shape and not columns:
+        raise InputError("A pixel map compares a source with a target, and this fit has no target.")
+    if columns and image_shape is not False:
+        grid = pixel_grid(columns, shape)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("emfs_dask.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        count="{:,}".format,
+        percent=lambda share: "" if share is None else f"{share:.1%}",
+        number=lambda value: "" if value is None else f"{value:.4g}",
+        name=partial(shorten, most=200),
+    )
+    # The user's matplotlibrc does not shape the page, and is back in force afterwards.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        return environment.get_template("report.html").render(
+            vars(findings),
+            findings=findings,
+            cautions=cautions(findings),
+            shifted=most_shifted(columns, _MOST_TABLE_ROWS) if columns else [],
+            grid=grid,
+            image_shape=shape,
+            picture=partial(_picture, findings),
+            measures=fitting.MEASURES,
+            most={
+                "table": _MOST_TABLE_ROWS,
+                "sources": domains.MOST_SOURCES,
+                "classes": predictions.MOST_CLASSES,
+                "confused": predictions.MOST_CONFUSED,
+            },
+        )
+
+
+def _picture(findings: Findings, plot: str, *arguments: Any, **options: Any) -> dict[str, Any]:
+    figure = getattr(plots, f"plot_{plot}")(findings, *arguments, **options).figure
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", dpi=2 * _PIXELS_PER_INCH, metadata={"Date": None})
+    width, height = (round(_PIXELS_PER_INCH * inches) for inches in figure.get_size_inches())
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return {"source": source, "width": width, "height": height}
+
+
+def _is_report(location: Location) -> bool:
+    with location.errors("read"):
+        filesystem, path = location.filesystem()
+        if not filesystem.isfile(path):
+            return False
+        return not filesystem.size(path) or _MARK in filesystem.cat_file(path, 0, 1024)

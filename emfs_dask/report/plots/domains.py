@@ -1,0 +1,162 @@
+"""How the domains differ."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from emfs_dask.errors import InputError
+from emfs_dask.estimators.settings import one_of
+from emfs_dask.report.findings import Findings
+from emfs_dask.report.geometry import column_shifts, most_shifted, pixel_grid
+from emfs_dask.report.plots import drawing
+from emfs_dask.report.plots.drawing import BAD, NEUTRAL, SOURCE, TARGET
+
+MOST_COLUMNS = 15
+MOST_SOURCES = 30
+_Groups = list[tuple[str, str, np.ndarray]]
+"""For each colour of a scatter plot: its name, the colour, and which points have it."""
+
+
+def plot_domains(
+    findings: Findings, stage: str = "before", *, by: str = "domain", ax: Axes | None = None
+) -> Axes:
+    """Sampled rows on their first two principal axes.
+
+    Parameters
+    ----------
+    stage : "before" for the standardised input columns. "after" for the selected features, or for
+        a landmark model's class scores.
+    by : colour by "domain", by "class" (the predicted one in the target), or by "landmark"
+    """
+    plane = findings.points[one_of("stage", stage, ["before", "after"])]
+    colourings = {"domain": _by_domain, "class": _by_class, "landmark": _by_role}
+    groups = colourings[one_of("by", by, [*colourings])](findings)
+    groups = [group for group in groups if group[2].any()]
+    colours = np.full(len(plane["xy"]), "", dtype=object)
+    for _, colour, rows in groups:
+        colours[rows] = colour
+    # In random order, so that no colour hides another.
+    order = np.random.default_rng(0).permutation(np.flatnonzero(colours != ""))
+    ax = drawing.new_axes(ax, 3.7, 3.7)
+    size = float(np.clip(14_000 / len(order), 8, 30))
+    ax.scatter(*plane["xy"][order].T, size, list(colours[order]), alpha=0.7, lw=0, rasterized=True)
+    first, second = plane["variance"]
+    ax.set(xticks=[], yticks=[])
+    ax.set_xlabel(f"First axis, {first:.0%} of the variance", **drawing.PLAIN)
+    ax.set_ylabel(f"Second axis, {second:.0%}", **drawing.PLAIN)
+    names = [drawing.shorten(name, 18) for name, _, _ in groups]
+    dots = [Line2D([], [], ls="", marker="o", ms=5, color=colour) for _, colour, _ in groups]
+    columns = min(5, 46 // (max(map(len, names)) + 4))
+    drawing.legend(ax, list(zip(dots, names, strict=True)), columns=columns)
+    return ax
+
+
+def plot_column_shifts(findings: Findings, *, ax: Axes | None = None) -> Axes:
+    """The mean and standard deviation in each domain of the 15 columns that shifted most."""
+    top = most_shifted(findings.need("columns"), MOST_COLUMNS)
+    ax = drawing.row_axes(ax, [column["name"] for column in top], width=6.2)
+    entries = []
+    for side, colour, offset in (("source", SOURCE, -0.15), ("target", TARGET, 0.15)):
+        means = [(c[f"{side}_mean"] - c["source_mean"]) / c["unit"] for c in top]
+        spreads = [c[f"{side}_deviation"] / c["unit"] for c in top]
+        rows = np.arange(len(top)) + offset
+        bars = ax.errorbar(means, rows, xerr=spreads, fmt="o", ms=4, color=colour)
+        entries.append((bars.lines[0], side))
+    ax.set_xlabel("Standard deviations from the source's mean")
+    drawing.legend(ax, entries)
+    return ax
+
+
+def plot_pixels(
+    findings: Findings,
+    show: str = "shift",
+    *,
+    image_shape: tuple[int, int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The columns as an image: each pixel's "shift", or its mean in the "source" or "target".
+
+    ``image_shape`` is (height, width). Without it, the shape comes from the columns' names, or
+    from a square number of unnamed columns.
+    """
+    one_of("show", show, ["shift", "source", "target"])
+    columns = findings.need("columns")
+    grid = pixel_grid(columns, image_shape)
+    if grid is None:
+        raise InputError("The columns do not seem to form an image. If they do, give image_shape.")
+    ax = drawing.new_axes(ax, 3.4, 2.7)
+    if show == "shift":
+        image = ax.imshow(column_shifts(columns)[0][grid], "Oranges", vmin=0)
+    else:
+        means = columns["means"]
+        mean = means[int(show == "target")][grid]
+        image = ax.imshow(mean, "gray_r", vmin=means.min(), vmax=means.max())
+    image.set_interpolation("nearest")
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(True)
+    label = "Standard deviations" if show == "shift" else "Mean value"
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=label)
+    return ax
+
+
+def plot_sources(findings: Findings, show: str = "disagreement", *, ax: Axes | None = None) -> Axes:
+    """The share of each source's rows that the other sources contradict, or its "landmarks".
+
+    Of more than 30 sources, it shows those that disagree most.
+    """
+    one_of("show", show, ["disagreement", "landmarks"])
+    if not findings.has_landmarks:
+        raise InputError("There is nothing to plot: that needs a LandmarkClassifier.")
+    sources = sorted(findings.sources, key=lambda s: -(s["disagreement"] or 0))[:MOST_SOURCES]
+    ax = drawing.row_axes(ax, [source["name"] for source in sources])
+    if show == "landmarks":
+        shares = [source["landmarks"] / source["rows"] for source in sources]
+        ax.set_xlabel("Rows that became landmarks")
+    else:
+        shares = [source["disagreement"] or 0 for source in sources]
+        ax.set_xlabel("Rows whose label the other sources contradict")
+    bars = ax.barh(range(len(shares)), shares, 0.7, color=SOURCE)
+    suspects = [bar for bar, source in zip(bars, sources, strict=True) if source["suspect"]]
+    for bar in suspects:
+        bar.set_color(BAD)
+    if suspects:
+        drawing.legend(ax, [(suspects[0], "suspect")])
+    ax.set_xlim(0, 1)
+    drawing.percent_ticks(ax.xaxis)
+    return ax
+
+
+def _by_domain(findings: Findings) -> _Groups:
+    domain, sources = findings.points["domain"], findings.sources
+    target = ("target", TARGET, domain < 0)
+    if 1 < len(sources) <= len(drawing.PALETTE):
+        return [
+            *((s["name"], drawing.PALETTE[i], domain == i) for i, s in enumerate(sources)),
+            target,
+        ]
+    suspect = np.isin(domain, [i for i, source in enumerate(sources) if source.get("suspect")])
+    name = "source" if len(sources) == 1 else f"{len(sources):,} sources"
+    return [(name, SOURCE, (domain >= 0) & ~suspect), ("suspect", BAD, suspect), target]
+
+
+def _by_class(findings: Findings) -> _Groups:
+    of_point, names = findings.points["class"], findings.class_names
+    palette = drawing.PALETTE_WITH_TARGET
+    counts = np.bincount(of_point[of_point >= 0], minlength=len(names))
+    largest = np.argsort(-counts, kind="stable")[: len(palette) - (len(names) > len(palette))]
+    groups = [(names[c], palette[i], of_point == c) for i, c in enumerate(np.sort(largest))]
+    return [*groups, ("others", drawing.RULE, ~np.isin(of_point, largest))]
+
+
+def _by_role(findings: Findings) -> _Groups:
+    role = findings.points["role"]
+    if role is None:
+        raise InputError("These findings do not say which rows are landmarks.")
+    role = np.pad(role, (0, len(findings.points["domain"]) - len(role)), constant_values=-1)
+    return [
+        ("landmark", SOURCE, role == 1),
+        ("unused", NEUTRAL, role == 0),
+        ("suspect", BAD, role == 2),
+    ]
