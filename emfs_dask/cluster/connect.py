@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import dask
@@ -17,8 +17,9 @@ from distributed.security import Security
 from distributed.utils import LoopRunner
 
 from emfs_dask.cluster import process
-from emfs_dask.cluster.local import local_cluster, local_size
+from emfs_dask.cluster.local import local_client
 from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.cluster.slurm import slurm_client
 from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
 
@@ -30,25 +31,8 @@ _PROTOCOLS = ("tcp", "tls", "ws", "wss", "ucx", "ucxx")
 @contextmanager
 def connect(options: ClusterOptions) -> Iterator[Client]:
     """Yield the default client of a cluster that has workers, then stop what was started."""
-    with ExitStack() as stack:
-        stack.enter_context(process.unwinding_on_termination())
-        stack.enter_context(process.quiet_logs())
-        if options.joins:
-            client = stack.enter_context(_join(options))
-            if options.connect_timeout is not None:
-                set_patience(client, Patience(options.connect_timeout))
-            wait_for_workers(client, patience=Patience(options.timeout))
-        elif options.cluster is not None:
-            from emfs_dask.cluster.slurm import slurm_client
-
-            client = stack.enter_context(slurm_client(options))
-        else:
-            workers, memory_bytes = local_size(options)
-            cluster = stack.enter_context(local_cluster(workers, memory_bytes))
-            client = stack.enter_context(closing(Client(cluster)))
-            hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
-            set_patience(client, Patience(options.timeout, hint))
-            wait_for_workers(client, workers)
+    start = _join if options.joins else local_client if options.cluster is None else slurm_client
+    with process.unwinding_on_termination(), process.quiet_logs(), start(options) as client:
         yield client
 
 
@@ -76,6 +60,9 @@ def _join(options: ClusterOptions) -> Iterator[Client]:
             "--connect-timeout sets the wait."
         ) from None
     with closing(client):
+        if options.connect_timeout is not None:
+            set_patience(client, Patience(options.connect_timeout))
+        wait_for_workers(client, patience=Patience(options.timeout))
         yield client
 
 

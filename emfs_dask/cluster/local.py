@@ -5,17 +5,18 @@ from __future__ import annotations
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import dask
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
-from distributed import LocalCluster, Nanny
+from distributed import Client, LocalCluster, Nanny
 from distributed.system import MEMORY_LIMIT
 
 from emfs_dask.cluster import process
 from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
 from emfs_dask.errors import InputError
 
 _USUAL_WORKER_BYTES = 10**9
@@ -56,8 +57,9 @@ class _Nanny(Nanny):
 
 
 @contextmanager
-def local_cluster(workers: int, memory_bytes: int) -> Iterator[LocalCluster]:
-    """A cluster on loopback whose workers are starting."""
+def local_client(options: ClusterOptions) -> Iterator[Client]:
+    """A client of a cluster on loopback, once all its workers have started."""
+    workers, memory_bytes = local_size(options)
     environment = {**dask.config.get(_SPAWN_ENVIRONMENT), **process.WORKER_ENVIRONMENT}
     settings = {
         _SPAWN_ENVIRONMENT: environment,
@@ -68,7 +70,7 @@ def local_cluster(workers: int, memory_bytes: int) -> Iterator[LocalCluster]:
     with ExitStack() as stack:
         stack.enter_context(process.restoring_environment([*environment, *_ALSO_EXPORTED]))
         stack.enter_context(dask.config.set(settings))
-        with process.deaf_to_ctrl_c():
+        with process.uninterrupted(), process.deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=0,
                 threads_per_worker=1,
@@ -80,5 +82,9 @@ def local_cluster(workers: int, memory_bytes: int) -> Iterator[LocalCluster]:
                 silence_logs=False if process.wants_dask_logs() else logging.CRITICAL,
             )
             stack.enter_context(cluster)
+            client = stack.enter_context(closing(Client(cluster)))
         cluster.scale(workers)
-        yield cluster
+        hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
+        set_patience(client, Patience(options.timeout, hint))
+        wait_for_workers(client, workers)
+        yield client

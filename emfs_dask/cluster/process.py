@@ -18,6 +18,7 @@ WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
     "MALLOC_MMAP_THRESHOLD_": str(256 * 2**20),
 }
+_TERMINATIONS = {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}
 _NOISY = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio")
 
 
@@ -46,10 +47,27 @@ def unwinding_on_termination() -> Iterator[None]:
 
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            for number in _TERMINATIONS:
                 if signal.getsignal(number) == signal.SIG_DFL:
                     stack.callback(signal.signal, number, signal.signal(number, leave))
         yield
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM for a moment: what is only half started cannot be stopped."""
+    arrived: list[int] = []
+    try:
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, *_TERMINATIONS):
+                    if callable(handler := signal.getsignal(number)):
+                        stack.callback(signal.signal, number, handler)
+                        signal.signal(number, lambda which, _: arrived.append(which))
+            yield
+    finally:
+        if arrived:
+            signal.raise_signal(arrived[0])
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import dask
@@ -21,6 +21,7 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.security import Security
 
 from emfs_dask.cluster.options import ClusterOptions, security_from_files
+from emfs_dask.cluster.process import uninterrupted
 from emfs_dask.cluster.slurm_config import SlurmConfig
 from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
@@ -44,9 +45,9 @@ def slurm_client(options: ClusterOptions) -> Iterator[Client]:
         # A task that was running when a job reached its limit is not to blame for it.
         stack.enter_context(dask.config.set({"distributed.scheduler.allowed-failures": 10}))
         roll = _Roll()
-        cluster = stack.enter_context(_start_scheduler(config, security, roll))
-        client = Client(cluster, security=security)
-        stack.callback(client.close)
+        with uninterrupted():
+            cluster = stack.enter_context(_start_scheduler(config, security, roll))
+            client = stack.enter_context(closing(Client(cluster, security=security)))
         address = cluster.scheduler.contact_address or cluster.scheduler_address
         jobs = _Jobs(
             config.job_script(address, security),
@@ -162,8 +163,9 @@ class _Jobs:
     def _fill(self) -> None:
         output = f"--output={str(self._logs).replace('%', '%%')}/emfs-%j.log"
         while len(self._queued) < self._count and not (self._stopping or self._given_up):
-            answer = _slurm("sbatch", "--parsable", output, script=self._script)
-            self._queued.add(answer.split()[-1].partition(";")[0])
+            with uninterrupted():
+                answer = _slurm("sbatch", "--parsable", output, script=self._script)
+                self._queued.add(answer.split()[-1].partition(";")[0])
 
     def _keep(self) -> None:
         pause, longest = _POLL_SECONDS

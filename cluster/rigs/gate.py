@@ -1,0 +1,61 @@
+"""Holds real workers in the middle of a chosen stage, so that no test has to race the fit.
+
+Dask loads this file into each worker as a preload script. Once the driver's log shows the stage,
+each worker runs one more task, and then waits at the start of the next until the gate opens.
+"""
+
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+
+
+class Gate:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.env = {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([__file__]), "GATE": str(folder)}
+        self._order = self.folder / "order.json"
+
+    def close(self, log, stage):
+        draft = self.folder / "draft"
+        draft.write_text(json.dumps([str(log), stage, uuid.uuid4().hex]))
+        draft.replace(self._order)
+
+    def open(self):
+        self._order.unlink(missing_ok=True)
+
+    def held(self):
+        """The process ids of the workers that wait."""
+        return sorted(int(note.stem) for note in self.folder.glob(f"*.{self.order()[2]}"))
+
+    def order(self):
+        try:
+            return tuple(json.loads(self._order.read_text()))
+        except FileNotFoundError:
+            return None
+
+
+def dask_setup(worker):
+    gate = Gate(os.environ["GATE"])
+    executor = worker.executors["default"]
+    submit = executor.submit
+    passed_once = set()
+
+    def wait_then_run(function, *arguments):
+        order = gate.order()
+        if order and order[1] in Path(order[0]).read_text():
+            if order in passed_once:
+                (gate.folder / f"{os.getpid()}.{order[2]}").touch()
+                while gate.order() == order:
+                    time.sleep(0.02)
+            passed_once.add(order)
+        return function(*arguments)
+
+    def gated_submit(function, *arguments):
+        only_data = all(task.prefix == "shared" for task in worker.state.executing)
+        if only_data:
+            return submit(function, *arguments)
+        return submit(wait_then_run, function, *arguments)
+
+    executor.submit = gated_submit

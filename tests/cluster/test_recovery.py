@@ -1,0 +1,63 @@
+"""What a fit from Python survives. `cluster/tests` does the same to the command."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+from samples import assert_same_model, shifted_blobs
+
+from emfs_dask import EMFSClassifier
+from emfs_dask.cluster.connect import ClusterOptions, connect
+from emfs_dask.engine.progress import Progress, reporting_to
+from emfs_dask.errors import StoreError
+
+XS, YS, XT, _ = shifted_blobs()
+
+
+def fit(**settings):
+    model = EMFSClassifier(features_per_round=10, max_rounds=2, scale="none", **settings)
+    return model.fit(XS, YS, X_target=XT)
+
+
+class KillsTheWorker(Progress):
+    def __init__(self, client, stage):
+        self.client, self.stage, self.notes = client, stage, []
+
+    def start(self, stage, n_tasks=None):
+        if stage == self.stage:
+            self.stage = None
+            os.kill(self.client.submit(os.getpid, pure=False).result(), signal.SIGKILL)
+
+    def note(self, message):
+        self.notes.append(message)
+
+
+def test_arrays_that_died_with_a_worker_are_sent_again():
+    with connect(ClusterOptions(workers=1)) as client:
+        progress = KillsTheWorker(client, "Round 2: scoring features")
+        with reporting_to(progress):
+            disturbed = fit()
+    assert any("Sending it again" in note for note in progress.notes)
+    assert_same_model(disturbed, fit(), XT)
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 9)])
+@pytest.mark.parametrize(
+    "header", ["checkpoint.zarr/zarr.json", "map.zarr/zarr.json", "map.zarr/*/features/zarr.json"]
+)
+def test_a_part_whose_header_is_lost_is_rebuilt(tmp_path, header, harm):
+    first = fit(store=tmp_path)
+    (path,) = tmp_path.glob(header)
+    harm(path)
+    second = fit(store=tmp_path)
+    np.testing.assert_array_equal(second.decision_function(XT), first.decision_function(XT))
+
+
+def test_a_part_with_no_header_and_somebody_elses_files_is_left_alone(tmp_path):
+    fit(store=tmp_path)
+    (tmp_path / "map.zarr" / "zarr.json").unlink()
+    (tmp_path / "map.zarr" / "notes.txt").write_text("mine")
+    with pytest.raises(StoreError, match="did not write"):
+        fit(store=tmp_path)
+    assert (tmp_path / "map.zarr" / "notes.txt").read_text() == "mine"
