@@ -1,12 +1,14 @@
 """The speed of one scoring pass over PIE pose 05, with 525,825 features, on one worker.
 
 python benchmarks/scoring.py streamed   beside the matrix-multiply rate and PolynomialFeatures
+python benchmarks/scoring.py shortlist  beside PolynomialFeatures, and what it finds
 python benchmarks/scoring.py stored     beside reading plain files; needs 8 GB of disk
 """
 
 import argparse
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -27,15 +29,17 @@ N_CLASSES = 68
 
 
 @contextmanager
-def posed(model, x, y, x_target=None):
-    """The problem that ``model.fit`` would solve, and its state after one round."""
+def posed(model, x, y, x_target=None, rounds=1):
+    """The problem that ``model.fit`` would solve, and its state after some rounds."""
     recipe, inputs = model._recipe(), gather_inputs(x, y, x_target, None, use_target=True)
     with model._job(inputs, classify=True) as job:
         rows, census, plan = survey_emfs(job, recipe)
         sample = draw_sample(job.runner, rows, census, 10_000, 0)
         embedding = prepare(census, sample, recipe, None).embedding
-        problem, empty = pose_problem(job, recipe, rows, census, plan, sample, embedding)
-        yield problem, run_round(problem, empty)
+        problem, state = pose_problem(job, recipe, rows, census, plan, sample, embedding)
+        for _ in range(rounds):
+            state = run_round(problem, state)
+        yield problem, state
 
 
 def noise(*shape):
@@ -98,6 +102,27 @@ def streamed(client, pie, repeats):
     print_table(["Way", "Seconds", "Share of the rate", "Against expanding"], rows)
 
 
+def shortlist(client, pie, repeats):
+    x, y = pie["PIE05"]
+    model = EMFSClassifier(basis="input", scoring="shortlist")
+    with posed(model, x, y, pie["PIE07"][0]) as (problem, state):
+        ways = {
+            "PolynomialFeatures": seconds(on_worker, client, expand_and_multiply, len(x)),
+            "Shortlist, with the distances to pose 07": seconds(best_features, problem, state),
+        }
+        found = interleaved(ways, repeats)
+        ratio = [f"{found['PolynomialFeatures'] / value:.1f}x" for value in found.values()]
+        times = [f"{value:.2f}" for value in found.values()]
+        print_table(["Way", "Seconds", "Against expanding"], zip(found, times, ratio, strict=True))
+    with posed(model, x, y, pie["PIE07"][0], rounds=0) as (problem, state):
+        exact, shared = replace(problem, shortlist=None), []
+        while not state.finished:
+            best = best_features(exact, state)
+            state = run_round(problem, state)
+            shared.append(int(np.isin(best, state.model.indices).sum()))
+    print("Of the exact best 200, found in each round:", shared)
+
+
 def stored(client, pie, repeats):
     with tempfile.TemporaryDirectory() as folder:
         model = EMFSClassifier(basis="input", store=folder)
@@ -116,7 +141,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["streamed", "stored"])
+    parser.add_argument("what", choices=["streamed", "shortlist", "stored"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with connect(ClusterOptions(workers=1, memory_limit="4GB")) as client:

@@ -33,6 +33,9 @@ class EMFSSettings:
     features_per_round: Annotated[int | None, option("B", "200 by default.")] = None
     max_rounds: Annotated[int | None, option("T", "8 by default.")] = None
     regularization: Annotated[str | None, option("GAMMA", "A positive number, or auto.")] = None
+    scoring: Annotated[
+        str | None, option("exact|shortlist", "shortlist is faster with --basis input.")
+    ] = None
     target_shares: Annotated[
         list[str] | None, option("CLASS=SHARE", "A class's share of the target. Repeat it.")
     ] = None
@@ -42,7 +45,15 @@ class EMFSSettings:
         """A classifier whose settings have been checked. `shares` waits for the classes."""
         from emfs_dask import EMFSClassifier
 
-        same = ("degree", "basis", "scale", "features_per_round", "max_rounds", "random_state")
+        same = (
+            "degree",
+            "basis",
+            "scale",
+            "features_per_round",
+            "max_rounds",
+            "scoring",
+            "random_state",
+        )
         params: dict[str, Any] = {name: getattr(self, name) for name in same}
         if self.kernel is not None:
             params["kernel"] = self.kernel.split(",") if "," in self.kernel else self.kernel

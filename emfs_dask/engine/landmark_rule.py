@@ -13,6 +13,9 @@ import numpy as np
 from emfs_dask.engine.strata import Placed, Purpose, lottery
 from emfs_dask.maps.heads import LinearHead
 
+# Scores estimate probabilities. To drop near misses too would thin out the borders between classes.
+_CLEAR_MARGIN = 0.3
+
 
 def accepted(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """(rows, classes): the likeliest class, and the likeliest if all were equally common.
@@ -40,13 +43,17 @@ class Panel:
     shares: np.ndarray
     """(folds, classes), of the rows that each model learnt from."""
 
-    def rejects(self, features: np.ndarray, classes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    def rejects(
+        self, features: np.ndarray, classes: np.ndarray, folds: np.ndarray, margin: float = 0.0
+    ) -> np.ndarray:
+        """The rows whose class is not accepted, and scores at least ``margin`` below the best."""
         out = np.zeros(len(classes), dtype=bool)
         for fold in np.unique(folds):
             own = folds == fold
             judge = LinearHead(self.weights[fold], self.intercepts[fold])
             scores = judge.scores(features if own.all() else features[own])
             accepts = accepted(scores, self.shares[fold])
+            accepts |= scores > scores.max(axis=1, keepdims=True) - margin
             out[own] = ~accepts[np.arange(len(scores)), classes[own]]
         return out
 
@@ -83,7 +90,9 @@ class Consensus:
         suspect = disagrees & self.filtered[rows.domain, rows.y]
         appeal = np.flatnonzero(suspect & ~self.suspect[rows.domain])
         halves = random_folds(rows.place[appeal], self.seed, 2)
-        suspect[appeal] = self.peers.rejects(features[appeal], rows.y[appeal], halves)
+        suspect[appeal] = self.peers.rejects(
+            features[appeal], rows.y[appeal], halves, _CLEAR_MARGIN
+        )
         return disagrees, suspect
 
     def state(self) -> dict[str, Any]:
@@ -109,7 +118,7 @@ class Weighting(NamedTuple):
     slopes, offsets : (sources, classes). A row z has the fill
         ``clip(slope * z @ direction - offset, 0, 1)``, and slope 0 gives equal weights.
     drawn : (sources, classes). 0 keeps the rows above half the cap. 1 draws each row with its fill
-        as the chance, where too many weights are in between for a threshold to keep the right share.
+        as the chance, where too many weights lie between for a threshold to keep the right share.
     """
 
     directions: np.ndarray

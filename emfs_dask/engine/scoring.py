@@ -24,6 +24,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.maps.base import steps
 from emfs_dask.maps.linear import LinearModel
 
+SumsAndCounts = tuple[np.ndarray, np.ndarray]
 Balance = Callable[[float, float], tuple[float, float]]
 """From the totals of the distance and of the fit over all features, to their weights."""
 
@@ -67,8 +68,9 @@ class Criterion:
         n_groups = (self.n_sources + 1) * self._n_classes if compared else 0
         return Signals(block.number, lifted, is_source, residuals, group, n_groups)
 
-    def statistics(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def statistics(self, reduced: SumsAndCounts) -> np.ndarray:
         """(2, features): the distance and the fit, from a band's sums over all rows."""
+        sums, counts = reduced
         products, group_sums = np.split(sums, [len(sums) - len(counts)])
         out = np.zeros((2, sums.shape[1]))
         out[1] = np.einsum("cj,cj->j", products, products)
@@ -112,25 +114,66 @@ def rank_features(
     bands = list(steps(0, plan.n_features, plan.band))
 
     def build(graph: Graph) -> Delayed:
-        prepare = partial(_prepare, criterion, source)
-        if plan.share_blocks:
-            prepared = list(map(graph.block_tasks("prepare", rows, prepare), range(rows.n_blocks)))
-            from_prepared = graph.tasks("sums", partial(_sums, source))
-            sums = [[from_prepared(block, band) for block in prepared] for band in bands]
-        else:
-            from_rows = graph.block_tasks("sums", rows, partial(_prepared_sums, prepare, source))
-            sums = [[from_rows(number, band) for number in range(rows.n_blocks)] for band in bands]
-        add = graph.tasks("add", add_up)
-        finish = graph.tasks("statistics", partial(_statistics, criterion))
-        statistics = [finish(graph.tree(add, partials)) for partials in sums]
+        band_sums = RowSums(graph, rows, plan, source, criterion).of(source.sums)
+        finish = graph.tasks("statistics", criterion.statistics)
+        statistics = [finish(band_sums(band)) for band in bands]
         total = graph.tasks("total", partial(np.sum, axis=1))
-        totals = graph.tree(add, [total(band) for band in statistics])
-        best = graph.tasks("best", partial(_best, balance, criterion.model.indices, n_best))
-        winners = [best(s, band.start, totals) for s, band in zip(statistics, bands, strict=True)]
-        return graph.tree(graph.tasks("merge", partial(_merge, n_best)), winners)
+        totals = graph.tree(graph.tasks("add", add_up), [total(band) for band in statistics])
+        best = graph.tasks("best", partial(best_of, balance, criterion.model.indices, n_best))
+        winners = [best(s, band, totals) for s, band in zip(statistics, bands, strict=True)]
+        return graph.tree(graph.tasks("merge", partial(merge_rankings, n_best)), winners)
 
     ranking: Ranking = runner.run(stage, build)
     return ranking
+
+
+class RowSums:
+    """Builds reductions over the prepared blocks, which they share if the plan has room."""
+
+    def __init__(
+        self, graph: Graph, rows: Rows, plan: Plan, source: FeatureSource, criterion: Criterion
+    ) -> None:
+        self._graph, self._rows = graph, rows
+        self._prepare = partial(_prepare, criterion, source)
+        self._blocks: Sequence[Any] = range(rows.n_blocks)
+        self._shared = plan.share_blocks
+        if self._shared:
+            self._blocks = list(
+                map(graph.block_tasks("prepare", rows, self._prepare), self._blocks)
+            )
+
+    def of(self, sums: Callable[[Any, Any], np.ndarray]) -> Callable[[Any], Delayed]:
+        """From ``features`` to ``sums(arranged, features)`` and the groups' sizes, over all rows."""
+        if self._shared:
+            task = self._graph.tasks("sums", partial(_sums, sums))
+        else:
+            task = self._graph.block_tasks("sums", self._rows, partial(_fused, self._prepare, sums))
+        add = self._graph.tasks("add", add_up)
+        return lambda features: self._graph.tree(add, [task(b, features) for b in self._blocks])
+
+
+def best_of(
+    balance: Balance,
+    taken: np.ndarray,
+    n_best: int,
+    statistics: np.ndarray,
+    features: slice | np.ndarray,
+    totals: np.ndarray,
+) -> Ranking:
+    distance_weight, fit_weight = balance(*totals)
+    scores = distance_weight * statistics[0] - fit_weight * statistics[1]
+    indices = np.r_[features].astype(np.int64)
+    free = ~np.isin(indices, taken)
+    return merge_rankings(n_best, [Ranking(indices[free], scores[free])])
+
+
+def merge_rankings(n_best: int, rankings: Sequence[Ranking]) -> Ranking:
+    indices, scores = (np.concatenate(column) for column in zip(*rankings, strict=True))
+    if len(scores) > n_best:
+        close = scores <= np.partition(scores, n_best)[n_best]
+        indices, scores = indices[close], scores[close]
+    order = np.lexsort((indices, scores))[:n_best]
+    return Ranking(indices[order], scores[order])
 
 
 def _prepare(criterion: Criterion, source: FeatureSource, block: Block) -> tuple[Any, np.ndarray]:
@@ -139,37 +182,12 @@ def _prepare(criterion: Criterion, source: FeatureSource, block: Block) -> tuple
     return source.arrange(signals), counts
 
 
-def _sums(source: FeatureSource, prepared: Any, band: slice) -> tuple[np.ndarray, np.ndarray]:
+def _sums(sums: Callable[..., np.ndarray], prepared: Any, features: Any) -> SumsAndCounts:
     arranged, counts = prepared
-    return source.sums(arranged, band), counts
+    return sums(arranged, features), counts
 
 
-def _prepared_sums(
-    prepare: Callable[[Block], Any], source: FeatureSource, block: Block, band: slice
-) -> tuple[np.ndarray, np.ndarray]:
-    return _sums(source, prepare(block), band)
-
-
-def _statistics(criterion: Criterion, sums_and_counts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    return criterion.statistics(*sums_and_counts)
-
-
-def _best(
-    balance: Balance,
-    taken: np.ndarray,
-    n_best: int,
-    statistics: np.ndarray,
-    first: int,
-    totals: np.ndarray,
-) -> Ranking:
-    distance_weight, fit_weight = balance(*totals)
-    scores = distance_weight * statistics[0] - fit_weight * statistics[1]
-    indices = first + np.arange(len(scores), dtype=np.int64)
-    free = ~np.isin(indices, taken)
-    return _merge(n_best, [Ranking(indices[free], scores[free])])
-
-
-def _merge(n_best: int, rankings: Sequence[Ranking]) -> Ranking:
-    indices, scores = (np.concatenate(column) for column in zip(*rankings, strict=True))
-    order = np.lexsort((indices, scores))[:n_best]
-    return Ranking(indices[order], scores[order])
+def _fused(
+    prepare: Callable[[Block], Any], sums: Callable[..., np.ndarray], block: Block, features: Any
+) -> SumsAndCounts:
+    return _sums(sums, prepare(block), features)

@@ -41,6 +41,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
     features_per_round: int
     max_rounds: int
     regularization: float | str
+    scoring: str
     adapt: bool
     random_state: Any
 
@@ -94,6 +95,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
             max_rounds=settings.whole_number("max_rounds", self.max_rounds),
             regularization=regularization or (1.0 if paper else None),
             seed=seed,
+            shortlist=settings.one_of("scoring", self.scoring, ["exact", "shortlist"]) != "exact",
         )
 
     def _kernel(self, seed: int, coef0: float) -> Kernel:

@@ -37,6 +37,8 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     features_per_round, max_rounds, regularization : the paper's B, T and gamma
     target_shares : the target's class shares, if they are known: a mapping from class to share,
         or a sequence in the order of ``classes_``
+    scoring : "exact", or "shortlist", which is much faster on a degree-2 map of over 400 correlated
+        columns, such as pixels, and may choose a few other features. It stores no map.
     adapt : False ignores the target, which gives the baseline
     algorithm : "default", or "paper" for the published steps. See `paper`.
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
@@ -70,6 +72,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         max_rounds: int = 8,
         regularization: float | str = "auto",
         target_shares: Mapping[Any, float] | Sequence[float] | None = None,
+        scoring: str = "exact",
         adapt: bool = True,
         algorithm: str = "default",
         store: Any = None,
@@ -85,6 +88,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         self.max_rounds = max_rounds
         self.regularization = regularization
         self.target_shares = target_shares
+        self.scoring = scoring
         self.adapt = adapt
         self.algorithm = algorithm
         self.store = store

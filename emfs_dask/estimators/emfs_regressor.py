@@ -34,6 +34,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         features_per_round: int = 200,
         max_rounds: int = 8,
         regularization: float | str = "auto",
+        scoring: str = "exact",
         adapt: bool = True,
         store: Any = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -47,6 +48,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         self.features_per_round = features_per_round
         self.max_rounds = max_rounds
         self.regularization = regularization
+        self.scoring = scoring
         self.adapt = adapt
         self.store = store
         self.storage_options = storage_options

@@ -7,7 +7,7 @@ feature of all rows is contiguous. Everything else is computed from the lifted b
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,18 +69,29 @@ class ExplicitMap(ABC):
         -------
         (channels + groups, features) float64
         """
-        n_channels, n_weighted = weights.shape
-        out = np.zeros((n_channels + len(bounds) - 1, features.stop - features.start))
-        for rows in steps(0, max(n_weighted, int(bounds[-1])), ROW_STEP):
-            part = np.ascontiguousarray(lifted[:, rows])
-            part_weights = weights[:, rows]
-            edges = np.clip(bounds, rows.start, rows.stop) - rows.start
-            present = np.flatnonzero(np.diff(edges))
-            for some in steps(features.start, features.stop, _FEATURE_STEP):
-                tile = self.tile(part, some)
-                place = slice(some.start - features.start, some.stop - features.start)
-                out[:n_channels, place] += part_weights @ tile[:, : part_weights.shape[1]].T
-                if len(present):
-                    totals = np.add.reduceat(tile, edges[present], axis=1)
-                    out[n_channels + present, place] += totals.T
-        return out
+        return sum_tiles(self.tile, lifted, features, weights, bounds)
+
+
+def sum_tiles(
+    tile_of: Callable[[np.ndarray, slice], np.ndarray],
+    lifted: np.ndarray,
+    features: slice,
+    weights: np.ndarray,
+    bounds: np.ndarray,
+) -> np.ndarray:
+    """`ExplicitMap.sums`, by forming the features a small tile at a time."""
+    n_channels, n_weighted = weights.shape
+    out = np.zeros((n_channels + len(bounds) - 1, features.stop - features.start))
+    for rows in steps(0, max(n_weighted, int(bounds[-1])), ROW_STEP):
+        part = np.ascontiguousarray(lifted[:, rows])
+        part_weights = weights[:, rows]
+        edges = np.clip(bounds, rows.start, rows.stop) - rows.start
+        present = np.flatnonzero(np.diff(edges))
+        for some in steps(features.start, features.stop, _FEATURE_STEP):
+            tile = tile_of(part, some)
+            place = slice(some.start - features.start, some.stop - features.start)
+            out[:n_channels, place] += part_weights @ tile[:, : part_weights.shape[1]].T
+            if len(present):
+                totals = np.add.reduceat(tile, edges[present], axis=1)
+                out[n_channels + present, place] += totals.T
+    return out

@@ -76,7 +76,7 @@ class MonomialMap(ExplicitMap):
 
     def pick(self, lifted: np.ndarray, indices: np.ndarray) -> np.ndarray:
         variables = self.variables(indices)
-        coefficients = self._coefficients(variables).astype(lifted.dtype)[:, None]
+        coefficients = self.coefficients(variables).astype(lifted.dtype)[:, None]
         lifted = np.ascontiguousarray(lifted)
         out = np.empty((len(indices), lifted.shape[1]), dtype=lifted.dtype)
         for some in steps(0, len(indices), _PICK_STEP):
@@ -97,7 +97,7 @@ class MonomialMap(ExplicitMap):
         if self.lifted_width < max(64, 2 * n_channels):  # forming the features is cheaper
             return super().sums(lifted, features, weights, bounds)
         variables = self.variables(np.arange(features.start, features.stop, dtype=np.int64))
-        coefficients = self._coefficients(variables)
+        coefficients = self.coefficients(variables)
         out = np.empty((n_channels + len(bounds) - 1, len(coefficients)))
         at_once = max(1, min(-(-512 // max(1, n_channels)), self.lifted_width // 16))
         for starts in self._runs(variables):
@@ -127,6 +127,6 @@ class MonomialMap(ExplicitMap):
         for run in steps(0, len(starts) - 1, _MOST_PREFIXES):
             yield starts[run.start : run.stop + 1]
 
-    def _coefficients(self, variables: np.ndarray) -> np.ndarray:
+    def coefficients(self, variables: np.ndarray) -> np.ndarray:
         weights = self.degree_weights[np.count_nonzero(variables, axis=0)]
         return np.sqrt(weights / monomials.repeat_factorials(variables))

@@ -17,6 +17,7 @@ from emfs_dask.engine.coding import Coding
 from emfs_dask.engine.gram import GramSums
 from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.sample import draw_sample
+from emfs_dask.engine.shortlist import Shortlist
 from emfs_dask.engine.sources import FeatureSource, StreamedSource
 from emfs_dask.engine.stored import store_map
 from emfs_dask.maps.embedding import Embedding
@@ -109,15 +110,17 @@ def pose_problem(
     runner, workspace = job.runner, job.workspace
     coding = _coding(census, recipe)
     watched = thin(sample, _WATCHED_ROWS, recipe.seed)
-    feature_map = recipe.kernel.build(embedding(watched.x, watched.domain))
+    points = embedding(watched.x, watched.domain)
+    feature_map = recipe.kernel.build(points)
+    shortlist = Shortlist.of(feature_map, points) if recipe.shortlist else None
     source: FeatureSource = StreamedSource(feature_map)
-    if workspace and stores_map(job, plan):
+    if workspace and not shortlist and stores_map(job, plan):
         key = fingerprint(census.rows_digest, vars(embedding), feature_map.state())
         source = store_map(runner, rows, embedding, feature_map, plan, workspace.map, key)
     sums = GramSums.empty(coding.n_outputs)
     no_indices, no_intercept = np.zeros(0, dtype=np.int64), np.zeros(coding.n_outputs)
     model = LinearModel(embedding, feature_map, no_indices, sums.cross, no_intercept)
-    problem = Problem(runner, rows, census, plan, source, coding, recipe, watched)
+    problem = Problem(runner, rows, census, plan, source, coding, recipe, watched, shortlist)
     return problem, Selection(model, sums)
 
 

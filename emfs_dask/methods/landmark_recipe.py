@@ -31,5 +31,5 @@ class LandmarkRecipe:
         return isinstance(self.head, str) and self.head == "ridge"
 
     def share_of(self, n_rows: int) -> float:
-        """The share to keep. Small data cannot spare rows, and large data is where time is saved."""
+        """The share to keep. Small data cannot spare rows, and large data gains most time."""
         return self.keep or min(_MOST_SHARE, max(_LEAST_SHARE, _ENOUGH_LANDMARKS / n_rows))

@@ -23,7 +23,7 @@ _CLEAR_GAIN = 0.02
 
 
 def validation_folds(rows: Placed, trusted: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Folds of whole sources, or random ones where the ``trusted`` sources share too few classes."""
+    """Folds of whole sources, or random ones if the ``trusted`` sources share too few classes."""
     sources = np.unique(rows.domain[trusted])
     folds = np.searchsorted(sources, rows.domain) % most
     counts = np.zeros((most, rows.y.max() + 1), dtype=int)

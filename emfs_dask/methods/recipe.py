@@ -19,5 +19,7 @@ class Recipe:
     regularization: float | None
     """None: set from the Gram matrix in each round."""
     seed: int
+    shortlist: bool = False
+    """Score a wide quadratic map through a low-rank estimate, and only its best exactly."""
     marginal: bool = True
     conditional: bool = True

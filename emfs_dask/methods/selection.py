@@ -18,6 +18,7 @@ from emfs_dask.engine.gram import GramSums, extend_gram
 from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.scoring import Balance, Criterion, rank_features
+from emfs_dask.engine.shortlist import Shortlist
 from emfs_dask.engine.sources import FeatureSource
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.diagnostics import describe_round
@@ -67,6 +68,7 @@ class Problem:
     recipe: Recipe
     watched: Block
     """A few rows on which each round is described."""
+    shortlist: Shortlist | None
 
 
 def run_round(problem: Problem, state: Selection) -> Selection:
@@ -85,7 +87,8 @@ def run_round(problem: Problem, state: Selection) -> Selection:
 
 
 def best_features(problem: Problem, state: Selection) -> np.ndarray:
-    return rank_features(
+    rank = problem.shortlist.rank_features if problem.shortlist else rank_features
+    return rank(
         problem.runner,
         problem.rows,
         problem.plan,

@@ -124,7 +124,7 @@ class FoldedRidge:
         return counts[self._folds, self._classes] > 0
 
     def tune(self, scored: np.ndarray, start: float) -> tuple[float, float]:
-        """The strength that best predicts the ``scored`` rows, searched from ``start``; its loss."""
+        """Search from ``start`` for the best strength on the ``scored`` rows; also its loss."""
         scored = scored & self.learnable()
         if not scored.any():
             return start, np.inf

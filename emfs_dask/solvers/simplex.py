@@ -32,7 +32,7 @@ class Solution:
 
 
 def class_offsets(scores: np.ndarray, classes: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    """The offsets with which ``clip(scores - offsets[classes], 0, 1)`` has the class means ``keep``.
+    """The offsets that give ``clip(scores - offsets[classes], 0, 1)`` the class means ``keep``.
 
     This is the projection on the capped simplices. The offset of a class with no row is arbitrary.
     """

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from emfs_dask import EMFSClassifier
+from emfs_dask.engine import shortlist
+from samples import assert_same_model, shifted_blobs
+
+
+def correlated_columns():
+    xs, ys, xt, _ = shifted_blobs(300, 200, n_columns=40, n_classes=5, noise=4)
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(40, 410))
+    xs, xt = (x @ mixing + 4 * rng.normal(size=(len(x), 410)) for x in (xs, xt))
+    return xs, ys, xt
+
+
+@pytest.mark.parametrize("kernel", ["poly", "gaussian"])
+def test_the_shortlist_finds_the_exact_best_and_stores_no_map(kernel, monkeypatch, tmp_path):
+    monkeypatch.setattr(shortlist, "_ESTIMATED_AT_ONCE", 30_001)  # bands that start mid-row
+    xs, ys, xt = correlated_columns()
+    model = EMFSClassifier(kernel=kernel, basis="input", features_per_round=50, max_rounds=2)
+    exact = model.fit(xs, ys, X_target=xt).selected_
+    quick = model.set_params(scoring="shortlist", store=tmp_path).fit(xs, ys, X_target=xt).selected_
+    assert np.isin(exact, quick).mean() >= 0.97
+    assert not (tmp_path / "map.zarr").exists()
+
+
+def test_a_narrow_map_is_scored_exactly():
+    xs, ys, xt, _ = shifted_blobs()
+    exact, asked = (
+        EMFSClassifier(scoring=scoring).fit(xs, ys, X_target=xt)
+        for scoring in ("exact", "shortlist")
+    )
+    assert_same_model(exact, asked, xt, atol=0)
