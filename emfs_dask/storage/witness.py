@@ -30,7 +30,9 @@ class Witness:
             filesystem, path = file.filesystem()
             try:
                 size = filesystem.size(path)
-                head = filesystem.cat_file(path, 0, min(size, _HEAD_BYTES)) if size else b""
+                head = (
+                    filesystem.cat_file(path, start=0, end=min(size, _HEAD_BYTES)) if size else b""
+                )
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 return None
         return cls(file, f"{size} {hashlib.sha256(head).hexdigest()}")
