@@ -10,8 +10,10 @@ import typer
 from emfs_dask._version import __version__
 from emfs_dask.cli.dataset import dataset
 from emfs_dask.cli.demo import demo
+from emfs_dask.cli.evaluate import evaluate
 from emfs_dask.cli.fit import fit
 from emfs_dask.cli.ingest import ingest
+from emfs_dask.cli.landmarks import landmarks
 from emfs_dask.cli.output import say
 from emfs_dask.cli.plan import plan
 from emfs_dask.cli.predict import predict
@@ -28,7 +30,9 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(fit)
+app.command()(landmarks)
 app.command()(predict)
+app.command()(evaluate)
 app.command()(report)
 app.command()(plan)
 app.command()(ingest)

@@ -175,7 +175,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         check_is_fitted(self)
         if not hasattr(self, "_results"):
             raise AttributeError("A saved model has no results for each row. Fit it again.")
-        return self._results.records()
+        return self._results.records
 
     def _map_scores(self, finish: Callable[[np.ndarray], np.ndarray], X: Any) -> Any:
         matrix = fitted_matrix(self, X)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import dask.array as da
@@ -17,6 +18,7 @@ class RowResults:
     is_source: Any = None
     """A NumPy or Dask mask of those rows, unless they are all."""
 
+    @cached_property
     def records(self) -> Any:
         """A record for each row that was given. It is all zeros if the row was ignored."""
         fitted = self.fitted() if callable(self.fitted) else self.fitted

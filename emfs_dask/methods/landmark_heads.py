@@ -20,6 +20,7 @@ from emfs_dask.solvers.folded_ridge import FoldedRidge
 
 _CALIBRATION_FOLDS = 3
 _CALIBRATION_ROWS = 2000
+_PROBE_ROWS = 500
 _LEAST_PROBABILITY = 1e-3
 
 
@@ -65,11 +66,11 @@ def try_ridge(trial: Trial, strength: float | None, seed: int) -> tuple[float, f
     return strength, _temperature(ridge.held_out(strength)[scored], trial.rows.y[scored])
 
 
-def try_head(trial: Trial, recipe: LandmarkRecipe) -> float:
-    """The temperature, from small heads that each leave a third of the sources out."""
+def try_head(trial: Trial, recipe: LandmarkRecipe, final: Head) -> float:
+    """The ``final`` head's temperature, from small ones that each leave some sources out."""
     folds = validation_folds(trial.rows, trial.is_trusted, _CALIBRATION_FOLDS, recipe.seed)
     order = np.random.default_rng(recipe.seed).permutation(len(folds))
-    y = trial.rows.y
+    y, probe = trial.rows.y, trial.features[order[:_PROBE_ROWS]]
     scores, classes = [np.zeros((0, len(trial.labels)))], [y[:0]]
     for fold in range(_CALIBRATION_FOLDS):
         taught = order[(trial.is_landmark & (folds != fold))[order]][:_CALIBRATION_ROWS]
@@ -79,11 +80,20 @@ def try_head(trial: Trial, recipe: LandmarkRecipe) -> float:
             continue
         try:
             head, known = train_head(recipe, trial.features[taught], y[taught], trial.labels)
-            scores.append(_all_classes(head.scores(trial.features[scored]), known))
-        except ValueError:  # too few rows for this classifier; any other fault recurs on all rows
+            own = head.scores(trial.features[scored]) / _margin_scale(head, probe)
+        except ValueError:  # it trained on all landmarks, so these are too few for it
             continue
+        scores.append(_all_classes(own, known))
         classes.append(y[scored])
-    return _temperature(np.concatenate(scores), np.concatenate(classes))
+    temperature = _temperature(np.concatenate(scores), np.concatenate(classes))
+    return temperature * _margin_scale(final, probe)
+
+
+def _margin_scale(head: Head, probe: np.ndarray) -> float:
+    """Margins grow with the training rows, unlike distances and probabilities."""
+    if isinstance(head, LinearHead) or (isinstance(head, _Foreign) and head.has_margins):
+        return float(head.scores(probe).std(axis=1).mean()) or 1.0
+    return 1.0
 
 
 def train_head(
@@ -106,10 +116,14 @@ class _Foreign:
     classifier: Any
     labels: np.ndarray
 
+    @property
+    def has_margins(self) -> bool:
+        by_pairs = getattr(self.classifier, "decision_function_shape", None) == "ovo"
+        return hasattr(self.classifier, "decision_function") and not by_pairs
+
     def scores(self, features: np.ndarray) -> np.ndarray:
         classifier, features = self.classifier, features.astype(np.float32, copy=False)
-        by_pairs = getattr(classifier, "decision_function_shape", None) == "ovo"
-        if hasattr(classifier, "decision_function") and not by_pairs:
+        if self.has_margins:
             scores = _two_sided(classifier.decision_function(features).reshape(len(features), -1))
         elif hasattr(classifier, "predict_proba"):
             scores = np.log(classifier.predict_proba(features) + _LEAST_PROBABILITY)

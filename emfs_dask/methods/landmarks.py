@@ -203,10 +203,9 @@ class _Stages:
         is_landmark = rule(self._mapped, sample).is_landmark
         trial = Trial(self._mapped, sample, is_landmark, is_trusted, labels)
         if found.sums is None:
-            temperature = try_head(trial, recipe)
             landmarks = join(found.landmarks)
             head, known = train_head(recipe, self.features(landmarks.x), landmarks.y, labels)
-            return LandmarkModel(self.features, head, known, temperature), None
+            return LandmarkModel(self.features, head, known, try_head(trial, recipe, head)), None
         n_landmarks = int(found.counts.sum())
         given = recipe.regularization and recipe.regularization / n_landmarks
         strength, temperature = try_ridge(trial, given, recipe.seed)

@@ -1,0 +1,140 @@
+"""``emfs landmarks``, and the options of `LandmarkClassifier`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from emfs_dask.cli.groups import with_groups
+from emfs_dask.cli.output import JsonOption, result, say
+from emfs_dask.cli.reading import Reading, reading_progress
+from emfs_dask.cli.report import NoReportOption
+from emfs_dask.cli.running import Cluster, RunOption, Storing, option, showing_progress
+from emfs_dask.cli.windows import Cutting
+from emfs_dask.errors import InputError
+
+if TYPE_CHECKING:
+    from emfs_dask import LandmarkClassifier
+
+DataArgument = Annotated[
+    str, typer.Argument(help="Labelled rows of several domains, or with --length their recordings.")
+]
+
+
+@dataclass(frozen=True)
+class LandmarkSettings:
+    paper: Annotated[bool, typer.Option("--paper", help="The method as published.")] = False
+    head: Annotated[str | None, option("ridge|svm|knn", "What is trained on the landmarks.")] = None
+    keep_share: Annotated[
+        str | None, option("SHARE", "The share of rows that become landmarks, or auto.")
+    ] = None
+    no_consensus: Annotated[
+        bool, typer.Option("--no-consensus", help="Keep rows that the other sources contradict.")
+    ] = False
+    n_components: Annotated[int | None, option("H", "Fourier features; 2,048 by default.")] = None
+    sigma: Annotated[str | None, option("SIGMA", "Their bandwidth, or median, or auto.")] = None
+    scale: Annotated[
+        str | None, option("auto|none|standard|range", "How the columns are scaled.")
+    ] = None
+    regularization: Annotated[str | None, option("PENALTY", "A positive number, or auto.")] = None
+    random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
+
+    def estimator(self, max_store: int | str = 0) -> LandmarkClassifier:
+        """A classifier whose settings have been checked."""
+        from emfs_dask import LandmarkClassifier
+
+        params: dict[str, Any] = {
+            "head": self.head,
+            "keep": _number_or_word(self.keep_share),
+            "consensus": False if self.no_consensus else None,
+            "n_components": self.n_components,
+            "sigma": _number_or_word(self.sigma),
+            "scale": self.scale,
+            "regularization": _number_or_word(self.regularization),
+            "random_state": self.random_state,
+            "max_store": max_store,
+        }
+        make = LandmarkClassifier.paper if self.paper else LandmarkClassifier
+        model = make(**{name: value for name, value in params.items() if value is not None})
+        model._recipe()
+        return model
+
+
+@with_groups
+def landmarks(
+    data: DataArgument,
+    *,
+    output: RunOption,
+    rows: Annotated[
+        str | None,
+        option("FILE", "List each row's weight, and whether it is a landmark or suspect."),
+    ] = None,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Only say what the fit would need. Write nothing.")
+    ] = False,
+    reading: Reading,
+    cutting: Cutting,
+    settings: LandmarkSettings,
+    storing: Storing,
+    cluster: Cluster,
+    no_report: NoReportOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit a model for an unseen domain, and name suspect sources. Repeat it to resume it."""
+    from emfs_dask.cluster.plan import DataShape
+    from emfs_dask.cluster.resources import Resources
+    from emfs_dask.data.landmark_runs import read_sources, row_writer, write_rows
+    from emfs_dask.data.runs import first_shape, open_run
+    from emfs_dask.report.landmark_summary import summarize_landmarks
+    from emfs_dask.report.runs import report_run
+
+    model, options = settings.estimator(storing.limit), reading.options()
+    cluster.options()
+    is_raw = cutting != Cutting()
+    if plan:
+        if is_raw:
+            raise InputError("--plan takes a table. Cut the recordings with `emfs windows` first.")
+        result(*_describe_plan(model, data, output, reading, cluster), as_json=as_json)
+        return
+    shape = DataShape(1, 1) if is_raw else first_shape(data, options)
+    writer = None if rows is None else row_writer(rows, [data], options)
+    with open_run(output, options, [data]) as run, cluster.connect() as client:
+        resources = Resources.of(client)
+        model._plan(shape, resources).require_fit(resources)
+        store = read_sources(run, data, cutting.settings(), client, reading_progress)
+        if "domain" not in store.categories:
+            say("warning: Without --domain all rows are one source, and none can be checked.")
+        with showing_progress():
+            run.fit(model, store)
+            if writer:
+                write_rows(writer, model, store)
+            reported = report_run(run, model, store, None, [data], wanted=not no_report)
+    result(*summarize_landmarks(model, run, store, reported), as_json=as_json)
+
+
+def _describe_plan(
+    model: LandmarkClassifier, data: str, output: str, reading: Reading, cluster: Cluster
+) -> tuple[dict[str, Any], str]:
+    from emfs_dask.cluster.resources import Resources
+    from emfs_dask.data.planning import describe_plan
+    from emfs_dask.data.runs import first_shape, full_shape
+    from emfs_dask.storage.location import Location
+
+    options = reading.options()
+    if cluster.options().joins:
+        with cluster.connect() as client:
+            resources = Resources.of(client)
+    else:
+        resources = Resources.asked_for(cluster.options())
+    model._plan(first_shape(data, options), resources).require_fit(resources)
+    run = Location.parse(output, options.storage_options)
+    return describe_plan(model, full_shape(data, None, options), resources, run)
+
+
+def _number_or_word(text: str | None) -> float | str | None:
+    with suppress(TypeError, ValueError):
+        return float(text)  # type: ignore[arg-type]
+    return text

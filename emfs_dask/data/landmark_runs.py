@@ -1,0 +1,86 @@
+"""What a landmark run reads, and the file in which it lists its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from emfs_dask.data.ingest import Progress
+from emfs_dask.data.predictions import PredictionWriter
+from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.readers.stored import INPUT_ROW
+from emfs_dask.data.runs import Run
+from emfs_dask.data.windows import WindowSettings
+from emfs_dask.data.windows.writing import write_windows
+from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
+from emfs_dask.estimators.matrices import as_dask
+from emfs_dask.maps.base import steps
+from emfs_dask.storage.rows import RowStore
+
+_BLOCKS_AT_ONCE = 4
+
+
+def read_sources(
+    run: Run,
+    path: str,
+    windows: WindowSettings,
+    client: Client | None,
+    progress: Callable[[str], AbstractContextManager[Progress]],
+) -> RowStore:
+    """A table as it is, or the training windows of raw recordings."""
+    if windows != WindowSettings():
+        place = run.workspace.location / "windows.zarr"
+        write_windows(
+            path,
+            place,
+            windows,
+            run.options,
+            by_label=True,
+            like=None,
+            client=client,
+            progress=progress,
+        )
+        run = replace(run, options=ReadOptions(storage_options=run.options.storage_options))
+        path = place.url
+    with progress("Reading") as report:
+        return run.read_source(path, report)
+
+
+def row_writer(output: str, inputs: Sequence[str], options: ReadOptions) -> PredictionWriter:
+    """Making it checks the file's name, and writes nothing."""
+    return PredictionWriter(output, inputs=inputs, storage_options=options.storage_options)
+
+
+def write_rows(writer: PredictionWriter, model: LandmarkClassifier, store: RowStore) -> None:
+    """List each fitted row with the model's prediction, its weight, and what became of it."""
+    results = {"weight": model.weights_, "landmark": model.landmarks_, "suspect": model.suspects_}
+    sizes = model.weights_.chunks[0]
+    predicted = model.predict(as_dask(store.x).rechunk((sizes, -1)))
+    ends = np.cumsum([0, *sizes]).tolist()
+    with writer:
+        for some in steps(0, len(sizes), _BLOCKS_AT_ONCE):
+            rows = slice(ends[some.start], ends[some.stop])
+            lazy = {name: values[rows] for name, values in results.items()}
+            predictions, extra = dask.compute(predicted[rows], lazy)
+            writer.write_rows(_identities(store, rows), predictions, None, extra)
+
+
+def _identities(store: RowStore, rows: slice) -> pd.DataFrame:
+    """Where the rows are in the user's input, counting from 0, with its ids, domains and labels."""
+    places = np.arange(rows.start, rows.stop)
+    if INPUT_ROW in store.numbers:
+        places = store.numbers[INPUT_ROW][rows].astype(np.int64)
+    columns = {"row": places}
+    if "first_row" in store.numbers:
+        columns = {n: store.numbers[n][rows].astype(np.int64) for n in ("first_row", "last_row")}
+    for name, texts in store.texts.items():
+        taken = name in (*columns, *store.categories)
+        kept = texts[places[0] : places[-1] + 1][places - places[0]]
+        columns[f"input_{name}" if taken else name] = kept
+    return pd.DataFrame(columns | {name: codes[rows] for name, codes in store.categories.items()})
