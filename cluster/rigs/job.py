@@ -14,13 +14,17 @@ from emfs_dask.storage.location import Location
 
 LOCAL = ("--workers", "2", "--memory-limit", "1GB")
 WRITING, SCORING = "Writing the map", "Round 2: scoring features"
+COLLECTING = "Collecting the landmarks"
 _COLUMNS = 12
 _ARGUMENTS = {
     "fit": [
         *("source.parquet", "target.parquet", "--label", "label", "--scale", "standard"),
         *("--features-per-round", "10", "--max-rounds", "3"),
     ],
-    "landmarks": ["people.parquet", "--label", "label", "--domain", "person"],
+    "landmarks": [
+        *("people.parquet", "--label", "label", "--domain", "person", "--scale", "standard"),
+        *("--n-components", "64", "--sigma", "median"),
+    ],
 }
 
 
@@ -43,7 +47,7 @@ class Driver(Process):
     """One run of ``emfs``. However it ends, it shows no traceback and leaves no process."""
 
     def ends_with(self, status):
-        assert self.finish() == status, self.output
+        assert (found := self.finish()) == status, f"Exit status {found}.\n{self.output}"
         assert "Traceback" not in self.output, self.output
         return self.output
 
@@ -60,13 +64,14 @@ class Job:
     def arguments(self, run):
         return [self._method, *_ARGUMENTS[self._method], "--output", run]
 
-    def start(self, run, *options, hold_at=None, host=None):
+    def start(self, run, *options, hold_at=None, host=None, report=False):
         """With ``hold_at``, the workers will stop partway through that stage."""
         log = self._logs / f"driver-{next(self._numbers)}.log"
         log.touch()
         if hold_at:
             self._gate.close(log, hold_at)
         command = [sys.executable, "-m", "emfs_dask", *self.arguments(run), *options]
+        command += [] if report else ["--no-report"]
         command = host.command(*command) if host else command
         driver = Driver(command, log, env=self._gate.env, cwd=self.inputs)
         return self._drivers.enter_context(driver)
@@ -77,11 +82,20 @@ class Job:
         driver.wait_for(self._gate.held, f"a worker to be held in {at!r}")
         return driver
 
+    def move_on(self, driver, stage):
+        """Let a held driver go on until it is partway through a later ``stage``."""
+        self._gate.close(driver.log, stage)
+        driver.wait_for(self._gate.held, f"a worker to be held in {stage!r}")
+
     def complete(self, run, *options, **more):
         return self.start(run, *options, **more).ends_with(0)
 
     def close(self):
         self._drivers.close()
+
+
+def chunks(store, array):
+    return sorted(path for path in store.glob(f"g*/{array}/c/*/*") if path.name.isdigit())
 
 
 def reused_tiles(output):

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from rigs.disk import small_disk
-from rigs.job import LOCAL, SCORING, WRITING, reused_tiles
+from rigs.job import LOCAL, SCORING, WRITING, chunks, reused_tiles
 
 
 @pytest.fixture
@@ -18,10 +18,6 @@ def run(tmp_path):
 @pytest.fixture
 def finished(undisturbed, run):
     return shutil.copytree(undisturbed, run)
-
-
-def chunks(store, array):
-    return sorted(path for path in store.glob(f"g*/{array}/c/*/*") if path.name.isdigit())
 
 
 @pytest.mark.parametrize("stage", [WRITING, SCORING])
@@ -147,8 +143,7 @@ def test_chunks_lost_during_a_run_are_never_read_as_zeros(job, gate, run, assert
     deleted, truncated, *_ = chunks(run / "map.zarr", "features")
     deleted.unlink()
     os.truncate(truncated, 1000)
-    gate.close(driver.log, "Round 3: scoring features")
-    driver.wait_for(lambda: "Round 3" in driver.output and gate.held(), "the third round")
+    job.move_on(driver, "Round 3: scoring features")
     assert "Rebuilding the lost chunk" in driver.output
 
     chunks(run / "source.zarr", "x")[0].unlink()  # which only reading the input again can rebuild

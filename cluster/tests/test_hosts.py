@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 from rigs.hosts import cluster_of_hosts
-from rigs.job import SCORING, WRITING, reused_tiles
+from rigs.job import COLLECTING, SCORING, WRITING, reused_tiles
 from rigs.s3 import KEY, SECRET
 
 EVERYONE = ("scheduler", "worker1", "worker2")
@@ -37,6 +37,7 @@ def check_run(hosts, run, tmp_path, shared, certificates, assert_undisturbed):
             content = path.read_bytes() if path.is_file() else b""
             assert not any(secret.encode() in content for secret in secrets), path
         assert not list(copy.rglob("*.lock"))
+        return copy
 
     return check
 
@@ -46,7 +47,7 @@ def test_workers_that_join_late_take_part(hosts, job, gate, run, check_run):
     hosts.start("scheduler")
     scheduler = hosts.running["scheduler"]
     clients = scheduler.output.count("Receive client connection")
-    driver = job.start(run, *hosts.options, host=hosts.driver, hold_at=WRITING)
+    driver = job.start(run, *hosts.options, host=hosts.driver, hold_at=WRITING, report=True)
     driver.wait_for(
         lambda: scheduler.output.count("Receive client connection") > clients, "the driver to join"
     )
@@ -58,7 +59,7 @@ def test_workers_that_join_late_take_part(hosts, job, gate, run, check_run):
     driver.wait_for(lambda: latecomer & set(gate.held()), "the second worker to be scoring")
     gate.open()
     driver.ends_with(0)
-    check_run()
+    assert (check_run() / "report.html").exists()
 
 
 def test_a_folder_on_the_drivers_disk_is_refused_before_any_work(hosts, job, tmp_path):
@@ -95,12 +96,12 @@ def test_a_failing_task_puts_no_credentials_in_any_log(hosts, job, gate, run, ch
     check_run()
 
 
-def test_a_fit_outlives_the_hosts_of_all_its_workers(hosts, job, gate, run, check_run):
+@pytest.mark.parametrize(("method", "later"), [("fit", SCORING), ("landmarks", COLLECTING)])
+def test_a_fit_outlives_the_hosts_of_all_its_workers(hosts, job, gate, run, check_run, later):
     hosts.start(*EVERYONE)
     driver = job.hold(run, *hosts.options, host=hosts.driver, at=WRITING)
     hosts.kill("worker1")
-    gate.close(driver.log, SCORING)
-    driver.wait_for(lambda: SCORING in driver.output and gate.held(), "the second round")
+    job.move_on(driver, later)
     hosts.kill("worker2")
     gate.open()
     driver.wait_for_text("Waiting for one")

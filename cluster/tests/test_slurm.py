@@ -75,7 +75,8 @@ def test_no_job_outlives_its_driver_which_can_be_a_job_too(
 
     log = tmp_path / "driver.log"
     submit = ["sbatch", "--wait", f"--chdir={job.inputs}", f"--output={log}"]
-    slurm.call(*submit, RECIPES / "slurm" / "driver.sbatch", *job.arguments(run), "--cluster", path)
+    recipe = RECIPES / "slurm" / "driver.sbatch"
+    slurm.call(*submit, recipe, *job.arguments(run), "--no-report", "--cluster", path)
     assert "Resuming after round 1" in log.read_text()
     assert_undisturbed(run)
     slurm.wait_until_empty()

@@ -23,7 +23,6 @@ from emfs_dask.storage.witness import Witness, witnesses
 
 # Asked through the standard library, so that a host without this package can answer.
 _VERSION = "emfs_dask._version:__version__"
-_MOST_NAMED = 3
 
 
 def check_workers(client: Client, locations: Sequence[Location]) -> None:
@@ -68,16 +67,16 @@ def _ask_workers(client: Client, function: Callable[..., Any], argument: Any) ->
 
 
 def _check_versions(answers: dict[str, Any]) -> None:
-    faults = [
-        f"{who} cannot import emfs_dask ({answer})"
+    faults = {
+        who: f"cannot import emfs_dask ({answer})"
         if isinstance(answer, Exception)
-        else f"{who} has emfs-dask {answer}"
+        else f"has emfs-dask {answer}"
         for who, answer in answers.items()
         if answer != __version__
-    ]
+    }
     if faults:
         raise ClusterError(
-            f"The driver has emfs-dask {__version__}, but {_some(faults)}. "
+            f"The driver has emfs-dask {__version__}, but {_first_of(faults)}. "
             "Install the driver's version there, and restart them."
         )
 
@@ -86,11 +85,11 @@ def _check_stores(client: Client, locations: list[Location]) -> None:
     with ExitStack() as stack:
         expected = [(place, stack.enter_context(witnesses(place))) for place in locations]
         answers = _ask_workers(client, _first_unseen, expected)
-    faults = [f"worker {address} {answer}" for address, answer in answers.items() if answer]
+    faults = {f"worker {address}": answer for address, answer in answers.items() if answer}
     if faults:
         raise ClusterError(
-            f"The workers must share the driver's stores, but {_some(faults)}. Use a folder that "
-            "all hosts mount at the same path, or an object store that all can reach."
+            f"The workers must share the driver's stores, but {_first_of(faults)}. "
+            "Use a folder that all hosts mount at the same path, or an object store."
         )
 
 
@@ -108,6 +107,6 @@ async def _first_unseen(expected: list[tuple[Location, list[Witness]]]) -> str |
     return None
 
 
-def _some(faults: list[str]) -> str:
-    more = len(faults) - _MOST_NAMED
-    return "; ".join(faults[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+def _first_of(faults: dict[str, str]) -> str:
+    (who, fault), *others = faults.items()
+    return f"{who} {fault}" + (f", and {len(others)} more cannot be used" if others else "")

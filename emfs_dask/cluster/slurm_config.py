@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import shlex
+import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -118,12 +119,7 @@ class SlurmConfig:
 
     def job_script(self, scheduler: str, security: Security | None) -> str:
         """Its workers are named after their job, so that one script serves every job."""
-        try:
-            from dask_jobqueue.slurm import SLURMJob
-        except ImportError:
-            raise InputError(
-                "--cluster needs dask-jobqueue: install emfs-dask with its `slurm` extra."
-            ) from None
+        job_class = _import_job_class()
         job = {key: value for key, value in self.settings.items() if key not in _NOT_FOR_THE_JOB}
         job = {"job_name": "emfs", "walltime": "01:00:00", **job, "processes": self.workers_per_job}
         job["python"] = job.get("python", shlex.quote(sys.executable))
@@ -141,7 +137,7 @@ class SlurmConfig:
         try:
             protocol = scheduler.partition("://")[0]
             name = "job-${SLURM_JOB_ID}"
-            return str(SLURMJob(scheduler, name=name, protocol=protocol, **job).job_script())
+            return str(job_class(scheduler, name=name, protocol=protocol, **job).job_script())
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.path}: {error}") from None
 
@@ -165,6 +161,20 @@ class SlurmConfig:
                 f"{self.path} must name the `interface` by which the compute nodes reach this "
                 f"host: one of {', '.join(here)}."
             )
+
+
+def _import_job_class() -> Any:
+    """Importing dask-jobqueue makes Ctrl-C exit with status 0, as if the fit had succeeded."""
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    try:
+        from dask_jobqueue.slurm import SLURMJob
+    except ImportError:
+        raise InputError(
+            "--cluster needs dask-jobqueue: install emfs-dask with its `slurm` extra."
+        ) from None
+    if signal.getsignal(signal.SIGINT) is not on_ctrl_c:
+        signal.signal(signal.SIGINT, on_ctrl_c)
+    return SLURMJob
 
 
 def walltime_seconds(walltime: str) -> int | None:

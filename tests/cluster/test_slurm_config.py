@@ -1,4 +1,5 @@
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -23,7 +24,8 @@ def read(tmp_path):
 
 
 def script_of(config, security=None):
-    pytest.importorskip("dask_jobqueue")
+    if find_spec("dask_jobqueue") is None:
+        pytest.skip("needs the slurm extra")
     return config.job_script("tcp://127.0.0.1:8786", security)
 
 
