@@ -109,9 +109,9 @@ def landmarks(
             say("warning: Without --domain all rows are one source, and none can be checked.")
         with showing_progress():
             run.fit(model, store)
+            reported = report_run(run, model, store, None, [data], wanted=not no_report)
             if writer:
                 write_rows(writer, model, store)
-            reported = report_run(run, model, store, None, [data], wanted=not no_report)
     result(*summarize_landmarks(model, run, store, reported), as_json=as_json)
 
 

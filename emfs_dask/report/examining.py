@@ -89,16 +89,17 @@ def examine(
     if target is None or found is None:
         return findings
 
-    if isinstance(X_target, RowStore) and y_target is X_target.categories.get("label"):
+    names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
+    is_stored = isinstance(X_target, RowStore) and X_target.names in (names, None)
+    if is_stored and y_target is X_target.categories.get("label"):
         labels, counts = y_target.values if y_target else [], count_predictions(model, X_target)
     else:
         labels, counts = outcomes.count_sample(target, found.predicted, len(model.classes_))
     for entry, count in zip(findings.classes, counts.sum(axis=0).tolist(), strict=True):
         entry["predicted_rows"] = count
-    names = getattr(model, "feature_names_in_", None)
     return replace(
         findings,
-        columns=describe_columns(source.x, target.x, None if names is None else names.tolist()),
+        columns=describe_columns(source.x, target.x, names),
         confidence=outcomes.describe_confidence(found),
         changes=_changes(model, source, target, found),
         score=outcomes.describe_score(labels, counts[:-1], model.classes_),
@@ -159,10 +160,10 @@ def _sources(model: Any, domains: Counter[Any]) -> list[Section]:
 def _draw(model: Any, source: Sample, target: Sample | None) -> tuple[Section, Section | None]:
     """A few rows in a plane, before and after the map, and the features' weights on those rows."""
     source = source.thinned(_DRAWN_ROWS if target else 2 * _DRAWN_ROWS)
-    x, labels, ids = source.x, source.y, source.domain.astype(object)
+    x, labels, ids = source.x, list(np.asarray(source.y)), source.domain.astype(object)
     if target:
         more = target.thinned(_DRAWN_ROWS).x
-        x, labels = np.vstack([x, more]), [*np.asarray(labels), *model.predict(more)]
+        x, labels = np.vstack([x, more]), [*labels, *model.predict(more)]
         ids = np.concatenate([ids, np.full(len(more), TARGET)])
     if hasattr(model, "transform"):
         mapped = np.asarray(model.transform(x, ids))

@@ -58,6 +58,14 @@ def column_shifts(columns: Section) -> tuple[np.ndarray, np.ndarray]:
     return distance / unit, unit
 
 
+def marginal_distance(columns: Section) -> float:
+    """The distance that ``history_`` records, on the standardised input columns."""
+    gaps = np.square(columns["means"][1] - columns["means"][0])
+    variances = np.square(columns["deviations"]).mean(axis=0) + gaps / 4
+    varying = variances > 0
+    return float((gaps[varying] / variances[varying]).mean()) if varying.any() else 0.0
+
+
 def most_shifted(columns: Section, most: int) -> list[Section]:
     """A record for each column, from the one that shifted most."""
     shifts, units = column_shifts(columns)

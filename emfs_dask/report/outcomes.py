@@ -72,7 +72,7 @@ def describe_score(labels: Sequence[Any], counts: np.ndarray, classes: Any) -> S
     cells = np.column_stack([true, predicted, confusion[true, predicted]])
     return {
         "accuracy": float(np.trace(confusion) / confusion.sum()),
-        "unknown_labels": [label_text(labels[i]) for i in unknown],
+        "unknown_labels": [label_text(labels[i]) for i in unknown.tolist()],
         "label_rows": confusion.sum(axis=1).tolist(),
         "right_rows": np.diagonal(confusion).tolist(),
         "cells": cells[np.argsort(-cells[:, 2], kind="stable")[:_MOST_CELLS]],
@@ -95,7 +95,7 @@ def describe_confidence(found: Predictions) -> Section | None:
 def fit_baseline(model: Any, source: Sample) -> tuple[Any, int]:
     """The model's twin that never sees the target, and the number of rows that it learnt from."""
     baseline = clone(model).set_params(adapt=False, store=None, storage_options=None)
-    shape = DataShape(*source.x.shape, len(model.classes_))
+    shape = DataShape(len(source.x), source.x.shape[1], len(model.classes_))
     flops = baseline._plan(shape, Resources.of(active_client())).flops
     source = source.thinned(max(_LEAST_BASELINE_ROWS, int(shape.n_rows * _BASELINE_FLOPS / flops)))
     if len(pd.unique(source.y)) < len(model.classes_):

@@ -16,9 +16,9 @@ import matplotlib.style
 from emfs_dask.errors import InputError
 from emfs_dask.report import plots
 from emfs_dask.report.findings import Findings
-from emfs_dask.report.geometry import most_shifted, pixel_grid
+from emfs_dask.report.geometry import marginal_distance, most_shifted, pixel_grid
+from emfs_dask.report.names import shorten
 from emfs_dask.report.plots import domains, fitting, predictions
-from emfs_dask.report.plots.drawing import shorten
 from emfs_dask.report.summary import cautions
 from emfs_dask.storage.location import Location
 
@@ -70,7 +70,7 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
         count="{:,}".format,
         percent=lambda share: "" if share is None else f"{share:.1%}",
         number=lambda value: "" if value is None else f"{value:.4g}",
-        name=partial(shorten, most=200),
+        name=lambda name, most=64: shorten(name, most),
     )
     # The user's matplotlibrc does not shape the page, and is back in force afterwards.
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
@@ -80,6 +80,7 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
             findings=findings,
             cautions=cautions(findings),
             shifted=most_shifted(columns, _MOST_TABLE_ROWS) if columns else [],
+            input_distance=marginal_distance(columns) if columns else None,
             grid=grid,
             image_shape=shape,
             picture=partial(_picture, findings),

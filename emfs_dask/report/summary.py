@@ -8,6 +8,7 @@ from emfs_dask.data.runs import Run
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import most_shifted
+from emfs_dask.report.names import shorten
 from emfs_dask.report.runs import Reported, reading_notes
 from emfs_dask.storage.rows import RowStore
 
@@ -128,4 +129,4 @@ def cautions(findings: Findings) -> list[tuple[str, str]]:
 
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(map(repr, names[:_NAMED])) + more
+    return ", ".join(f"'{shorten(name, 60)}'" for name in names[:_NAMED]) + more

@@ -10,6 +10,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import column_shifts, most_shifted, pixel_grid
+from emfs_dask.report.names import shorten
 from emfs_dask.report.plots import drawing
 from emfs_dask.report.plots.drawing import BAD, NEUTRAL, SOURCE, TARGET
 
@@ -41,14 +42,15 @@ def plot_domains(
     order = np.random.default_rng(0).permutation(np.flatnonzero(colours != ""))
     ax = drawing.new_axes(ax, 3.7, 3.7)
     size = float(np.clip(14_000 / len(order), 8, 30))
-    ax.scatter(*plane["xy"][order].T, size, list(colours[order]), alpha=0.7, lw=0, rasterized=True)
+    x, y = plane["xy"][order].T
+    ax.scatter(x, y, size, list(colours[order]), alpha=0.7, lw=0, rasterized=True)
     first, second = plane["variance"]
     ax.set(xticks=[], yticks=[])
-    ax.set_xlabel(f"First axis, {first:.0%} of the variance", **drawing.PLAIN)
-    ax.set_ylabel(f"Second axis, {second:.0%}", **drawing.PLAIN)
-    names = [drawing.shorten(name, 18) for name, _, _ in groups]
+    ax.set_xlabel(f"First axis, {first:.1%} of the variance", **drawing.PLAIN)
+    ax.set_ylabel(f"Second axis, {second:.1%}", **drawing.PLAIN)
+    names = [shorten(name, 18) for name, _, _ in groups]
     dots = [Line2D([], [], ls="", marker="o", ms=5, color=colour) for _, colour, _ in groups]
-    columns = min(5, 46 // (max(map(len, names)) + 4))
+    columns = min(5, 48 // (max(map(len, names)) + 4))
     drawing.legend(ax, list(zip(dots, names, strict=True)), columns=columns)
     return ax
 
@@ -86,18 +88,18 @@ def plot_pixels(
     grid = pixel_grid(columns, image_shape)
     if grid is None:
         raise InputError("The columns do not seem to form an image. If they do, give image_shape.")
-    ax = drawing.new_axes(ax, 3.4, 2.7)
+    ax = drawing.new_axes(ax, 3.7, 2.7)
     if show == "shift":
         image = ax.imshow(column_shifts(columns)[0][grid], "Oranges", vmin=0)
     else:
         means = columns["means"]
         mean = means[int(show == "target")][grid]
-        image = ax.imshow(mean, "gray_r", vmin=means.min(), vmax=means.max())
+        image = ax.imshow(mean, "gray", vmin=means.min(), vmax=means.max())
     image.set_interpolation("nearest")
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(True)
     label = "Standard deviations" if show == "shift" else "Mean value"
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=label)
+    ax.figure.colorbar(image, ax=ax, label=label)
     return ax
 
 
@@ -137,8 +139,8 @@ def _by_domain(findings: Findings) -> _Groups:
             target,
         ]
     suspect = np.isin(domain, [i for i, source in enumerate(sources) if source.get("suspect")])
-    name = "source" if len(sources) == 1 else f"{len(sources):,} sources"
-    return [(name, SOURCE, (domain >= 0) & ~suspect), ("suspect", BAD, suspect), target]
+    name = "source" if len(sources) == 1 else "sources"
+    return [(name, SOURCE, (domain >= 0) & ~suspect), ("suspect source", BAD, suspect), target]
 
 
 def _by_class(findings: Findings) -> _Groups:
@@ -158,5 +160,5 @@ def _by_role(findings: Findings) -> _Groups:
     return [
         ("landmark", SOURCE, role == 1),
         ("unused", NEUTRAL, role == 0),
-        ("suspect", BAD, role == 2),
+        ("suspect row", BAD, role == 2),
     ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
+
+from emfs_dask.report.names import shorten
 
 SOURCE, TARGET = "#2f6db5", "#e8862a"
 GOOD, BAD, NEUTRAL, RULE = "#2a9d8f", "#c8372d", "#aab2bd", "#dfe3e8"
@@ -24,7 +25,7 @@ _ROW_INCHES = 0.24
 def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
     """``ax``, or axes on a figure of their own that pyplot does not know."""
     if ax is None:
-        ax = Figure((width, height), layout="constrained").add_subplot()
+        ax = Figure((width, height), layout="compressed").add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
@@ -46,7 +47,7 @@ def name_ticks(axis: Axis, names: Sequence[str], most: int = 28, **style: Any) -
 
 def percent_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(PercentFormatter(1))
+    axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], *, columns: int = 3) -> None:
@@ -66,13 +67,3 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]], *, columns: int = 3) ->
     )
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set(text=name, **PLAIN)
-
-
-def shorten(name: str, most: int) -> str:
-    """One printable line, at most ``most`` narrow letters wide, that keeps both of its ends."""
-    letters = [letter if letter.isprintable() else " " for letter in name]
-    widths = np.array([1 + (unicodedata.east_asian_width(c) in "WF") for c in letters], dtype=int)
-    if widths.sum() <= most:
-        return "".join(letters)
-    head, tail = (int((np.cumsum(w) <= (most - 1) // 2).sum()) for w in (widths, widths[::-1]))
-    return "".join([*letters[:head], "…", *letters[len(letters) - tail :]])

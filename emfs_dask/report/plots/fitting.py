@@ -10,7 +10,7 @@ from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.plots import drawing
 
-MOST_FEATURES = 20
+MOST_FEATURES = 15
 MEASURES = {
     "marginal_distance": "Marginal distance",
     "conditional_distance": "Conditional distance",
@@ -42,7 +42,7 @@ def plot_rounds(
 
 
 def plot_features(findings: Findings, *, ax: Axes | None = None) -> Axes:
-    """The 20 selected features that move the class scores most."""
+    """The 15 selected features that move the class scores most."""
     features = findings.need("features")
     weights = features["weights"][:MOST_FEATURES]
     ax = drawing.row_axes(ax, features["names"][:MOST_FEATURES], width=6.2)

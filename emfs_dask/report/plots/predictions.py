@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from emfs_dask.report.findings import Findings
+from emfs_dask.report.names import shorten
 from emfs_dask.report.plots import drawing
 from emfs_dask.report.plots.drawing import BAD, GOOD, NEUTRAL, SOURCE, TARGET
 
@@ -16,6 +17,7 @@ MOST_CLASSES = 20
 MOST_FLOWS = 12
 MOST_CONFUSED = 80
 _MOST_NUMBERED = 20
+_ARROW = " \u200e→ "  # the mark keeps right-to-left names from changing places
 
 
 def plot_class_shares(findings: Findings, *, ax: Axes | None = None) -> Axes:
@@ -66,8 +68,8 @@ def plot_confidence(findings: Findings, *, ax: Axes | None = None) -> Axes:
 def plot_changes(findings: Findings, *, ax: Axes | None = None) -> Axes:
     """The 12 commonest changes of class, from the prediction without adapting to that with it."""
     flows = findings.need("changes")["flows"][:MOST_FLOWS]
-    names = [drawing.shorten(name, 12) for name in findings.class_names]
-    ax = drawing.row_axes(ax, [f"{names[f['before']]} → {names[f['after']]}" for f in flows])
+    names = [shorten(name, 11) for name in findings.class_names]
+    ax = drawing.row_axes(ax, [f"{names[f['before']]}{_ARROW}{names[f['after']]}" for f in flows])
     rows, fixed, broken = (np.array([f[key] for f in flows]) for key in ("rows", "fixed", "broken"))
     parts = [("now right", GOOD, fixed), ("now wrong", BAD, broken)]
     parts.append(("neither", NEUTRAL if findings.score else TARGET, rows - fixed - broken))
@@ -114,7 +116,7 @@ def plot_confusion(findings: Findings, *, ax: Axes | None = None) -> Axes:
         for i, j in np.argwhere(counts):
             colour = "white" if shares[i, j] > 0.55 else "black"
             ax.text(j, i, _brief(counts[i, j]), color=colour, ha="center", va="center", size=8)
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)))
+    bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.03)
     bar.set_label("Share of the label's rows")
     drawing.percent_ticks(bar.ax.yaxis)
     return ax
