@@ -17,16 +17,15 @@ from emfs_dask.maps.heads import LinearHead
 _CLEAR_MARGIN = 0.3
 
 
-def accepted(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """(rows, classes): the likeliest class, and the likeliest if all were equally common.
+def accepted(scores: np.ndarray, shares: np.ndarray, margin: float = 0.0) -> np.ndarray:
+    """(rows, classes): those within ``margin`` of the best, as they are or if equally common.
 
-    Without the second, every row of a rare class that overlaps a common one would be refused.
+    Without the second view, every row of a rare class that overlaps a common one would be refused.
     """
-    accepts = np.zeros(scores.shape, dtype=bool)
-    lifts = np.divide(scores, shares, out=np.zeros(scores.shape), where=shares > 0)
-    for ranking in (scores, lifts):
-        accepts[np.arange(len(scores)), ranking.argmax(axis=1)] = True
-    return accepts
+    evened = np.zeros(scores.shape)
+    np.divide(scores, shares * shares.shape[-1], out=evened, where=shares > 0)
+    first, second = (s >= s.max(axis=1, keepdims=True) - margin for s in (scores, evened))
+    return first | second
 
 
 def random_folds(places: np.ndarray, seed: int, n_folds: int) -> np.ndarray:
@@ -46,14 +45,12 @@ class Panel:
     def rejects(
         self, features: np.ndarray, classes: np.ndarray, folds: np.ndarray, margin: float = 0.0
     ) -> np.ndarray:
-        """The rows whose class is not accepted, and scores at least ``margin`` below the best."""
         out = np.zeros(len(classes), dtype=bool)
         for fold in np.unique(folds):
             own = folds == fold
             judge = LinearHead(self.weights[fold], self.intercepts[fold])
             scores = judge.scores(features if own.all() else features[own])
-            accepts = accepted(scores, self.shares[fold])
-            accepts |= scores > scores.max(axis=1, keepdims=True) - margin
+            accepts = accepted(scores, self.shares[fold], margin)
             out[own] = ~accepts[np.arange(len(scores)), classes[own]]
         return out
 

@@ -107,7 +107,8 @@ def train_head(
     if recipe.head == "knn":
         order = np.argsort(codes, kind="stable")
         return NearestHead(features[order], codes[order]), known
-    svm = LinearSVC(dual=True, tol=0.01, random_state=recipe.seed).fit(features, codes)
+    # The tolerance is liblinear's own for the dual problem.
+    svm = LinearSVC(dual=True, tol=0.1, random_state=recipe.seed).fit(features, codes)
     return LinearHead(_two_sided(svm.coef_.T), _two_sided(svm.intercept_[None])[0]), known
 
 

@@ -14,8 +14,9 @@ from emfs_dask.maps.heads import LinearHead
 from emfs_dask.solvers.calibration import fit_temperature
 
 # A strength is the penalty for each row. Below 1e-6 it drowns in the rounding of float32 sums.
+# Above 4e-3 the scores shrink to the class shares, and a rare class is never predicted.
 _STRENGTH_STEP = 4.0
-_STRENGTH_EXPONENTS = range(-10, 1)
+_STRENGTH_EXPONENTS = range(-10, -3)
 
 
 def group_sums(features: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
