@@ -21,6 +21,12 @@ def wait_until(condition, what, explain=lambda: ""):
     return value
 
 
+def _heed_signals():
+    """A background job ignores these, unlike a command in a terminal."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Process:
     """A command in a session of its own, as a terminal would run it, with its output in a file."""
 
@@ -35,8 +41,7 @@ class Process:
                 env={**os.environ, **(env or {})},
                 cwd=cwd,
                 start_new_session=True,
-                # A shell's background job inherits an ignored SIGINT, unlike a terminal's.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=_heed_signals,
             )
         self.pid = self._popen.pid
 

@@ -29,6 +29,9 @@ class Gate:
         """The process ids of the workers that wait."""
         return sorted(int(note.stem) for note in self.folder.glob(f"*.{self.order()[2]}"))
 
+    def has_worked(self, pid):
+        return (self.folder / f"{pid}.worked").exists()
+
     def order(self):
         try:
             return tuple(json.loads(self._order.read_text()))
@@ -50,6 +53,7 @@ def dask_setup(worker):
                 while gate.order() == order:
                     time.sleep(0.02)
             passed_once.add(order)
+        (gate.folder / f"{os.getpid()}.worked").touch()
         return function(*arguments)
 
     def gated_submit(function, *arguments):

@@ -54,11 +54,9 @@ def test_workers_that_join_late_take_part(hosts, job, gate, run, check_run):
     hosts.start("worker1")
     driver.wait_for(gate.held, "the first worker to be writing")
     hosts.start("worker2")
-    gate.close(driver.log, SCORING)
-    latecomer = {process.pid for process in hosts.running["worker2"].members()}
-    driver.wait_for(lambda: latecomer & set(gate.held()), "the second worker to be scoring")
     gate.open()
     driver.ends_with(0)
+    assert any(gate.has_worked(process.pid) for process in hosts.running["worker2"].members())
     assert (check_run() / "report.html").exists()
 
 

@@ -86,7 +86,7 @@ def test_a_local_cluster_is_private_tuned_self_healing_and_leaves_no_trace(monke
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGHUP, 129), (signal.SIGKILL, -9)]
 )
 def test_no_worker_outlives_its_driver(tmp_path, number, status):
     with Process([sys.executable, "-c", DRIVE], tmp_path / "log") as driver:
