@@ -16,6 +16,7 @@ MOST_GATHERED = 2**27
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 2**25
 _BATCH_BYTES = 48 * MIB
+_SLACK_BYTES = 80 * MIB  # freed arrays that the allocator keeps for the next task
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def plan_landmarks(job: LandmarkJob, resources: Resources, block_rows: int | Non
     solve_bytes = 2 * n_batched * placed + min(resources.threads, data.n_sources) * (
         max(n_sampled * (4 * h + 80) + piece_bytes, block_rows * row_bytes)
     )
-    worker_bytes = PROCESS_BYTES + 32 * MIB + 3 * rule_bytes + max(pass_bytes, solve_bytes)
+    worker_bytes = PROCESS_BYTES + _SLACK_BYTES + 3 * rule_bytes + max(pass_bytes, solve_bytes)
     if resources.n_workers:
         worker_bytes += ceil_div(data.held_bytes, resources.n_workers)
 
@@ -75,7 +76,7 @@ def plan_landmarks(job: LandmarkJob, resources: Resources, block_rows: int | Non
     head_bytes = n_gathered * (3 * placed + 4 * h * job.head_copies) + 4 * gram_bytes
     driver_bytes = (
         PROCESS_BYTES
-        + 32 * MIB
+        + _SLACK_BYTES
         + data.held_bytes
         + (32 * data.n_rows if data.held_bytes else 0)
         + n_sampled * (3 * placed + 4 * h)

@@ -72,11 +72,11 @@ def write_rows(writer: PredictionWriter, model: LandmarkClassifier, store: RowSt
 
 
 def _identities(store: RowStore, rows: slice) -> pd.DataFrame:
-    """Where the rows are in the user's input, counting from 0, with its ids, domains and labels."""
+    """Where the rows are in the user's input, counting from 1, with its ids, domains and labels."""
     places = np.arange(rows.start, rows.stop)
     if INPUT_ROW in store.numbers:
         places = store.numbers[INPUT_ROW][rows].astype(np.int64)
-    columns = {"row": places}
+    columns = {"row": places + 1}
     if "first_row" in store.numbers:
         columns = {n: store.numbers[n][rows].astype(np.int64) for n in ("first_row", "last_row")}
     for name, texts in store.texts.items():

@@ -99,7 +99,7 @@ class Consensus:
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Consensus:
         flags = {name: state[name].astype(bool) for name in _FLAGS}
-        panels = {name: Panel(**state[name]) for name in ("others", "peers")}
+        panels: dict[str, Any] = {name: Panel(**state[name]) for name in ("others", "peers")}
         return cls(**(state | flags | panels))
 
 

@@ -32,7 +32,9 @@ def learn_consensus(
         ridge = FoldedRidge(features, sample.y, n_classes, folds[sample.domain], trusted)
         strength, _ = ridge.tune(trusted, strength)
         others = _panel(ridge, folds.max() + 1, strength)
-        judged = np.array([ridge.class_counts(fold) for fold in folds]) >= _LEAST_KNOWN_ROWS
+        judged = (
+            np.array([ridge.class_counts(fold) for fold in folds.tolist()]) >= _LEAST_KNOWN_ROWS
+        )
         accepts = accepted(ridge.held_out(strength), others.shares[folds[sample.domain]])
         del ridge
         is_judged = judged[sample.domain, sample.y]

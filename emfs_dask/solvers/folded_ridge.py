@@ -41,7 +41,7 @@ class RidgeSums:
 
     @classmethod
     def zero(cls, n_features: int, n_classes: int, dtype: type = np.float64) -> RidgeSums:
-        gram = np.zeros((n_features, n_features), dtype)
+        gram: np.ndarray = np.zeros((n_features, n_features), dtype)
         return cls(gram, np.zeros((n_classes, n_features)), np.zeros(n_classes, dtype=np.int64))
 
     def __iadd__(self, other: RidgeSums) -> RidgeSums:

@@ -11,7 +11,7 @@ and its solution can also weigh rows that the solver never saw.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -73,9 +73,10 @@ def solve_simplex(
         return Solution(np.zeros(len(shift)), -keep, 0.0, 0, True)
     counts = np.bincount(classes, minlength=len(keep))
     caps = (shares / (keep * np.maximum(counts, 1)))[classes]
-    best = {"gap": np.inf, "direction": shift, "offsets": keep}
+    best = Solution(np.zeros(len(shift)), -keep, np.inf, 0, False)
 
     def negated_dual(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
         residual = length * scaled
         direction = (residual / smoothing).astype(features.dtype)
         scores = (features @ direction).astype(np.float64)
@@ -83,15 +84,15 @@ def solve_simplex(
         fills = np.clip(scores - offsets[classes], 0, 1)
         change = caps * (fills - keep[classes])
         slope = shift - change.astype(features.dtype) @ features - residual
-        gap = slope @ slope / length**2
-        if gap < best["gap"]:
-            best.update(gap=gap, direction=direction, offsets=offsets)
+        gap = float(slope @ slope) / length**2
+        if gap < best.gap:
+            best = Solution(direction, offsets, gap, 0, gap <= tolerance)
         inner = caps @ fills**2 / 2 - change @ (scores - offsets[classes])
         dual = residual @ (shift - residual / 2) + smoothing * inner
         return -dual / length**2, -slope / length
 
     def stop_when_close(_: np.ndarray) -> None:
-        if best["gap"] <= tolerance:
+        if best.converged:
             raise StopIteration
 
     result = minimize(
@@ -102,6 +103,4 @@ def solve_simplex(
         callback=stop_when_close,
         options={"ftol": 0, "gtol": 0, "maxiter": max_iterations, "maxcor": 30},
     )
-    gap = float(np.asarray(best["gap"]))
-    direction, offsets = np.asarray(best["direction"]), np.asarray(best["offsets"])
-    return Solution(direction, offsets, gap, result.nit, gap <= tolerance)
+    return replace(best, iterations=result.nit)

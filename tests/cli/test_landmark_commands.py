@@ -64,7 +64,8 @@ def test_the_list_of_rows_lines_up_with_the_input_and_a_repeat_gives_the_same(ru
     arguments = ["landmarks", "table.csv", *COLUMNS, "-o", "run", "--no-report", "--json"]
     arguments += ["--missing", "drop", "--keep", "id", "--keep-share", 0.5, "--rows", "rows.csv"]
     found = run(*arguments)
-    rows = pd.read_csv("rows.csv", keep_default_na=False).set_index("row")
+    rows = pd.read_csv("rows.csv", keep_default_na=False)
+    rows = rows.set_index(rows["row"] - 1)
     assert (found["rows"], found["dropped_rows"]) == (len(table) - 1, 1)
     assert rows["id"].equals(table["id"].drop(5))
     assert rows["domain"].equals(table["who"].drop(5))
