@@ -50,7 +50,7 @@ def plan_emfs(job: EMFSJob, resources: Resources, block_rows: int | None = None)
     n_selected = min(n_features, job.features_per_round * job.rounds)
     sum_bytes = band * feature_bytes
     gram_bytes = 8 * n_selected * (min(n_selected, job.features_per_round) + data.n_outputs)
-    scratch = 12 * min(block_rows, ROW_STEP) * n_selected + 3 * sum_bytes + 64 * band
+    scratch = 12 * min(block_rows, ROW_STEP) * n_selected + 6 * sum_bytes + 64 * band
     if data.stored:
         scratch += 16 * tiling.rows * tiling.features
     task_bytes = block_rows * row_bytes + scratch + 2 * map_bytes + 16 * MIB
@@ -68,7 +68,7 @@ def plan_emfs(job: EMFSJob, resources: Resources, block_rows: int | None = None)
 
     tasks = n_bands * (planning.tree_tasks(n_blocks) + 3) + (n_blocks if share_blocks else 0)
     axes_bytes = 3 * sample_bytes + 24 * min(n_sampled, data.n_columns) ** 2
-    solver_bytes = 48 * n_selected**2 + 6 * n_sampled * (n_selected + 8 * data.n_outputs)
+    solver_bytes = 64 * n_selected**2 + 6 * n_sampled * (n_selected + 8 * data.n_outputs)
     driver_bytes = (
         PROCESS_BYTES
         + data.held_bytes

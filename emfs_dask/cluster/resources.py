@@ -13,6 +13,7 @@ from distributed.system import MEMORY_LIMIT
 from emfs_dask.cluster.local import local_size
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.slurm_config import SlurmConfig
+from emfs_dask.cluster.waiting import wait_for_workers
 from emfs_dask.errors import ClusterError
 
 
@@ -29,6 +30,7 @@ class Resources:
     def of(cls, client: Client | None) -> Resources:
         if client is None:
             return cls(0, dask.config.get("num_workers", None) or CPU_COUNT, MEMORY_LIMIT)
+        wait_for_workers(client)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         if not workers:
             raise ClusterError("The cluster has no workers.")

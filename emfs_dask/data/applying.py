@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
 from distributed import Client
 
 from emfs_dask.data.predictions import PredictionWriter
@@ -18,8 +19,9 @@ from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.windows import WindowSettings, window_batches
 from emfs_dask.data.windows.summary import describe_counts
-from emfs_dask.engine.blas import single_blas_thread
-from emfs_dask.engine.progress import current_progress
+from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.progress import Progress, current_progress
+from emfs_dask.engine.runner import Runner, active_client
 from emfs_dask.errors import InputError
 from emfs_dask.maps.base import steps
 from emfs_dask.storage.format import read_header
@@ -80,14 +82,13 @@ def predict_files(
 
 def count_predictions(model: Any, store: RowStore) -> np.ndarray:
     """(the store's label values + 1, the model's classes) rows. The last row has no label."""
-    shared = dask.delayed(model, traverse=False)
-    count = dask.delayed(_count_predictions)
-    held = dask.delayed(store, traverse=False)
-    pieces = steps(0, store.shape[0], max(1, _TASK_CELLS // store.shape[1]))
-    counts = [count(shared, held, rows.start, rows.stop) for rows in pieces]
-    while len(counts) > 1:
-        counts = [dask.delayed(sum)(counts[some]) for some in steps(0, len(counts), 8)]
-    return np.asarray(counts[0].compute())
+
+    def build(graph: Graph) -> Delayed:
+        count = graph.tasks("count", partial(_count_predictions, model, store))
+        pieces = steps(0, store.shape[0], max(1, _TASK_CELLS // store.shape[1]))
+        return graph.tree(graph.tasks("add", add_up), [count(r.start, r.stop) for r in pieces])
+
+    return np.asarray(Runner(active_client(), Progress()).run("Counting predictions", build))
 
 
 def store_accuracy(model: Any, store: RowStore) -> float | None:
@@ -103,8 +104,7 @@ def store_accuracy(model: Any, store: RowStore) -> float | None:
 
 def _count_predictions(model: Any, store: RowStore, start: int, stop: int) -> np.ndarray:
     labels = store.categories.get("label")
-    with single_blas_thread():
-        predicted = pd.Index(model.classes_).get_indexer(model.predict(store.x[start:stop]))
+    predicted = pd.Index(model.classes_).get_indexer(model.predict(store.x[start:stop]))
     counts = np.zeros((len(labels.values) + 1 if labels else 1, len(model.classes_)), dtype=int)
     np.add.at(counts, (labels.codes[start:stop] if labels else -1, predicted), 1)
     return counts

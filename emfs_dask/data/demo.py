@@ -20,7 +20,7 @@ def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
     rng = np.random.default_rng(0)
     source, target = np.array_split(rng.permutation(len(digits.target)), 2)
     smeared = ndimage.convolve1d(digits.images[target], [0.0, 0.0, 0.5, 0.35, 0.15], axis=2)
-    glare = np.add.outer(np.linspace(8, 0, 8), np.linspace(8, 0, 8))
+    glare = np.add.outer(np.linspace(2.5, 0, 8), np.linspace(2.5, 0, 8))
     altered = 0.7 * smeared + glare + rng.normal(scale=1.0, size=smeared.shape)
 
     def table(images: np.ndarray, rows: np.ndarray) -> pd.DataFrame:

@@ -143,7 +143,7 @@ class RowSums:
             )
 
     def of(self, sums: Callable[[Any, Any], np.ndarray]) -> Callable[[Any], Delayed]:
-        """From ``features`` to ``sums(arranged, features)`` and the groups' sizes, over all rows."""
+        """From ``features`` to all rows' ``sums(arranged, features)`` and group sizes."""
         if self._shared:
             task = self._graph.tasks("sums", partial(_sums, sums))
         else:

@@ -27,7 +27,7 @@ from emfs_dask.estimators.rowwise import (
 from emfs_dask.maps.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.emfs import EMFSFit, plan_shape
-from emfs_dask.methods.recipe import Recipe
+from emfs_dask.methods.recipe import COEF0, Recipe
 
 _KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
 _FOURIER_FEATURES = 8192
@@ -88,7 +88,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         settings.one_of("adapt", self.adapt, [True, False])
         return Recipe(
             paper=paper,
-            kernel=self._kernel(seed, coef0=1.0 if paper else 0.15),
+            kernel=self._kernel(seed, coef0=1.0 if paper else COEF0),
             scale=scale,
             basis=settings.one_of("basis", self.basis, ["pca", "input"]),
             features_per_round=settings.whole_number("features_per_round", self.features_per_round),

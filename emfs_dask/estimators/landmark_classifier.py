@@ -37,7 +37,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     ----------
     n_components : the number of random Fourier features
     sigma : their bandwidth, in scaled units. With "median", 2 sigma^2 is the median squared
-        distance between rows. "auto" starts there, and doubles or halves it while that helps.
+        distance between rows. "auto" tries multiples of that sigma on left-out sources.
     scale : how columns are scaled: "standard", "range", "none", or "auto" to decide from the data
     consensus : whether to drop rows whose label the other sources contradict, and to report the
         sources that disagree

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,13 +24,22 @@ def row_lengths(x: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", x, x))
 
 
+def on_sphere(points: np.ndarray, radius: float) -> np.ndarray:
+    """Unit rows with one more column, which is zero for a point of length ``radius``."""
+    z = np.column_stack([points, np.full(len(points), _HEIGHT * radius, dtype=points.dtype)])
+    z /= row_lengths(z)[:, None]
+    z[:, -1] -= _HEIGHT / (1 + _HEIGHT**2) ** 0.5
+    return z
+
+
 @dataclass(frozen=True)
 class Embedding:
     """Rows become unit rows, so that every monomial of them is bounded.
 
     Attributes
     ----------
-    origins : (sources + 1, columns), subtracted first. The last row is the target's.
+    limits : (2, columns), to which the values are clipped first; or None
+    origins : (sources + 1, columns), then subtracted. The last row is the target's.
     spreads : (columns,), which then divide
     axes : (columns, axes), or None to keep the columns
     radius : the median length of a row at that point. A constant column of half of it is appended
@@ -37,6 +47,7 @@ class Embedding:
         nothing.
     """
 
+    limits: np.ndarray | None
     origins: np.ndarray
     spreads: np.ndarray
     axes: np.ndarray | None = None
@@ -48,25 +59,21 @@ class Embedding:
 
     def __call__(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
         """From (rows, columns) and each row's domain code, in the dtype of ``x``."""
-        if self.radius is None:
-            return unit_rows(self.coordinates(x, domain))
-        z = np.full((len(x), self.n_coordinates + 1), _HEIGHT * self.radius, dtype=x.dtype)
-        self.coordinates(x, domain, out=z[:, :-1])
-        z /= row_lengths(z)[:, None]
-        z[:, -1] -= _HEIGHT / (1 + _HEIGHT**2) ** 0.5  # zero for a row of median length
-        return z
+        out = np.empty((len(x), self.n_coordinates + (self.radius is not None)), dtype=x.dtype)
+        for rows, points in self._pieces(x, domain):
+            out[rows] = unit_rows(points) if self.radius is None else on_sphere(points, self.radius)
+        return out
 
-    def coordinates(
-        self, x: np.ndarray, domain: np.ndarray, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        """The rows after the linear steps."""
-        if out is None:
-            out = np.empty((len(x), self.n_coordinates), dtype=x.dtype)
+    def coordinates(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        """The rows before they are normalised."""
+        return np.concatenate([points for _, points in self._pieces(x, domain)])
+
+    def _pieces(self, x: np.ndarray, domain: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         origins, spreads = self.origins.astype(x.dtype), self.spreads.astype(x.dtype)
         axes = None if self.axes is None else self.axes.astype(x.dtype, copy=False)
         for rows in steps(0, len(x), max(64, _CELLS // x.shape[1])):
             own = domain[rows]
-            scaled = x[rows] - origins[own[:1] if (own == own[0]).all() else own]
+            clipped = x[rows] if self.limits is None else x[rows].clip(*self.limits)
+            scaled = clipped - origins[own[:1] if (own == own[0]).all() else own]
             scaled /= spreads
-            out[rows] = scaled if axes is None else scaled @ axes
-        return out
+            yield rows, scaled if axes is None else scaled @ axes

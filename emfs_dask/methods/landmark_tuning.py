@@ -19,7 +19,8 @@ FIRST_STRENGTH = 4.0**-7
 TUNING_FOLDS = 4
 _TUNING_ROWS = 1000
 _WIDTH_EXPONENTS = range(-5, 3)
-_CLEAR_GAIN = 0.02
+_WIDTH_GAIN = 0.02
+_SCALING_GAIN = 0.1
 
 
 def validation_folds(rows: Placed, trusted: np.ndarray, most: int, seed: int) -> np.ndarray:
@@ -35,7 +36,10 @@ def validation_folds(rows: Placed, trusted: np.ndarray, most: int, seed: int) ->
 
 
 def learn_features(sample: Placed, census: Census, recipe: LandmarkRecipe) -> ScaledFourier:
-    """A choice leaves z-scores and the median bandwidth only for a clear gain."""
+    """Losses on so few rows are noisy, so a choice leaves its start only for a clear gain.
+
+    The start is z-scores and twice the median bandwidth, which random features approximate better.
+    """
     rng = np.random.default_rng(recipe.seed)
     few = sample.take(np.sort(rng.permutation(len(sample.x))[:_TUNING_ROWS]))
     pooled = reduce(Moments.merge, census.sources)
@@ -45,7 +49,7 @@ def learn_features(sample: Placed, census: Census, recipe: LandmarkRecipe) -> Sc
     search = _Search(few, len(census.class_shares), recipe)
     options = [search.features(column_scaling(name, pooled), None) for name in names]
     best = options[0]
-    if len(options) > 1 and search.loss(options[1]) < (1 - _CLEAR_GAIN) * search.loss(best):
+    if len(options) > 1 and search.loss(options[1]) < (1 - _SCALING_GAIN) * search.loss(best):
         best = options[1]
     if recipe.sigma != "auto":
         return best
@@ -53,7 +57,7 @@ def learn_features(sample: Placed, census: Census, recipe: LandmarkRecipe) -> Sc
     def widened(exponent: int) -> ScaledFourier:
         return search.features(best.scaling, best.sigma * 2.0**exponent) if exponent else best
 
-    exponent, _ = descend(lambda e: search.loss(widened(e)), _WIDTH_EXPONENTS, 0, gain=_CLEAR_GAIN)
+    exponent, _ = descend(lambda e: search.loss(widened(e)), _WIDTH_EXPONENTS, 1, gain=_WIDTH_GAIN)
     return widened(exponent)
 
 

@@ -11,20 +11,23 @@ from sklearn.utils.extmath import randomized_svd
 
 from emfs_dask.engine.census import Census, Moments
 from emfs_dask.engine.rows import TARGET, Block
-from emfs_dask.maps.embedding import Embedding, row_lengths, unit_rows
-from emfs_dask.methods.recipe import Recipe
-from emfs_dask.solvers.neighbours import mean_gap
+from emfs_dask.maps.embedding import Embedding, on_sphere, row_lengths, unit_rows
+from emfs_dask.methods.recipe import COEF0, Recipe
+from emfs_dask.solvers.centring import Centring, choose_centring
 
 N_AXES = 128
 WHITENING = 0.2
+_CLIP = 3
+"""How many ranges beyond its range a value may lie."""
 _MOST_EXACT_COLUMNS = 2048
+_MOST_JUDGED_CLASSES = 200
 
 
 @dataclass(frozen=True)
 class Preparation:
     embedding: Embedding
     scale: str
-    held_back: str | None = None
+    centring: Centring = "full"
 
 
 def embedded_width(n_columns: int, recipe: Recipe) -> int:
@@ -36,31 +39,33 @@ def prepare(
 ) -> Preparation:
     pooled = reduce(Moments.merge, census.domains)
     scale = "range" if recipe.scale == "auto" else recipe.scale
-    source_mean = reduce(Moments.merge, census.sources).mean
-    origins = np.array([*(source.mean for source in census.sources), source_mean])
+    spreads, limits = _scaling(scale, pooled, sample.x)
+    if limits is not None:
+        sample = sample._replace(x=sample.x.clip(*limits))
+    means = _clipped_means(census, sample, limits)
+    source_mean = np.average(means[: len(census.sources)], 0, [s.count for s in census.sources])
+    origins = np.vstack([means[: len(census.sources)], means[-1] if census.target else source_mean])
     if recipe.paper:
         origins[:] = pooled.mean if scale == "standard" else 0
-    elif census.target:
-        origins[TARGET] = census.target.mean
-        if target_shares is not None:
-            origins[TARGET] -= _class_drift(sample, origins, target_shares - census.class_shares)
-    embedding = Embedding(origins, _spreads(scale, pooled, sample.x))
+    embedding = Embedding(limits, origins, spreads)
     if _projects(len(source_mean), recipe):
-        rows = unit_rows(embedding.coordinates(sample.x, sample.domain))
-        embedding = replace(embedding, axes=whitened_axes(rows, recipe.seed))
+        embedding = _projecting(embedding, sample, recipe.seed)
     if recipe.paper:
         return Preparation(embedding, scale)
-    points = embedding.coordinates(sample.x, sample.domain)
-    embedding = replace(embedding, radius=max(float(np.median(row_lengths(points))), 1e-6))
-    if census.target:
-        # A target with other class shares has another mean, though nothing has moved.
-        unmoved = replace(embedding, origins=np.vstack([origins[:TARGET], source_mean]))
-        is_target = sample.domain == TARGET
-        as_found = unmoved.coordinates(sample.x[is_target], sample.domain[is_target])
-        if mean_gap(as_found, points[~is_target]) < mean_gap(points[is_target], points[~is_target]):
-            reason = "The target was not centred on its own mean: it is nearer the source as it is."
-            return Preparation(unmoved, scale, reason)
-    return Preparation(embedding, scale)
+    embedding = replace(embedding, radius=_radius(embedding.coordinates(sample.x, sample.domain)))
+    if census.target is None:
+        return Preparation(embedding, scale)
+
+    centring: Centring = "partial"
+    shares = target_shares
+    if shares is None:
+        centring, shares = _judge_centring(embedding, sample, source_mean, census, recipe)
+    origins = origins.copy()
+    if centring == "partial":
+        origins[TARGET] -= _class_drift(sample, origins, shares - census.class_shares)
+    elif centring == "none":
+        origins[TARGET] = source_mean
+    return Preparation(replace(embedding, origins=origins), scale, centring)
 
 
 def whitened_axes(z: np.ndarray, seed: int) -> np.ndarray:
@@ -84,24 +89,76 @@ def _projects(n_columns: int, recipe: Recipe) -> bool:
     return recipe.basis == "pca" and n_columns > N_AXES
 
 
-def _spreads(scale: str, pooled: Moments, sample: np.ndarray) -> np.ndarray:
+def _projecting(embedding: Embedding, sample: Block, seed: int) -> Embedding:
+    rows = unit_rows(embedding.coordinates(sample.x, sample.domain))
+    return replace(embedding, axes=whitened_axes(rows, seed))
+
+
+def _radius(points: np.ndarray) -> float:
+    return max(float(np.median(row_lengths(points))), 1e-6)
+
+
+def _scaling(
+    scale: str, pooled: Moments, sample: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each column's divisor, and the limits of its values."""
+    limits = None
     if scale == "standard":
         spreads = pooled.deviation
     elif scale == "range":
-        trimmed = np.array([_trimmed_range(column) for column in np.ascontiguousarray(sample.T)])
-        spreads = np.where(trimmed > 0, trimmed, pooled.high.astype(float) - pooled.low)
+        low, high = np.array([_trimmed_range(c) for c in np.ascontiguousarray(sample.T)]).T
+        low, high = np.where(high > low, [low, high], [pooled.low, pooled.high])
+        spreads = high - low
+        limits = np.clip([low - _CLIP * spreads, high + _CLIP * spreads], -3e38, 3e38).astype("f4")
     else:
         # Unit rows undo any common factor. This one keeps their squares within float32.
         largest = max(np.abs(pooled.low).max(), np.abs(pooled.high).max())
         spreads = np.full(len(pooled.mean), float(largest))
-    return np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0)
+    return np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0), limits
 
 
-def _trimmed_range(column: np.ndarray) -> float:
+def _trimmed_range(column: np.ndarray) -> tuple[float, float]:
     """Without the outer 1% of the distinct values: outliers go, and a rare flag stays."""
     values = np.unique(column)
     cut = len(values) // 100
-    return float(values[-1 - cut]) - float(values[cut])
+    return float(values[cut]), float(values[-1 - cut])
+
+
+def _clipped_means(census: Census, sample: Block, limits: np.ndarray | None) -> np.ndarray:
+    """Each domain's means: the census's, or the sample's in columns that have wild values."""
+    means = np.array([domain.mean for domain in census.domains])
+    if limits is None:
+        return means
+    for code, domain in enumerate(census.domains):
+        wild = (domain.low < limits[0]) | (domain.high > limits[1])
+        own = sample.domain == (code if code < len(census.sources) else TARGET)
+        means[code, wild] = sample.x[:, wild][own if own.any() else ...].mean(axis=0, dtype=float)
+    return means
+
+
+def _judge_centring(
+    embedding: Embedding, sample: Block, source_mean: np.ndarray, census: Census, recipe: Recipe
+) -> tuple[Centring, np.ndarray]:
+    if embedding.n_coordinates > N_AXES:
+        embedding = _projecting(embedding, sample, recipe.seed)
+    points, is_source = embedding.coordinates(sample.x, sample.domain), sample.domain != TARGET
+    gap = -embedding.coordinates(source_mean[None], np.array([TARGET]))[0]
+    radius = _radius(points)
+
+    def mapped_mean(rows: np.ndarray) -> np.ndarray:
+        """The degree-2 map's mean, as the matrix of second moments."""
+        z = np.column_stack([on_sphere(rows, radius), np.full(len(rows), COEF0**0.5, rows.dtype)])
+        return (z.T @ z).ravel() / len(z)
+
+    by_class = census.outputs is None and len(census.class_shares) <= _MOST_JUDGED_CLASSES
+    labels = sample.y[is_source] if by_class else np.zeros(is_source.sum(), dtype=int)
+    present, classes = np.unique(labels, return_inverse=True)
+    centring, found = choose_centring(
+        points[is_source], classes, points[~is_source], gap, mapped_mean
+    )
+    shares = np.zeros_like(census.class_shares)
+    shares[present] = found
+    return ("full" if centring == "partial" and not by_class else centring), shares
 
 
 def _class_drift(sample: Block, origins: np.ndarray, surplus: np.ndarray) -> np.ndarray:

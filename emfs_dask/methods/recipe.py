@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from emfs_dask.maps.kernels import Kernel
 
+COEF0 = 0.15
+"""Of the default polynomial kernel."""
+
 
 @dataclass(frozen=True)
 class Recipe:

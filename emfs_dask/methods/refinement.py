@@ -13,11 +13,10 @@ from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.diagnostics import thin
 from emfs_dask.methods.selection import Problem, Selection
 from emfs_dask.solvers.calibration import fit_temperature, leave_one_out, leverages
-from emfs_dask.solvers.self_training import Neighbourhood, self_train, skewed_shares
+from emfs_dask.solvers.self_training import Aim, Neighbourhood, Trust, self_train
 
 _CALIBRATION_ROWS = 2000
-_LEAST_TARGET_ROWS = 10
-_UNSEEN_SHARE = 0.002
+_LEAST_TARGET_ROWS = 30
 _NEVER = -100.0
 
 
@@ -29,7 +28,12 @@ class Refined:
 
 
 def refine(
-    problem: Problem, selection: Selection, sample: Block, target_shares: np.ndarray | None
+    problem: Problem,
+    selection: Selection,
+    sample: Block,
+    target_shares: np.ndarray | None,
+    *,
+    centred: bool,
 ) -> Refined:
     coding, model = problem.coding, selection.model
     penalties = selection.penalties()
@@ -56,7 +60,7 @@ def refine(
     else:
         problem.runner.progress.start("Self-training")
         model, inverse, held_back = _adapt(
-            problem, model, sample, system, weight * sums.cross, target_shares
+            problem, model, sample, system, weight * sums.cross, target_shares, centred
         )
 
     few = thin(sample, _CALIBRATION_ROWS, problem.recipe.seed)
@@ -77,6 +81,7 @@ def _adapt(
     system: np.ndarray,
     cross: np.ndarray,
     shares: np.ndarray | None,
+    centred: bool,
 ) -> tuple[LinearModel, np.ndarray, str | None]:
     """The self-trained model, the inverse of its ridge system, and why it held back."""
     is_target, held_back = sample.domain == TARGET, None
@@ -86,18 +91,17 @@ def _adapt(
     )
     features = model.features(sample.x[is_target], sample.domain[is_target])
     scores = features @ model.weights.astype(np.float32) + model.intercept
-    if shares is None:
-        shares = problem.census.class_shares
-        found = skewed_shares(scores.argmax(axis=1), neighbourhood.near, shares)
-        if found is not None:
-            held_back = (
-                "The predictions were not balanced towards the source's class shares: about "
-                f"{np.abs(found - shares).sum() / 2:.0%} of the target would have had to change "
-                "class. If you know its shares, give target_shares."
-            )
-            shares = found + _UNSEEN_SHARE
+    expected = problem.census.class_shares if shares is None else shares
+    trust: Trust = "known" if shares is not None else "assumed" if centred else "doubted"
+    aim = Aim.judge(scores.argmax(axis=1), neighbourhood.near, expected, trust=trust)
+    if aim.cautious:
+        held_back = (
+            "The predictions were not balanced towards the source's class shares: about "
+            f"{np.abs(aim.shares - expected).sum() / 2:.0%} of the target would have had to change "
+            "class. If you know its shares, give target_shares."
+        )
     means = features.mean(axis=0, dtype=np.float64)
     features -= means.astype(np.float32)
     inverse = linalg.inv(system + features.T @ features)
-    weights, labels = self_train(inverse, cross, features, scores, neighbourhood, shares)
+    weights, labels = self_train(inverse, cross, features, scores, neighbourhood, aim)
     return replace(model, weights=weights, intercept=labels - means @ weights), inverse, held_back

@@ -32,11 +32,3 @@ def nearest(
             found[some, rank], values[some, rank] = best, products[own, best]
             products[own, best] = -np.inf
     return found, values
-
-
-def mean_gap(queries: np.ndarray, rows: np.ndarray) -> float:
-    """The mean Euclidean distance from a query to its nearest row."""
-    half_squares = np.einsum("ij,ij->i", rows, rows) / 2
-    closeness = nearest(queries, rows, 1, handicap=half_squares)[1][:, 0]
-    squares = np.einsum("ij,ij->i", queries, queries) - 2 * closeness
-    return float(np.sqrt(np.maximum(squares, 0)).mean())

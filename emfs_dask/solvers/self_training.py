@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -12,11 +13,13 @@ from emfs_dask.solvers.calibration import leave_one_out
 from emfs_dask.solvers.neighbours import nearest
 
 STEPS = 30
-HOT, COLD = 2.0, 0.7
-BALANCE = 0.7
+HOT, COLD = 2.0, 0.6
 NEIGHBOURS = 5
 SMOOTHING = 0.6
 LEAST_SKEW = 0.15
+_UNSEEN_SHARE = 0.002
+
+Trust = Literal["known", "assumed", "doubted"]
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,40 @@ class Neighbourhood:
         voters = nearest(target, source, NEIGHBOURS, handicap=popularity / 2)[0]
         vote = np.zeros((len(target), n_classes), dtype=np.float32)
         np.add.at(vote, (np.arange(len(target))[:, None], classes[voters]), 1)
-        return cls(near, graph, _standardised(vote))
+        vote -= vote.mean(axis=0)
+        return cls(near, graph, vote / (vote.std() + 1e-9))
 
 
-def skewed_shares(
-    guesses: np.ndarray, near: np.ndarray, source_shares: np.ndarray
-) -> np.ndarray | None:
-    """The guessed class shares, if they are further from the source's than errors explain.
+@dataclass(frozen=True)
+class Aim:
+    """The class shares towards which pseudo-labels are balanced.
 
-    The rate of errors is read off how often neighbours disagree, corrected for chance.
+    Attributes
+    ----------
+    firmness : from 0, which ignores the shares, to 1, which forces them
+    cautious : whether the shares are the model's own guess. Self-training then only sharpens
+        what the model predicts already.
     """
-    found = np.bincount(guesses, minlength=len(source_shares)) / len(guesses)
-    skew = np.abs(found - source_shares).sum() / 2
-    noise = (guesses[near] != guesses[:, None]).mean() / max(1 - found @ found, 1e-9)
-    return found if skew > max(LEAST_SKEW, noise) else None
+
+    shares: np.ndarray
+    firmness: float
+    cautious: bool = False
+
+    @classmethod
+    def judge(
+        cls, guesses: np.ndarray, near: np.ndarray, shares: np.ndarray, *, trust: Trust
+    ) -> Aim:
+        """Aim at ``shares``, unless the guesses are further from them than errors explain.
+
+        The rate of errors is read off how often neighbours disagree, corrected for chance.
+        """
+        found = np.bincount(guesses, minlength=len(shares)) / len(guesses)
+        skew = np.abs(found - shares).sum() / 2
+        disagreement = float((guesses[near] != guesses[:, None]).mean())
+        noise = min(1.0, disagreement / max(1 - float(shares @ shares), 1e-9))
+        if trust != "known" and skew > max(LEAST_SKEW, noise if trust == "assumed" else 0):
+            return cls(found + _UNSEEN_SHARE, 1 - noise, cautious=True)
+        return cls(shares, 1 - noise)
 
 
 def self_train(
@@ -72,7 +95,7 @@ def self_train(
     features: np.ndarray,
     scores: np.ndarray,
     neighbourhood: Neighbourhood,
-    shares: np.ndarray,
+    aim: Aim,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights after annealing soft pseudo-labels, and the mean of those labels.
 
@@ -82,21 +105,23 @@ def self_train(
     source_cross : (K, classes), F'Y of the source
     features : (rows, K) of the target, centred
     scores : (rows, classes) to start from
-    shares : (classes,) towards which the pseudo-labels are balanced
     """
     influence = features @ inverse.astype(np.float32)
     leverage = np.clip(np.einsum("ij,ij->i", influence, features), 0, 0.999)
     source_weights = (inverse @ source_cross).astype(np.float32)
-    wanted = (shares * len(features)).astype(np.float32)
+    wanted = (aim.shares * len(features)).astype(np.float32)
+    tilt = ((aim.shares - aim.shares.mean()) / 2 * aim.cautious).astype(np.float32)
     scores = scores.astype(np.float32)
-    for done in (np.arange(1, STEPS + 1) / STEPS).tolist():
-        smooth = own = unit_rows(_standardised(scores) + max(0, 1 - 2 * done) * neighbourhood.vote)
+    for step in range(1, STEPS + 1):
+        done = 1.0 if aim.cautious else step / STEPS
+        scores = scores - scores.mean(axis=0) + tilt
+        vote = max(0, 1 - 4 * done) * neighbourhood.vote
+        smooth = own = _nearly_unit_rows(scores / (scores.std() + 1e-9) + vote)
         for _ in range(5):
             smooth = (1 - SMOOTHING) * own + SMOOTHING * (neighbourhood.graph @ smooth)
-        logits = unit_rows(smooth) * (len(shares) ** 0.5 / (HOT + (COLD - HOT) * done))
-        soft = _balanced(
-            np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30)), wanted
-        )
+        logits = _nearly_unit_rows(smooth) * (len(wanted) ** 0.5 / (HOT + (COLD - HOT) * done))
+        odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
+        soft = _balanced(odds, wanted, aim.firmness)
         labels = soft - soft.mean(axis=0)
         weights = source_weights + influence.T @ labels
         # With its own label in its score, a row would only ever confirm itself.
@@ -104,14 +129,15 @@ def self_train(
     return weights.astype(np.float64), soft.mean(axis=0, dtype=np.float64)
 
 
-def _balanced(odds: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def _balanced(odds: np.ndarray, wanted: np.ndarray, firmness: float) -> np.ndarray:
     """Rows that sum to 1, with column sums drawn part of the way towards ``wanted``."""
     factors = np.ones_like(wanted)
     for _ in range(15):
-        factors = (wanted / ((1 / (odds @ factors)) @ odds)) ** BALANCE
+        factors = (wanted / ((1 / (odds @ factors)) @ odds)) ** firmness
     return odds * factors / (odds @ factors)[:, None]
 
 
-def _standardised(scores: np.ndarray) -> np.ndarray:
-    centred = scores - scores.mean(axis=0)
-    return centred / (centred.std() + 1e-9)
+def _nearly_unit_rows(scores: np.ndarray) -> np.ndarray:
+    """Short rows stay short, or two classes would lose all sense of confidence."""
+    squares = np.einsum("ij,ij->i", scores, scores)[:, None]
+    return scores * np.sqrt(1.1 / (squares + 0.1 * squares.mean() + 1e-20))

@@ -73,12 +73,13 @@ def test_a_fit_resumes_after_its_last_round_even_with_other_blocks(tmp_path, str
     assert chunks(tmp_path) == written
 
 
-def test_the_map_is_reused_by_other_solver_settings_and_labels_but_not_other_data(tmp_path):
+def test_the_map_is_reused_by_other_solver_settings_but_not_other_data(tmp_path):
     fit(tmp_path)
     written = chunks(tmp_path)
-    for change in ({"regularization": 3.0}, {"ys": YS[::-1]}):
+    for change in ({"regularization": 3.0}, {"features_per_round": 7}):
         assert_same_model(fit(tmp_path, **change), fit(None, **change), XT)
         assert chunks(tmp_path) == written
+    assert_same_model(fit(tmp_path, ys=(YS + 1) % 3), fit(None, ys=(YS + 1) % 3), XT)
     nudged = XS.copy()
     nudged[-1, -1] += 1e-3
     for change in ({"xs": nudged}, {"xs": nudged, "kernel": "gaussian"}):

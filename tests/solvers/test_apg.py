@@ -1,11 +1,12 @@
 from itertools import pairwise
 
-import cvxpy as cp
 import numpy as np
 import pytest
 
 from emfs_dask.solvers.apg import solve_apg
 from emfs_dask.solvers.moreau import group_norms, moreau_projection
+
+cp = pytest.importorskip("cvxpy")
 
 BOUNDS = np.array([0, 3, 4, 9, 12])
 
