@@ -1,9 +1,9 @@
 """Accuracy on the 36 image tasks.
 
-python benchmarks/accuracy.py default            the default, its baseline, 1-NN and logistic regression
+python benchmarks/accuracy.py default            the default and three baselines
 python benchmarks/accuracy.py paper              .paper() with both kernels, with and without 1-NN
 python benchmarks/accuracy.py paper --gamma 0.1  another point of the paper's grid
-python benchmarks/accuracy.py digits             the default on digits, dropping 5% of the rows 10 times
+python benchmarks/accuracy.py digits             digits, dropping 5% of the rows 10 times
 """
 
 import argparse

@@ -53,10 +53,8 @@ def main(folder):
     stored, streamed = (outcome.model for outcome in outcomes.values())
     shared = len(np.intersect1d(stored.selected_, streamed.selected_))
     alike = np.mean(stored.predict(x_target) == streamed.predict(x_target))
-    print(f"The map took {on_disk / 1e9:.1f} GB. The fits share {shared} of their")
-    print(
-        f"{len(stored.selected_)} and {len(streamed.selected_)} features, and {alike:.2%} of predictions."
-    )
+    print(f"The map took {on_disk / 1e9:.1f} GB, and the fits agree on {alike:.2%} of predictions.")
+    print(f"They share {shared} of {len(stored.selected_)} and {len(streamed.selected_)} features.")
 
 
 if __name__ == "__main__":

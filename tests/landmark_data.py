@@ -1,7 +1,7 @@
 """Small seeded problems with several sources, and the landmark problem for cvxpy."""
 
-import cvxpy as cp
 import numpy as np
+import pytest
 
 
 def sources(n_sources=4, n_rows=240, n_classes=3, n_columns=6, noise=1.0, shift=0.5, seed=0):
@@ -17,6 +17,7 @@ def sources(n_sources=4, n_rows=240, n_classes=3, n_columns=6, noise=1.0, shift=
 
 def solve_qp(features, y, aim, cap, smoothing=0.0):
     """The weights whose mean is nearest ``aim``, and the squared distance that they leave."""
+    cp = pytest.importorskip("cvxpy")
     weights = cp.Variable(len(y))
     distance = cp.sum_squares(features.T.astype(float) @ weights - aim)
     shares = [cp.sum(weights[y == c]) == np.mean(y == c) for c in np.unique(y)]

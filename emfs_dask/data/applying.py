@@ -106,7 +106,8 @@ def _count_predictions(model: Any, store: RowStore, start: int, stop: int) -> np
     labels = store.categories.get("label")
     predicted = pd.Index(model.classes_).get_indexer(model.predict(store.x[start:stop]))
     counts = np.zeros((len(labels.values) + 1 if labels else 1, len(model.classes_)), dtype=int)
-    np.add.at(counts, (labels.codes[start:stop] if labels else -1, predicted), 1)
+    truth = labels.codes[start:stop] if labels else np.full(len(predicted), -1)
+    np.add.at(counts, (truth, predicted), 1)
     return counts
 
 

@@ -75,7 +75,9 @@ def first_shape(path: str, options: ReadOptions) -> DataShape:
 
 def full_shape(source: str, target: str | None, options: ReadOptions) -> DataShape:
     """Count the rows, classes and domains, and store nothing."""
-    n_rows, classes, domains = 0, set(), set()
+    n_rows = 0
+    classes: set[Any] = set()
+    domains: set[Any] = set()
     for batch in read_batches(source, options):
         n_rows += len(batch.x)
         classes.update(() if batch.labels is None else batch.labels)

@@ -107,7 +107,7 @@ def open_generation(location: Location, kind: str) -> tuple[dict[str, Any], Loca
 def missing_value(dtype: DTypeLike) -> float | int:
     """What an absent chunk reads as: a value that no finished array holds."""
     kind = np.dtype(dtype)
-    return np.nan if kind.kind == "f" else int(np.iinfo(kind).min)
+    return np.nan if kind.kind == "f" else int(np.iinfo(kind.name).min)
 
 
 def create_array(

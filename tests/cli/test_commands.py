@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 import scipy.io
 import zarr
+from samples import assert_same_model, shifted_blobs
 from typer.testing import CliRunner
 
 from emfs_dask import EMFSClassifier, load, save
 from emfs_dask.cli import app
 from emfs_dask.errors import EMFSError, PlanError
-from samples import assert_same_model, shifted_blobs
 
 XS, YS, XT, YT = shifted_blobs()
 XS, XT = XS.astype(np.float32), XT.astype(np.float32)

@@ -1,7 +1,6 @@
 import gzip
 import json
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,6 +31,7 @@ def save_mat73(path, variables):
         group[name].attrs["MATLAB_class"] = np.bytes_(kind)
         return group[name]
 
+    h5py = pytest.importorskip("h5py")
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, values in variables.items():
             if scipy.sparse.issparse(values):
@@ -49,7 +49,7 @@ def save_mat73(path, variables):
 
 
 def save_hdf5(path, variables):
-    with h5py.File(path, "w") as file:
+    with pytest.importorskip("h5py").File(path, "w") as file:
         for name, values in variables.items():
             file.create_dataset(name, data=values, chunks=(1,) * values.ndim, compression="gzip")
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from samples import assert_same_model, shifted_blobs
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.engine import shortlist
-from samples import assert_same_model, shifted_blobs
 
 
 def correlated_columns():

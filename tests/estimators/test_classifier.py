@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from samples import shifted_blobs
 from sklearn.datasets import load_digits, make_circles
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
@@ -7,7 +8,6 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from emfs_dask import EMFSClassifier, GaussianTaylorMap, PolynomialMap, RandomFourierMap
 from emfs_dask.errors import AdaptationWarning, InputError, PlanError
-from samples import shifted_blobs
 
 XS, YS, XT, YT = shifted_blobs()
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from samples import shifted_blobs
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
@@ -16,7 +17,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import emfs_dask
 from emfs_dask import EMFSClassifier, EMFSRegressor, PolynomialMap
-from samples import shifted_blobs
 
 XS, YS, XT, YT = shifted_blobs()
 XT = XT + 6  # too far for a model that never sees the target
@@ -67,10 +67,8 @@ def test_metadata_routing_carries_the_domains():
 def skada():
     """Importing skada turns metadata routing on for the process; here it ends with the test."""
     with sklearn.config_context(enable_metadata_routing=True):
-        import skada
-        import skada.metrics
-
-        yield skada
+        pytest.importorskip("skada.metrics")
+        yield pytest.importorskip("skada")
 
 
 def test_a_skada_pipeline_hands_over_the_target(skada):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from samples import assert_same_model, shifted_blobs
 from scipy import sparse
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.errors import InputError
-from samples import assert_same_model, shifted_blobs
 
 XS, YS, XT, YT = shifted_blobs()
 NAMES = list("abcdefgh")

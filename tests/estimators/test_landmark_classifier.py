@@ -149,7 +149,7 @@ def test_sparse_and_lazy_input_give_the_dense_result():
 
 def test_searches_and_skadas_pipelines_route_the_domains():
     with sklearn.config_context(enable_metadata_routing=True):
-        import skada
+        skada = pytest.importorskip("skada")
 
         pipeline = make_pipeline(StandardScaler(), LandmarkClassifier(n_components=32))
         search = GridSearchCV(pipeline, {"landmarkclassifier__keep": [0.5]}, cv=LeaveOneGroupOut())

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from samples import assert_same_model, shifted_blobs
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, PolynomialMap, RandomFourierMap, load, save
 from emfs_dask.cluster import plan
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import bundle
-from samples import assert_same_model, shifted_blobs
 
 XS, YS, XT, YT = shifted_blobs(2600, 1500, n_columns=66, noise=8)
 SMALL = {"features_per_round": 20, "max_rounds": 3}

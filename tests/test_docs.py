@@ -1,0 +1,83 @@
+"""The README's code and the examples run as they are printed, and the manual is complete."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import emfs_dask
+from emfs_dask.cli import app
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "storage" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
+    lines = (shlex.split(line, comments=True) for line in text.splitlines())
+    return [words[1:] for words in lines if words[:1] == ["emfs"]]
+
+
+def python(*arguments, folder):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def percentages(text):
+    return [float(number) for number in re.findall(r"([\d.]+)%", text)]
+
+
+def test_the_readmes_commands(emfs, tmp_path):
+    listed = commands(ROOT / "README.md")
+    assert [words[0] for words in listed] == ["demo", "fit", "predict"]
+    for words in listed:
+        emfs(*words)
+    assert (tmp_path / "predictions.csv").read_text().startswith("prediction\n")
+
+
+def test_the_readmes_python(tmp_path):
+    printed = python("-c", "\n".join(blocks(ROOT / "README.md", "python")), folder=tmp_path)
+    before, after = percentages(printed)
+    assert after > before + 10
+
+
+def test_the_laptop_example(tmp_path):
+    before, after = percentages(python(ROOT / "examples" / "laptop.py", folder=tmp_path))
+    assert after > before + 10
+
+
+def test_the_pie_example_on_its_small_map(data_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMFS_DATA", os.fspath(data_dir))
+    printed = python(ROOT / "examples" / "full_pie.py", "run", "--basis", "pca", folder=tmp_path)
+    assert percentages(printed)[0] > 70
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_options_exist(page):
+    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
+    for name, *words in commands(page):
+        known = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= known | {"--help"}
+
+
+def test_the_reference_pages_are_complete():
+    api = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in emfs_dask.__all__ if name not in api] == []
+    for kind in (emfs_dask.EMFSClassifier, emfs_dask.EMFSRegressor):
+        assert [name for name in kind().get_params() if f"`{name}`" not in api] == []
+    page = (ROOT / "docs" / "commands.md").read_text()
+    assert [name for name in COMMANDS if f"emfs {name}" not in page] == []
