@@ -90,9 +90,10 @@ def try_head(trial: Trial, recipe: LandmarkRecipe, final: Head) -> float:
 
 
 def _margin_scale(head: Head, probe: np.ndarray) -> float:
-    """Margins grow with the training rows, unlike distances and probabilities."""
+    """The best class's mean lead. It grows with the training rows, unlike a probability."""
     if isinstance(head, LinearHead) or (isinstance(head, _Foreign) and head.has_margins):
-        return float(head.scores(probe).std(axis=1).mean()) or 1.0
+        ranked = np.sort(head.scores(probe), axis=1)
+        return float(np.mean(ranked[:, -1] - ranked[:, -2])) or 1.0
     return 1.0
 
 

@@ -7,7 +7,6 @@ import glob
 import gzip
 import lzma
 import os
-import posixpath
 import re
 import shutil
 import tempfile
@@ -15,6 +14,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
@@ -166,7 +166,8 @@ def find_files(path: PathLike, storage_options: Mapping[str, Any]) -> list[Input
     if not found:
         raise InputError(f"{location} {problem}.")
     by_name = {str(file): file for file in found}  # ** matches a folder and its files
-    common = posixpath.commonprefix(list(by_name)).rpartition("/")[0]
+    levels = zip(*(name.split("/")[:-1] for name in by_name), strict=False)
+    common = "/".join(level[0] for level in takewhile(lambda names: len(set(names)) == 1, levels))
     return [
         replace(by_name[name], key=key, constants=_constants(name, len(common) + 1))
         for name in sorted(by_name, key=_natural)
