@@ -99,13 +99,13 @@ class MonomialMap(ExplicitMap):
         variables = self.variables(np.arange(features.start, features.stop, dtype=np.int64))
         coefficients = self.coefficients(variables)
         out = np.empty((n_channels + len(bounds) - 1, len(coefficients)))
-        at_once = max(1, min(-(-512 // max(1, n_channels)), self.lifted_width // 16))
+        at_once = max(1, min(-(-1024 // max(1, n_channels)), self.lifted_width // 16))
         for starts in self._runs(variables):
             prefixes = lifted[variables[:-1, starts[:-1]]].prod(axis=0)
             lowest = int(variables[-1, starts[:-1]].min())
             last = lifted[lowest:]
             sums = np.zeros((len(prefixes), len(out), len(last)))
-            for rows in steps(0, n_weighted, ROW_STEP):
+            for rows in steps(0, n_weighted, 2 * ROW_STEP):
                 for some in steps(0, len(prefixes), at_once):
                     skip = int(variables[-1, starts[some]].min()) - lowest
                     scaled = prefixes[some, None, rows] * weights[:, rows]

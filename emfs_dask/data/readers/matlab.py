@@ -20,7 +20,7 @@ def open_mat(file: InputFile, request: Request) -> Iterator[Table]:
     from scipy.io import loadmat  # slow to import
 
     with file.seekable() as stream:
-        variables = loadmat(stream)
+        variables = loadmat(stream, spmatrix=False)
     arrays = {
         key: array
         for name, value in variables.items()
