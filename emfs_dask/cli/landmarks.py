@@ -118,17 +118,12 @@ def landmarks(
 def _describe_plan(
     model: LandmarkClassifier, data: str, output: str, reading: Reading, cluster: Cluster
 ) -> tuple[dict[str, Any], str]:
-    from emfs_dask.cluster.resources import Resources
     from emfs_dask.data.planning import describe_plan
     from emfs_dask.data.runs import first_shape, full_shape
     from emfs_dask.storage.location import Location
 
     options = reading.options()
-    if cluster.options().joins:
-        with cluster.connect() as client:
-            resources = Resources.of(client)
-    else:
-        resources = Resources.asked_for(cluster.options())
+    resources = cluster.resources()
     model._plan(first_shape(data, options), resources).require_fit(resources)
     run = Location.parse(output, options.storage_options)
     return describe_plan(model, full_shape(data, None, options), resources, run)

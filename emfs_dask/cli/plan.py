@@ -32,7 +32,6 @@ def plan(
 ) -> None:
     """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
     from emfs_dask.cluster.plan import DataShape
-    from emfs_dask.cluster.resources import Resources
     from emfs_dask.data.planning import describe_plan
     from emfs_dask.data.runs import first_shape, full_shape
     from emfs_dask.storage.location import Location
@@ -40,11 +39,7 @@ def plan(
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
     model, options = settings.estimator(storing.limit), reading.options()
-    if cluster.options().joins:
-        with cluster.connect() as client:
-            resources = Resources.of(client)
-    else:
-        resources = Resources.asked_for(cluster.options())
+    resources = cluster.resources()
     if source is not None:
         model._plan(first_shape(source, options), resources).require_fit(resources)
         data = full_shape(source, target if model.adapt else None, options)

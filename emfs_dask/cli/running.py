@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from emfs_dask.cluster.options import ClusterOptions
+    from emfs_dask.cluster.resources import Resources
 
 
 def option(metavar: str, text: str) -> Any:
@@ -55,6 +56,15 @@ class Cluster:
 
         with connect(self.options()) as client:
             yield client
+
+    def resources(self) -> Resources:
+        """What a fit would get. A running scheduler is asked, and no worker is started."""
+        from emfs_dask.cluster.resources import Resources
+
+        if not self.options().joins:
+            return Resources.asked_for(self.options())
+        with self.connect() as client:
+            return Resources.of(client)
 
 
 @dataclass(frozen=True)
