@@ -34,25 +34,21 @@ def predict(
 ) -> None:
     """Predict each row, in the input's order. It uses workers only if you ask for them."""
     from emfs_dask import load
-    from emfs_dask.cluster.checks import check_workers
     from emfs_dask.data.applying import predict_files
 
     if as_json and output == "-":
         raise InputError("--json prints to stdout, so name a file for the predictions with -o.")
     model, options = load(run, storage_options=reading.storage_options), reading.options()
-    with nullcontext() if cluster == Cluster() else cluster.connect() as client:
-        if client:
-            check_workers(client, [])
-        with showing_progress():
-            counts = predict_files(
-                model,
-                data,
-                output,
-                options,
-                windows=cutting.settings(),
-                probabilities=probabilities,
-                client=client,
-            )
+    with nullcontext() if cluster == Cluster() else cluster.connect() as client, showing_progress():
+        counts = predict_files(
+            model,
+            data,
+            output,
+            options,
+            windows=cutting.settings(),
+            probabilities=probabilities,
+            client=client,
+        )
     text = f"Wrote {counts['rows']:,} rows."
     if counts["dropped_rows"]:
         text += f" {counts['dropped_rows']:,} of them lack a value, and so a prediction."

@@ -25,8 +25,23 @@ from emfs_dask.storage.witness import Witness, witnesses
 _VERSION = "emfs_dask._version:__version__"
 
 
-def check_workers(client: Client, locations: Sequence[Location]) -> None:
-    """Raise a `ClusterError` that names a worker that could not do its part."""
+def check_workers(client: Client, locations: Sequence[Location]) -> Callable[[], None]:
+    """Raise a `ClusterError` that names a worker that could not do its part.
+
+    The function that is returned does the same if a worker has joined since, and else takes one
+    round trip.
+    """
+    passed = _check(client, locations)
+
+    def check_again() -> None:
+        if worker_threads(client).keys() - passed:
+            passed.update(_check(client, locations))
+
+    return check_again
+
+
+def _check(client: Client, locations: Sequence[Location]) -> set[str]:
+    """The addresses of the workers that passed."""
     versions = _ask_workers(client, pkgutil.resolve_name, _VERSION)
     _check_versions({f"worker {address}": answer for address, answer in versions.items()})
     try:  # the scheduler unpickles each graph, and so imports this package too
@@ -38,6 +53,7 @@ def check_workers(client: Client, locations: Sequence[Location]) -> None:
     _check_versions({"the scheduler": answer})
     if locations:
         _check_stores(client, list({place.url: place for place in locations}.values()))
+    return set(versions)
 
 
 def _ask_workers(client: Client, function: Callable[..., Any], argument: Any) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from distributed import Client
+from distributed import Client, Future, KilledWorker
 
+from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
 from emfs_dask.data.readers.files import find_files
@@ -143,21 +144,24 @@ def _in_order(
     if client is None:
         yield from ((piece, _predict(model, piece.x, probabilities)) for piece in pieces)
         return
+    runner = Runner(client, check=check_workers(client, []))
+    waiting: deque[tuple[_Piece, Future]] = deque()
+    shared: list[Future] = []
+
+    def submit(piece: _Piece) -> Future:
+        if not shared or shared[0].status != "finished":
+            shared[:] = runner.send([model])
+        return client.submit(_predict, *shared, *runner.send([piece.x]), probabilities, pure=False)
 
     def collect() -> tuple[_Piece, Any]:
         piece, future = waiting.popleft()
         try:
-            return piece, future.result()
-        except CancelledError:
+            return piece, runner.wait(future)
+        except (CancelledError, KilledWorker):
             return piece, _predict(model, piece.x, probabilities)
 
-    waiting: deque[tuple[_Piece, Any]] = deque()
-    shared = client.scatter([model], hash=False)[0]
     for piece in pieces:
-        if shared.status != "finished":
-            shared = client.scatter([model], hash=False)[0]
-        x = client.scatter([piece.x], hash=False)[0]
-        waiting.append((piece, client.submit(_predict, shared, x, probabilities, pure=False)))
+        waiting.append((piece, runner.retry("Predicting", partial(submit, piece))))
         if len(waiting) >= _MOST_PIECES_IN_FLIGHT:
             yield collect()
     while waiting:

@@ -27,6 +27,7 @@ from emfs_dask.engine.graph import Graph, add_up
 from emfs_dask.engine.progress import Progress as Stages
 from emfs_dask.engine.progress import current_progress, reporting_to
 from emfs_dask.engine.rows import Part, is_target_id
+from emfs_dask.engine.runner import compute
 from emfs_dask.errors import AdaptationWarning, InputError, StoreError
 from emfs_dask.estimators.inputs import take_rows
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
@@ -179,7 +180,7 @@ def _count(model: Any, rows: Part, labels: list[Any]) -> tuple[np.ndarray, ...]:
     count = dask.delayed(count_outcomes)
     blocks = zip(shares.to_delayed().ravel(), classes.to_delayed(), shares.chunks[0], strict=True)
     counts = [count(p, y, len(known) + int(unknown.sum())) for p, y, size in blocks if size]
-    return tuple(Graph(None, None).tree(dask.delayed(add_up), counts).compute())
+    return tuple(compute(Graph(None, None).tree(dask.delayed(add_up), counts))[0])
 
 
 def _mean(scored: list[dict[str, Any]], side: str, metric: str) -> float | None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-import dask
 import numpy as np
 import pandas as pd
 from distributed import Client
@@ -18,6 +17,7 @@ from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.data.runs import Run
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.writing import write_windows
+from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.maps.base import steps
@@ -66,8 +66,8 @@ def write_rows(writer: PredictionWriter, model: LandmarkClassifier, store: RowSt
     with writer:
         for some in steps(0, len(sizes), _BLOCKS_AT_ONCE):
             rows = slice(ends[some.start], ends[some.stop])
-            lazy = {name: values[rows] for name, values in results.items()}
-            predictions, extra = dask.compute(predicted[rows], lazy)
+            predictions, *found = compute(predicted[rows], *(v[rows] for v in results.values()))
+            extra = dict(zip(results, found, strict=True))
             writer.write_rows(_identities(store, rows), predictions, None, extra)
 
 

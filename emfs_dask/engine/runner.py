@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
+import dask
 import distributed
 from dask.delayed import Delayed
 from distributed import Client, Future, KilledWorker
@@ -35,12 +36,40 @@ def active_client() -> Client | None:
     return None
 
 
-class Runner:
-    """Runs the passes of one fit. Arrays in memory are sent to the workers once, and kept there."""
+def compute(*lazy: Any) -> tuple[Any, ...]:
+    """Like ``dask.compute``, which would wait for ever on a cluster that has lost its workers.
 
-    def __init__(self, client: Client | None = None, progress: Progress | None = None) -> None:
+    Whatever is not a Dask collection comes back as it is.
+    """
+    client = active_client()
+    if client is None or not any(map(dask.is_dask_collection, lazy)):
+        return tuple(dask.compute(*lazy, traverse=False))
+    runner = Runner(client)
+
+    def attempt() -> tuple[Any, ...]:
+        found = client.compute(list(lazy), traverse=False)
+        return tuple(runner.wait(item) if isinstance(item, Future) else item for item in found)
+
+    return tuple(runner.retry("Computing", attempt))
+
+
+class Runner:
+    """Runs the passes of one fit. Arrays in memory are sent to the workers once, and kept there.
+
+    Parameters
+    ----------
+    check : called while waiting and before each result is taken, to refuse unfit workers
+    """
+
+    def __init__(
+        self,
+        client: Client | None = None,
+        progress: Progress | None = None,
+        check: Callable[[], None] | None = None,
+    ) -> None:
         self.client = client
         self.progress = progress or current_progress()
+        self._check = check or (lambda: None)
         self._sent: dict[int, tuple[Any, Future]] = {}
 
     def reduce(
@@ -66,9 +95,14 @@ class Runner:
             result = build(graph)
             self.progress.start(stage, graph.n_tasks)
             return result.compute(scheduler="threads", optimize_graph=False)
+        return self.retry(stage, partial(self._run_on_cluster, self.client, stage, build))
+
+    def retry(self, stage: str, attempt: Callable[[], Any]) -> Any:
+        """Call ``attempt`` until it ends without losing data that was sent to a worker."""
+        assert self.client is not None
         for _ in range(_ATTEMPTS):
             try:
-                return self._run_on_cluster(self.client, stage, build)
+                return attempt()
             except (CancelledError, ClosedClientError, _SendingError):
                 worker_threads(self.client)  # raises if it was the scheduler that went
                 self.progress.note("A worker was lost with some of the data. Sending it again.")
@@ -79,11 +113,28 @@ class Runner:
                 ) from None
         raise ClusterError(f"{stage}: workers were lost in each of {_ATTEMPTS} attempts.")
 
+    def wait(self, future: Future) -> Any:
+        """The future's result. The wait is bounded while the cluster has no worker."""
+        while not _ends_soon(future):
+            self._await_a_worker(future.client)
+            self._check()
+        self._check()
+        return future.result()
+
+    def send(self, values: list[Any]) -> list[Future]:
+        """Place the values on the workers. Call it within `retry`."""
+        assert self.client is not None
+        self._await_a_worker(self.client)
+        try:
+            return list(self.client.scatter(values, hash=False))
+        except OSError as error:  # the worker that was chosen has just died
+            raise _SendingError from error
+
     def _run_on_cluster(self, client: Client, stage: str, build: Callable[[Graph], Delayed]) -> Any:
         topic = f"emfs-{uuid.uuid4().hex}"
         counting = self.progress.counts_tasks
         used: set[int] = set()
-        send = partial(self._send, client, used)
+        send = partial(self._send_once, used)
         graph = Graph(send, partial(_report, topic) if counting else None)
         result = build(graph)
         self._sent = {key: self._sent[key] for key in used}
@@ -92,13 +143,13 @@ class Runner:
             client.subscribe_topic(topic, lambda _: self.progress.advance())
         future = client.compute(result, optimize_graph=False)
         try:
-            return self._wait(client, future)
+            return self.wait(future)
         finally:
             future.release()
             if counting and client.status == "running":
                 client.unsubscribe_topic(topic)
 
-    def _send(self, client: Client, used: set[int], values: list[Any]) -> list[Future]:
+    def _send_once(self, used: set[int], values: list[Any]) -> list[Future]:
         used.update(map(id, values))
         absent = [
             value
@@ -106,22 +157,9 @@ class Runner:
             if id(value) not in self._sent or self._sent[id(value)][1].status != "finished"
         ]
         if absent:
-            self._await_a_worker(client)
-            try:
-                futures = client.scatter(absent, hash=False)
-            except OSError as error:  # the worker that was chosen has just died
-                raise _SendingError from error
+            futures = self.send(absent)
             self._sent.update({id(v): (v, f) for v, f in zip(absent, futures, strict=True)})
         return [self._sent[id(value)][1] for value in values]
-
-    def _wait(self, client: Client, future: Future) -> Any:
-        while True:
-            try:
-                distributed.wait(future, timeout=_POLL_SECONDS)
-            except TimeoutError:
-                self._await_a_worker(client)
-            else:
-                return future.result()
 
     def _await_a_worker(self, client: Client) -> None:
         if not worker_threads(client):
@@ -131,6 +169,14 @@ class Runner:
 
 class _SendingError(Exception):
     pass
+
+
+def _ends_soon(future: Future) -> bool:
+    try:
+        distributed.wait(future, timeout=_POLL_SECONDS)
+    except TimeoutError:
+        return False
+    return True
 
 
 def _report(topic: str) -> None:

@@ -61,15 +61,15 @@ class EngineEstimator(BaseEstimator):
         max_store = settings.byte_count("max_store", self.max_store)
         client = active_client()
         with ExitStack() as stack:
-            workspace = None
+            workspace = check = None
             if self.store is not None:
                 workspace = stack.enter_context(open_workspace(self._location()))
             if client is not None:
                 stores = [store_of(part.x) for part in inputs.parts]
                 stores.append(workspace.location if workspace and max_store else None)
-                check_workers(client, [store for store in stores if store is not None])
+                check = check_workers(client, [store for store in stores if store is not None])
             resources = Resources.of(client)
-            runner = Runner(client)
+            runner = Runner(client, check=check)
             yield Job(inputs.parts, inputs.names, classify, runner, resources, workspace, max_store)
 
     def _location(self) -> Location:

@@ -8,13 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.errors import InputError
-from emfs_dask.estimators import settings
+from emfs_dask.estimators import outputs, settings
 from emfs_dask.estimators.base import ROW_METADATA, warn_if_collapsed
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
@@ -126,17 +124,17 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         self, X: Any, sample_domain: Any = None, *, allow_source: bool = True
     ) -> Any:
         """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
-        return self._map_rows(_decide, X, sample_domain)
+        return self._map_scores(outputs.decisions, X, sample_domain)
 
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """Rows are taken as the target's, unless ``sample_domain`` names a source."""
         check_is_fitted(self)
-        return self._map_rows(partial(_classify, self.classes_), X, sample_domain)
+        return self._map_scores(partial(outputs.best_classes, self.classes_), X, sample_domain)
 
     def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """(rows, classes), calibrated on source rows that were each left out of the weights."""
         check_is_fitted(self)
-        return self._map_rows(partial(_probabilities, self._temperature), X, sample_domain)
+        return self._map_scores(partial(outputs.probabilities, self._temperature), X, sample_domain)
 
     def score(
         self,
@@ -147,8 +145,10 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        predicted = np.asarray(self.predict(X, sample_domain))
-        return float(accuracy_score(np.asarray(y), predicted, sample_weight=sample_weight))
+        return outputs.accuracy(y, self.predict(X, sample_domain), sample_weight)
+
+    def _map_scores(self, finish: outputs.Finish, X: Any, sample_domain: Any) -> Any:
+        return self._map_rows(partial(_finished_scores, finish), X, sample_domain)
 
     def _recipe(self, *, paper: bool = False) -> Recipe:
         paper = settings.one_of("algorithm", self.algorithm, ["default", "paper"]) == "paper"
@@ -184,18 +184,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         self.held_back_ = state["held_back"]
 
 
-def _decide(model: LinearModel, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-    scores = model.scores(x, domain)
-    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-
-def _classify(
-    classes: np.ndarray, model: LinearModel, x: np.ndarray, domain: np.ndarray
+def _finished_scores(
+    finish: outputs.Finish, model: LinearModel, x: np.ndarray, domain: np.ndarray
 ) -> np.ndarray:
-    return classes[model.scores(x, domain).argmax(axis=1)]
-
-
-def _probabilities(
-    temperature: float, model: LinearModel, x: np.ndarray, domain: np.ndarray
-) -> np.ndarray:
-    return softmax(model.scores(x, domain) / temperature, axis=1)
+    return finish(model.scores(x, domain))

@@ -10,6 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.maps.linear import LinearModel
@@ -83,8 +84,8 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        predicted = np.asarray(self.predict(X, sample_domain))
-        return float(r2_score(np.asarray(y), predicted, sample_weight=sample_weight))
+        truth, predicted = map(np.asarray, compute(y, self.predict(X, sample_domain)))
+        return float(r2_score(truth, predicted, sample_weight=sample_weight))
 
     def _fitted_state(self) -> dict[str, Any]:
         return super()._fitted_state() | {"flat": self._flat}

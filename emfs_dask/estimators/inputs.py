@@ -13,6 +13,7 @@ import zarr
 from sklearn.utils import column_or_1d
 
 from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
+from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.matrices import (
     as_dask,
@@ -95,7 +96,7 @@ def take_rows(part: Part, keep: Any) -> Part:
         lazy = as_dask(field)
         mask = da.asarray(keep).rechunk((lazy.chunks[0],))
         counts = mask.map_blocks(lambda block: block.sum(keepdims=True), dtype=int, chunks=(1,))
-        chunks = (tuple(counts.compute().tolist()), *lazy.chunks[1:])
+        chunks = (tuple(compute(counts)[0].tolist()), *lazy.chunks[1:])
         mask = mask[:, None] if lazy.ndim == 2 else mask
         return da.map_blocks(_masked, lazy, mask, chunks=chunks, meta=lazy._meta)
 

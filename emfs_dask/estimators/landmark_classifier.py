@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.cluster.plan import DataShape, Plan
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.errors import AdaptationWarning, InputError
-from emfs_dask.estimators import settings
+from emfs_dask.estimators import outputs, settings
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator, warn_if_collapsed
 from emfs_dask.estimators.inputs import gather_inputs, source_mask, take_rows
 from emfs_dask.estimators.labels import labels_state, restore_labels
@@ -132,17 +130,17 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         self, X: Any, sample_domain: Any = None, *, allow_source: bool = True
     ) -> Any:
         """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
-        return self._map_scores(_decide, X)
+        return self._map_scores(outputs.decisions, X)
 
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """Rows of any domain are treated alike. The other arguments are there for skada."""
         check_is_fitted(self)
-        return self._map_scores(partial(_classify, self.classes_), X)
+        return self._map_scores(partial(outputs.best_classes, self.classes_), X)
 
     def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """(rows, classes), calibrated on sources that were each left out of the head."""
         check_is_fitted(self)
-        return self._map_scores(partial(_probabilities, self._model.temperature), X)
+        return self._map_scores(partial(outputs.probabilities, self._model.temperature), X)
 
     def score(
         self,
@@ -153,8 +151,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        predicted = np.asarray(self.predict(X))
-        return float(accuracy_score(np.asarray(y), predicted, sample_weight=sample_weight))
+        return outputs.accuracy(y, self.predict(X), sample_weight)
 
     @property
     def weights_(self) -> Any:
@@ -177,7 +174,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
             raise AttributeError("A saved model has no results for each row. Fit it again.")
         return self._results.records
 
-    def _map_scores(self, finish: Callable[[np.ndarray], np.ndarray], X: Any) -> Any:
+    def _map_scores(self, finish: outputs.Finish, X: Any) -> Any:
         matrix = fitted_matrix(self, X)
         return map_rows(partial(_finished_scores, self._model, finish), matrix)
 
@@ -256,18 +253,6 @@ def _warn_of_suspects(report: list[dict[str, Any]]) -> None:
 
 
 def _finished_scores(
-    model: LandmarkModel, finish: Callable[[np.ndarray], np.ndarray], x: np.ndarray, _: np.ndarray
+    model: LandmarkModel, finish: outputs.Finish, x: np.ndarray, _: np.ndarray
 ) -> np.ndarray:
     return finish(model.scores(x))
-
-
-def _decide(scores: np.ndarray) -> np.ndarray:
-    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-
-def _classify(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return classes[scores.argmax(axis=1)]
-
-
-def _probabilities(temperature: float, scores: np.ndarray) -> np.ndarray:
-    return softmax(scores / temperature, axis=1)

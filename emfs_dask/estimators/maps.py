@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from emfs_dask.cluster.plan import format_size
 from emfs_dask.engine.census import require_finite
 from emfs_dask.engine.rows import as_dense, in_memory
+from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError, PlanError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.matrices import as_dask, as_matrix, known_lengths
@@ -162,7 +163,7 @@ class RandomFourierMap(MapTransformer):
         x = x if in_memory(x) else known_lengths(as_dask(x))
         rng = np.random.default_rng(kernel.seed)
         chosen = np.sort(rng.choice(x.shape[0], min(x.shape[0], _SAMPLE_ROWS), replace=False))
-        sample = as_dense(x[chosen].compute() if isinstance(x, da.Array) else x[chosen], np.float64)
+        sample = as_dense(compute(x[chosen])[0], np.float64)
         for row, values in zip(chosen, sample, strict=True):
             require_finite(values[None], "X", row, None)
         return sample

@@ -10,6 +10,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from emfs_dask.engine.runner import compute
+
 
 @dataclass(frozen=True)
 class RowResults:
@@ -27,7 +29,7 @@ class RowResults:
         if isinstance(fitted, np.ndarray):
             return _spread(np.asarray(self.is_source), fitted)
         mask = da.asarray(self.is_source).rechunk(max(fitted.chunks[0]))
-        counts = mask.map_blocks(np.sum, keepdims=True, dtype=int, chunks=(1,)).compute()
+        (counts,) = compute(mask.map_blocks(np.sum, keepdims=True, dtype=int, chunks=(1,)))
         ends = np.cumsum(counts).tolist()
         parts = [
             da.map_blocks(

@@ -2,15 +2,22 @@
 
 import os
 import signal
+import sys
+import time
+from types import SimpleNamespace
 
+import dask.array as da
 import numpy as np
 import pytest
 from samples import assert_same_model, shifted_blobs
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.cluster.connect import ClusterOptions, connect
+from emfs_dask.cluster.waiting import Patience, set_patience
+from emfs_dask.data import applying
+from emfs_dask.data.readers import ReadOptions
 from emfs_dask.engine.progress import Progress, reporting_to
-from emfs_dask.errors import StoreError
+from emfs_dask.errors import ClusterError, StoreError
 
 XS, YS, XT, _ = shifted_blobs()
 
@@ -40,6 +47,52 @@ def test_arrays_that_died_with_a_worker_are_sent_again():
             disturbed = fit()
     assert any("Sending it again" in note for note in progress.notes)
     assert_same_model(disturbed, fit(), XT)
+
+
+class AddsAStaleWorker(Progress):
+    def __init__(self, client):
+        self.client, self.worker = client, None
+
+    def start(self, stage, n_tasks=None):
+        def age():
+            sys.modules["emfs_dask._version"] = SimpleNamespace(__version__="0.0.1")
+
+        if stage == "Round 2: scoring features":
+            before = self.client.nthreads().keys()
+            self.client.cluster.scale(2)
+            self.client.wait_for_workers(2, timeout=120)
+            (self.worker,) = self.client.nthreads().keys() - before
+            self.client.run(age, workers=[self.worker])
+
+
+def test_a_worker_that_joins_late_is_checked_too():
+    with connect(ClusterOptions(workers=1)) as client:
+        progress = AddsAStaleWorker(client)
+        with reporting_to(progress), pytest.raises(ClusterError) as refusal:
+            fit()
+    assert f"worker {progress.worker} has emfs-dask 0.0.1" in str(refusal.value)
+
+
+def test_predicting_and_scoring_give_up_when_the_workers_are_gone(tmp_path, monkeypatch):
+    model, read = fit(), applying.read_batches
+    np.save(tmp_path / "rows.npy", XT)
+
+    def read_and_lose_the_workers(*arguments, **options):
+        yield from read(*arguments, **options)
+        client.cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.05)
+        yield from read(*arguments, **options)
+
+    monkeypatch.setattr(applying, "read_batches", read_and_lose_the_workers)
+    with connect(ClusterOptions(workers=1)) as client:
+        set_patience(client, Patience(seconds=0.5))
+        rows, output = str(tmp_path / "rows.npy"), tmp_path / "out.csv"
+        with pytest.raises(ClusterError, match="No worker joined"):
+            applying.predict_files(model, rows, str(output), ReadOptions(), client=client)
+        assert not output.exists()
+        with pytest.raises(ClusterError, match="No worker joined"):
+            model.score(da.from_array(XS), YS)
 
 
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 9)])

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
 
 _ROWS_AT_ONCE = 2**16
@@ -37,7 +38,7 @@ def _write(frame: Any, path: Path) -> None:
     in_memory = isinstance(frame, pd.DataFrame)
     with ExitStack() as stack:
         writer = None
-        for part in [frame] if in_memory else (lazy.compute() for lazy in frame.partitions):
+        for part in [frame] if in_memory else (compute(lazy)[0] for lazy in frame.partitions):
             if part.empty:
                 continue
             named = [name for name in part.index.names if name and name not in part.columns]

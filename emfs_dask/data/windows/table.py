@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 from dask.system import CPU_COUNT
-from distributed import get_client
 
+from emfs_dask.cluster.waiting import worker_threads
 from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.blocks import Arrays, BlockTask
@@ -22,6 +22,7 @@ from emfs_dask.data.windows.features import feature_names
 from emfs_dask.data.windows.rates import Clock, main_rates, read_clocks
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, describe_missing, writing
+from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -176,14 +177,12 @@ class Windows:
         return da.concatenate([da.from_delayed(b, (n, *width), dtype) for b, n in blocks])
 
     def _computed(self) -> Iterator[Arrays]:
-        try:
-            threads = sum(get_client().nthreads().values())
-        except ValueError:  # there is no client
-            threads = CPU_COUNT
+        client = active_client()
+        threads = CPU_COUNT if client is None else sum(worker_threads(client).values())
         at_once = min(_MOST_BLOCKS_IN_FLIGHT, 2 * max(1, threads))
         blocks = self._delayed(BlockTask.compute)
         for done in range(0, len(blocks), at_once):
-            yield from dask.compute(*blocks[done : done + at_once])
+            yield from compute(*blocks[done : done + at_once])
 
     def _check(self) -> None:
         recipe, rates = self.recipe, self.counts["input_rates"]

@@ -1,0 +1,31 @@
+"""From a classifier's (rows, classes) scores to what its methods return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.metrics import accuracy_score
+
+from emfs_dask.engine.runner import compute
+
+Finish = Callable[[np.ndarray], np.ndarray]
+
+
+def decisions(scores: np.ndarray) -> np.ndarray:
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
+def best_classes(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return classes[scores.argmax(axis=1)]
+
+
+def probabilities(temperature: float, scores: np.ndarray) -> np.ndarray:
+    return softmax(scores / temperature, axis=1)
+
+
+def accuracy(truth: Any, predicted: Any, sample_weight: Any) -> float:
+    truth, predicted = map(np.asarray, compute(truth, predicted))
+    return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
