@@ -6,7 +6,6 @@ python benchmarks/paper_figures.py rounds     Fig. 5: distance and accuracy by r
 """
 
 import argparse
-from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
@@ -16,35 +15,19 @@ from baselines import jda_iterations, pca_rows, unit_rows
 from jda import nearest_labels
 from matplotlib.figure import Figure
 from measure import print_table
+from problems import posed
 from sklearn.metrics import roc_auc_score
 
 from emfs_dask import EMFSClassifier
-from emfs_dask.cluster.emfs_plan import sample_rows
 from emfs_dask.engine.rows import TARGET
-from emfs_dask.engine.sample import draw_sample
 from emfs_dask.engine.scoring import rank_features
-from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.methods.diagnostics import mean_distance
-from emfs_dask.methods.emfs import pose_problem, survey_emfs
-from emfs_dask.methods.preparation import prepare
 from emfs_dask.methods.selection import balance_for, criterion_for, run_round
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 RECIPES = {".paper()": EMFSClassifier.paper, "Default": EMFSClassifier}
 N_COLUMNS, SHIFT = 100, 0.2
 SIDE = 16
-
-
-@contextmanager
-def posed(estimator, source, labels, target):
-    """The estimator's problem and its empty selection, just before the first round."""
-    recipe = estimator._recipe()
-    inputs = gather_inputs(source, labels, target, None, use_target=True)
-    with estimator._job(inputs, classify=True) as job:
-        rows, census, plan = survey_emfs(job, recipe)
-        sample = draw_sample(job.runner, rows, census, sample_rows(rows.n_columns), recipe.seed)
-        embedding = prepare(census, sample, recipe, None).embedding
-        yield pose_problem(job, recipe, rows, census, plan, sample, embedding)
 
 
 def named_task(suite, name):
@@ -69,7 +52,7 @@ def shifted_domains(n_rows, n_variant, seed):
 
 def column_scores(estimator, source, labels, target):
     """Each column's distance, and then its full score, in the first round. High means variant."""
-    with posed(estimator, source, labels, target) as (problem, empty):
+    with posed(estimator, source, labels, target, rounds=0) as (problem, empty):
         criterion = criterion_for(problem, empty.model)
         shared = problem.runner, problem.rows, problem.plan, problem.source, criterion
         columns = [f"x{column}" for column in range(N_COLUMNS)]
@@ -143,7 +126,8 @@ def emfs_rounds(estimator, task):
     """After each round, the features that have weight, and the target's predicted labels."""
     x = np.vstack([task.X_source, task.X_target])
     domain = np.repeat([0, TARGET], [len(task.X_source), len(task.X_target)])
-    with posed(estimator, task.X_source, task.y_source, task.X_target) as (problem, selection):
+    domains = task.X_source, task.y_source, task.X_target
+    with posed(estimator, *domains, rounds=0) as (problem, selection):
         classes = np.array(problem.census.vocabulary.classes)
         while not selection.finished:
             selection = run_round(problem, selection)

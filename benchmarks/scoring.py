@@ -7,39 +7,21 @@ python benchmarks/scoring.py stored     beside reading plain files; needs 8 GB o
 
 import argparse
 import tempfile
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from measure import data_folder, print_table, timed
+from problems import posed
 from sklearn.preprocessing import PolynomialFeatures
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.cluster.connect import ClusterOptions, connect
 from emfs_dask.data.images import load_pie
-from emfs_dask.engine.sample import draw_sample
-from emfs_dask.estimators.inputs import gather_inputs
-from emfs_dask.methods.emfs import pose_problem, survey_emfs
-from emfs_dask.methods.preparation import prepare
 from emfs_dask.methods.selection import best_features, run_round
 
 N_CLASSES = 68
-
-
-@contextmanager
-def posed(model, x, y, x_target=None, rounds=1):
-    """The problem that ``model.fit`` would solve, and its state after some rounds."""
-    recipe, inputs = model._recipe(), gather_inputs(x, y, x_target, None, use_target=True)
-    with model._job(inputs, classify=True) as job:
-        rows, census, plan = survey_emfs(job, recipe)
-        sample = draw_sample(job.runner, rows, census, 10_000, 0)
-        embedding = prepare(census, sample, recipe, None).embedding
-        problem, state = pose_problem(job, recipe, rows, census, plan, sample, embedding)
-        for _ in range(rounds):
-            state = run_round(problem, state)
-        yield problem, state
 
 
 def noise(*shape):
