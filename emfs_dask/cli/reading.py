@@ -87,7 +87,7 @@ class Reading:
 
 def parse_storage_options(pairs: Sequence[str] | None) -> dict[str, Any]:
     """``a.b=1`` is ``{"a": {"b": 1}}``. A value is JSON if it can be, but a credential is text."""
-    from emfs_dask.storage.location import _SECRET_OPTION
+    from emfs_dask.storage.location import SECRET_OPTION
 
     options: dict[str, Any] = {}
     for pair in pairs or ():
@@ -100,7 +100,7 @@ def parse_storage_options(pairs: Sequence[str] | None) -> dict[str, Any]:
             # The pair is not quoted, because it may be a credential.
             raise InputError("--storage-option takes KEY=VALUE, such as anon=true.")
         value: Any = {"True": True, "False": False}.get(text, text)
-        if not _SECRET_OPTION.search(name) or text.startswith("{") or text in ("true", "false"):
+        if not SECRET_OPTION.search(name) or text.startswith("{") or text in ("true", "false"):
             with suppress(ValueError):
                 value = json.loads(text)
         place[name] = value

@@ -22,6 +22,7 @@ from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.slurm import slurm_client
 from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
+from emfs_dask.storage.location import local_path
 
 __all__ = ["ClusterOptions", "connect"]
 
@@ -79,7 +80,7 @@ def _read_scheduler_file(path: Path, timeout: float) -> str:
     deadline = time.monotonic() + timeout
     while True:
         try:
-            return str(json.loads(path.expanduser().read_bytes())["address"])
+            return str(json.loads(local_path(path).read_bytes())["address"])
         except FileNotFoundError:
             problem = "does not exist"
         except OSError as error:

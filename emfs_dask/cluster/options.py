@@ -6,12 +6,12 @@ import math
 import os
 import ssl
 from dataclasses import dataclass
-from pathlib import Path
 
 from dask.utils import format_bytes, parse_bytes
 from distributed.security import Security
 
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import local_path
 
 _LEAST_WORKER_BYTES = 200 * 10**6
 
@@ -130,7 +130,7 @@ def security_from_files(ca: str, cert: str, key: str) -> Security:
 def _pem_file(flag: str, name: FileName) -> str:
     if "\n" in os.fspath(name):  # the key itself, which must not be quoted back
         raise InputError(f"{flag} takes the name of a file, not its content.")
-    path = Path(name).expanduser().absolute()
+    path = local_path(name)
     if not path.is_file():
         raise InputError(f"{flag} {path} is not a file.")
     return str(path)

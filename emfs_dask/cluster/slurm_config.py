@@ -18,6 +18,7 @@ from distributed.security import Security
 from emfs_dask.cluster.options import FileName
 from emfs_dask.cluster.process import WORKER_ENVIRONMENT
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import local_path
 
 _TEXT = (str, int)
 _SETTINGS: dict[str, type | tuple[type, ...]] = {
@@ -80,7 +81,7 @@ class SlurmConfig:
     @classmethod
     def read(cls, name: FileName) -> SlurmConfig:
         """The settings stand at the top of the file, or under ``jobqueue: slurm:``."""
-        path = Path(name).expanduser()
+        path = local_path(name)
         try:
             content = yaml.load(path.read_bytes(), _Loader)
         except OSError as error:
@@ -106,7 +107,7 @@ class SlurmConfig:
         return int(self.settings.get("processes", self.settings["cores"]))
 
     def folder(self, setting: str) -> Path:
-        return Path(self.settings.get(setting, ".")).expanduser().absolute()
+        return local_path(self.settings.get(setting, "."))
 
     def scheduler_options(self) -> dict[str, Any]:
         options = {"dashboard": False, "dashboard_address": "127.0.0.1:0", "port": 0}

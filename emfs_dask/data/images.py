@@ -12,6 +12,7 @@ import numpy as np
 
 from emfs_dask.data.readers import ReadOptions, read_batches
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import local_path
 
 SUITES = ("digits", "coil", "pie", "office_caltech")
 ORIGIN = (
@@ -82,7 +83,7 @@ class _Shelf:
 
     def __init__(self, suite: str, folder: str | os.PathLike[str] | None, download: bool) -> None:
         folder = folder or os.environ.get("EMFS_DATA")
-        root = Path(folder).expanduser() if folder else None
+        root = local_path(folder) if folder else None
         self._folders = [root / suite, root] if root else []
         self._download = download
 

@@ -69,7 +69,7 @@ def claim(location: Location, kind: str) -> dict[str, Any]:
 
     Anything else is refused, so that a user's own files are never overwritten.
     """
-    names = [name for name in location.children() if not name.endswith(_LITTER)]
+    names = _content(location)
     if not names:
         write_header(location, kind)
     elif read_header(location) is None:
@@ -78,6 +78,15 @@ def claim(location: Location, kind: str) -> dict[str, Any]:
             "Choose a new or empty folder."
         )
     return open_header(location, kind)
+
+
+def discard_if_headless(location: Location) -> None:
+    """Delete a store that can be rebuilt, if its header is lost and the rest is ours."""
+    if (location / "zarr.json").holds_json():
+        return
+    names = _content(location)
+    if names and all(name == "zarr.json" or _GENERATION.fullmatch(name) for name in names):
+        location.remove()
 
 
 def start_generation(location: Location) -> str:
@@ -141,3 +150,7 @@ def read_checked(array: zarr.Array, selection: Any, location: Location) -> np.nd
     if absent.any():
         raise StoreError(f"A chunk of {location} is missing.")
     return values
+
+
+def _content(location: Location) -> list[str]:
+    return [name for name in location.children() if not name.endswith(_LITTER)]

@@ -20,7 +20,12 @@ from zarr.storage import FsspecStore, LocalStore
 from emfs_dask.errors import EMFSError, InputError, StoreError
 
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
-_SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection|sas", re.IGNORECASE)
+SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection|sas", re.IGNORECASE)
+
+
+def local_path(name: str | os.PathLike[str]) -> Path:
+    """Absolute, with ``~`` expanded. A name such as ``~draft.csv``, which is no user's, stays."""
+    return Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's method raises)
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +50,7 @@ class Location:
             text = unquote(parts.path if parts.netloc == "localhost" else text[len("file://") :])
         if "://" in text:
             return cls(text.rstrip("/"), dict(options or {}))
-        return cls(str(Path(text).expanduser().absolute()))
+        return cls(str(local_path(text)))
 
     def __truediv__(self, name: str) -> Location:
         return Location(f"{self.url.rstrip('/')}/{name}", self.options)
@@ -165,5 +170,5 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _secrets(value)
-        elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
+        elif isinstance(value, str) and value and SECRET_OPTION.search(name):
             yield value

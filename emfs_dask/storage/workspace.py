@@ -56,7 +56,7 @@ class Workspace:
         checkpoint = {"fingerprint": fingerprint, "state": state}
         place = self.location / f"{name}.zarr"
         with writer_lock(self.location):  # a lease may have been lost during a long pass
-            _discard_if_headless(place)
+            fmt.discard_if_headless(place)
             write_bundle(place, "checkpoint", checkpoint)
 
 
@@ -66,17 +66,8 @@ def open_workspace(location: Location) -> Iterator[Workspace]:
     fmt.claim(location, "run")
     with writer_lock(location):
         workspace = Workspace(location)
-        _discard_if_headless(workspace.map)
+        fmt.discard_if_headless(workspace.map)
         yield workspace
-
-
-def _discard_if_headless(place: Location) -> None:
-    """Delete a part of a run that can be rebuilt, if its header is lost and the rest is ours."""
-    if (place / "zarr.json").holds_json():
-        return
-    names = [name for name in place.children() if not name.endswith(fmt._LITTER)]
-    if names and all(name == "zarr.json" or fmt._GENERATION.fullmatch(name) for name in names):
-        place.remove()
 
 
 def fingerprint(*contents: Any) -> str:

@@ -16,14 +16,19 @@ from emfs_dask.data.readers.labels import as_labels
 from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.data.readers.table import Request, listing
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import local_path
 
 
 def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
     """The files that a ``--label`` or ``--domain`` names: none, if it names a column."""
     if not spec or not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
         return []
-    path = os.path.expanduser(spec.partition("::")[0])  # noqa: PTH111 (Path's raises for "~a.b")
-    is_path = "://" in spec or os.path.lexists(path) or ("*" in path and DATA_NAME.search(path))
+    path = spec.partition("::")[0]
+    is_path = (
+        "://" in spec
+        or os.path.lexists(local_path(path))
+        or ("*" in path and DATA_NAME.search(path))
+    )
     return find_files(spec, options.storage_options) if is_path else []
 
 

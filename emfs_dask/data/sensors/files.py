@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import local_path
 
 _DEEPEST_ZIP = 2  # the publishers wrap their zip files in one more
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -42,7 +43,7 @@ def find_files(path: str | Path, pattern: str, example: str) -> Iterator[list[Me
 
     Zip files are searched only where no unpacked file matches.
     """
-    root = Path(path).expanduser().absolute()
+    root = local_path(path)
     if not root.exists():
         raise InputError(f"{root} does not exist.")
     paths = sorted(p for p in root.rglob("*") if p.is_file()) if root.is_dir() else [root]
