@@ -9,9 +9,9 @@ import pandas as pd
 
 import emfs_dask
 from emfs_dask.data.readers import ReadOptions
-from emfs_dask.data.runs import open_run
 from emfs_dask.report.runs import report_run
 from emfs_dask.storage.format import FORMAT_VERSION
+from emfs_dask.workflows.runs import open_run
 
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir()

@@ -13,9 +13,9 @@ def demo(*, output: RunOption = "emfs-demo", cluster: Cluster, as_json: JsonOpti
     from emfs_dask import EMFSClassifier
     from emfs_dask.data.demo import STORY, demo_tables
     from emfs_dask.data.readers import ReadOptions
-    from emfs_dask.data.runs import open_run
     from emfs_dask.report.runs import report_run
     from emfs_dask.report.summary import summarize_fit
+    from emfs_dask.workflows.runs import open_run
 
     say(STORY)
     with open_run(output, ReadOptions(label="digit")) as run, cluster.connect():

@@ -42,9 +42,13 @@ def evaluate(
     """Leave each domain out in turn, and score the method on it beside a plain baseline."""
     from emfs_dask.cluster.plan import DataShape
     from emfs_dask.cluster.resources import Resources
-    from emfs_dask.data.evaluation import leave_one_domain_out, read_for_evaluation, scratch_folder
-    from emfs_dask.data.runs import first_shape
     from emfs_dask.report.landmark_summary import summarize_evaluation
+    from emfs_dask.workflows.evaluation import (
+        leave_one_domain_out,
+        read_for_evaluation,
+        scratch_folder,
+    )
+    from emfs_dask.workflows.runs import first_shape
 
     model, options = _estimator(method, settings), reading.options()
     cluster.options()

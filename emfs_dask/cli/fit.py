@@ -39,9 +39,9 @@ def fit(
 ) -> None:
     """Fit EMFS on a source, adapted to a target. Repeat the command to resume it."""
     from emfs_dask.cluster.resources import Resources
-    from emfs_dask.data.runs import first_shape, open_run
     from emfs_dask.report.runs import CUT_BY_LABEL, report_run
     from emfs_dask.report.summary import summarize_fit
+    from emfs_dask.workflows.runs import first_shape, open_run
 
     model, options = settings.estimator(storing.limit), reading.options()
     cluster.options()

@@ -86,10 +86,10 @@ def landmarks(
     """Fit a model for an unseen domain, and name suspect sources. Repeat it to resume it."""
     from emfs_dask.cluster.plan import DataShape
     from emfs_dask.cluster.resources import Resources
-    from emfs_dask.data.landmark_runs import read_sources, row_writer, write_rows
-    from emfs_dask.data.runs import first_shape, open_run
     from emfs_dask.report.landmark_summary import summarize_landmarks
     from emfs_dask.report.runs import report_run
+    from emfs_dask.workflows.landmark_runs import read_sources, row_writer, write_rows
+    from emfs_dask.workflows.runs import first_shape, open_run
 
     model, options = settings.estimator(storing.limit), reading.options()
     cluster.options()
@@ -118,9 +118,9 @@ def landmarks(
 def _describe_plan(
     model: LandmarkClassifier, data: str, output: str, reading: Reading, cluster: Cluster
 ) -> tuple[dict[str, Any], str]:
-    from emfs_dask.data.planning import describe_plan
-    from emfs_dask.data.runs import first_shape, full_shape
     from emfs_dask.storage.location import Location
+    from emfs_dask.workflows.planning import describe_plan
+    from emfs_dask.workflows.runs import first_shape, full_shape
 
     options = reading.options()
     resources = cluster.resources()

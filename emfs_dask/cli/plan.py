@@ -32,9 +32,9 @@ def plan(
 ) -> None:
     """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
     from emfs_dask.cluster.plan import DataShape
-    from emfs_dask.data.planning import describe_plan
-    from emfs_dask.data.runs import first_shape, full_shape
     from emfs_dask.storage.location import Location
+    from emfs_dask.workflows.planning import describe_plan
+    from emfs_dask.workflows.runs import first_shape, full_shape
 
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")

@@ -34,7 +34,7 @@ def predict(
 ) -> None:
     """Predict each row, in the input's order. It uses workers only if you ask for them."""
     from emfs_dask import load
-    from emfs_dask.data.applying import predict_files
+    from emfs_dask.workflows.applying import predict_files
 
     if as_json and output == "-":
         raise InputError("--json prints to stdout, so name a file for the predictions with -o.")

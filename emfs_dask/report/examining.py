@@ -14,7 +14,6 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask._version import __version__
-from emfs_dask.data.applying import count_predictions
 from emfs_dask.data.readers.labels import label_text
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
 from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
@@ -23,6 +22,7 @@ from emfs_dask.estimators.inputs import as_column, take_rows
 from emfs_dask.estimators.matrices import as_dask, known_lengths
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.report import outcomes
+from emfs_dask.report.counting import count_predictions
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.geometry import describe_columns, project
 from emfs_dask.report.sampling import Sample, count_values, take

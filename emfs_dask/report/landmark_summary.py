@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from emfs_dask.data.metrics import METRICS
-from emfs_dask.data.runs import Run
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.report.runs import Reported, reading_notes
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.metrics import METRICS
+from emfs_dask.workflows.runs import Run
 
 _BASELINES = {
     "landmarks": "ridge on the same features of all rows, with no filter",
@@ -59,7 +59,7 @@ def summarize_landmarks(
 
 
 def summarize_evaluation(method: str, found: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """``found`` comes from `data.evaluation.leave_one_domain_out`."""
+    """``found`` comes from `workflows.evaluation.leave_one_domain_out`."""
 
     def cells(entry: dict[str, Any]) -> list[str]:
         return [_percent(entry[side][m]) for m in METRICS for side in ("model", "baseline")]

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from emfs_dask.data.applying import store_accuracy
 from emfs_dask.data.readers.stored import INPUT_ROW
-from emfs_dask.data.runs import Run
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import EMFSError, StoreError
+from emfs_dask.report.counting import store_accuracy
 from emfs_dask.report.examining import examine
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.sampling import take
@@ -25,6 +24,7 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
+from emfs_dask.workflows.runs import Run
 
 PAGE = "report.html"
 _SUMMARY = "summary.zarr"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from emfs_dask.data.runs import Run
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import most_shifted
 from emfs_dask.report.names import shorten
 from emfs_dask.report.runs import Reported, reading_notes
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.runs import Run
 
 _LISTED = 20
 _NAMED = 5

@@ -14,10 +14,10 @@ from samples import assert_same_model, shifted_blobs
 from emfs_dask import EMFSClassifier
 from emfs_dask.cluster.connect import ClusterOptions, connect
 from emfs_dask.cluster.waiting import Patience, set_patience
-from emfs_dask.data import applying
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import ClusterError, StoreError
+from emfs_dask.workflows import applying
 
 XS, YS, XT, _ = shifted_blobs()
 

@@ -8,10 +8,10 @@ from scipy.stats import wilcoxon
 from sklearn.metrics import f1_score, roc_auc_score
 
 from emfs_dask import EMFSClassifier, LandmarkClassifier
-from emfs_dask.data.evaluation import leave_one_domain_out
-from emfs_dask.data.metrics import count_outcomes, measure
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowWriter
+from emfs_dask.workflows.evaluation import leave_one_domain_out
+from emfs_dask.workflows.metrics import count_outcomes, measure
 
 X, Y, SOURCE = sources(n_rows=150, noise=3)
 

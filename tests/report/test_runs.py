@@ -15,11 +15,11 @@ from typer.testing import CliRunner
 from emfs_dask import EMFSClassifier, load, save
 from emfs_dask.cli import app
 from emfs_dask.data.readers import ReadOptions
-from emfs_dask.data.runs import open_run
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.report import load_findings, page, runs, sampling
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowWriter
+from emfs_dask.workflows.runs import open_run
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
 SOURCE = pd.DataFrame(XS).add_prefix("c").assign(label=YS)

@@ -14,7 +14,6 @@ from emfs_dask.data.ingest import Progress
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.readers.stored import INPUT_ROW
-from emfs_dask.data.runs import Run
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.writing import write_windows
 from emfs_dask.engine.runner import compute
@@ -22,6 +21,7 @@ from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.maps.base import steps
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.runs import Run
 
 _BLOCKS_AT_ONCE = 4
 

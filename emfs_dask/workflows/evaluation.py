@@ -20,7 +20,6 @@ from sklearn.base import clone
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.ingest import Progress, ingest
-from emfs_dask.data.metrics import METRICS, count_outcomes, measure
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings, read_windows
 from emfs_dask.engine.graph import Graph, add_up
@@ -34,6 +33,7 @@ from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.metrics import METRICS, count_outcomes, measure
 
 MOST_DOMAINS = 200
 

@@ -1,0 +1,1 @@
+"""What the commands do with the estimators: runs, plans, evaluations and predictions."""
