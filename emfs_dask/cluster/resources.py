@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
 from emfs_dask.cluster.local import local_size
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.slurm_config import SlurmConfig
-from emfs_dask.cluster.waiting import wait_for_workers
+from emfs_dask.cluster.waiting import expected_workers, wait_for_workers
 from emfs_dask.errors import ClusterError
 
 
@@ -28,6 +27,7 @@ class Resources:
 
     @classmethod
     def of(cls, client: Client | None) -> Resources:
+        """Workers that we have asked a queue for count, although they may not have joined yet."""
         if client is None:
             return cls(0, dask.config.get("num_workers", None) or CPU_COUNT, MEMORY_LIMIT)
         wait_for_workers(client)
@@ -36,17 +36,16 @@ class Resources:
             raise ClusterError("The cluster has no workers.")
         sizes = [(w["nthreads"], w["memory_limit"] or MEMORY_LIMIT) for w in workers]
         threads, memory = min(sizes, key=lambda size: size[1] / size[0])
-        return cls(len(sizes), threads, memory)
+        return cls(max(len(sizes), expected_workers(client)), threads, memory)
 
     @classmethod
     def asked_for(cls, options: ClusterOptions) -> Resources:
         """Of workers that are not started, and need not fit on this machine."""
         if options.cluster is not None:
             config = SlurmConfig.read(options.cluster)
-            workers = options.workers or config.settings.get("n_workers", 1)
             threads = max(1, int(config.settings["cores"]) // config.workers_per_job)
-            memory = parse_bytes(config.settings["memory"]) // config.workers_per_job
-            return cls(workers, threads, memory)
+            memory = config.job_bytes // config.workers_per_job
+            return cls(config.n_workers(options.workers), threads, memory)
         if options.workers and options.memory_bytes:
             return cls(options.workers, 1, options.memory_bytes)
         workers, memory = local_size(options)

@@ -7,7 +7,6 @@ ends before its worker connects, and it only logs what sbatch refuses.
 from __future__ import annotations
 
 import logging
-import math
 import subprocess
 import tempfile
 import threading
@@ -23,7 +22,7 @@ from distributed.security import Security
 from emfs_dask.cluster.options import ClusterOptions, security_from_files
 from emfs_dask.cluster.process import uninterrupted
 from emfs_dask.cluster.slurm_config import SlurmConfig
-from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
+from emfs_dask.cluster.waiting import Patience, expect_workers, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
 
 _COMMAND_SECONDS = 120
@@ -37,7 +36,6 @@ _logger = logging.getLogger("emfs_dask")
 def slurm_client(options: ClusterOptions) -> Iterator[Client]:
     """A client whose first worker has joined. Leaving cancels the jobs."""
     config = SlurmConfig.read(options.cluster or "")
-    workers = options.workers or config.settings.get("n_workers", 1)
     with ExitStack() as stack:
         security = options.security()
         if security is None and config.settings.get("security", True):
@@ -51,7 +49,7 @@ def slurm_client(options: ClusterOptions) -> Iterator[Client]:
         address = cluster.scheduler.contact_address or cluster.scheduler_address
         jobs = _Jobs(
             config.job_script(address, security),
-            math.ceil(workers / config.workers_per_job),
+            config.n_jobs(options.workers),
             config.folder("log_directory"),
             roll,
         )
@@ -59,6 +57,7 @@ def slurm_client(options: ClusterOptions) -> Iterator[Client]:
         jobs.start()
         hint = "`squeue` tells why the jobs wait, and --connect-timeout sets the wait."
         set_patience(client, Patience(options.timeout, hint, jobs.raise_if_hopeless))
+        expect_workers(client, config.n_workers(options.workers))
         wait_for_workers(client)
         yield client
 

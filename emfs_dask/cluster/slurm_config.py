@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
 import shlex
 import signal
@@ -13,6 +14,7 @@ from typing import Any
 
 import psutil
 import yaml
+from dask.utils import parse_bytes
 from distributed.security import Security
 
 from emfs_dask.cluster.options import FileName
@@ -106,6 +108,18 @@ class SlurmConfig:
     def workers_per_job(self) -> int:
         return int(self.settings.get("processes", self.settings["cores"]))
 
+    @property
+    def job_bytes(self) -> int:
+        return parse_bytes(self.settings["memory"])
+
+    def n_jobs(self, workers: int | None) -> int:
+        """Whole jobs for ``workers``, or else for the file's ``n_workers``. By default one."""
+        return math.ceil((workers or self.settings.get("n_workers", 1)) / self.workers_per_job)
+
+    def n_workers(self, workers: int | None) -> int:
+        """The workers that those jobs start."""
+        return self.n_jobs(workers) * self.workers_per_job
+
     def folder(self, setting: str) -> Path:
         return local_path(self.settings.get(setting, "."))
 
@@ -153,6 +167,15 @@ class SlurmConfig:
                 raise InputError(f"{self.path}: `{key}` must be {wanted}.")
         if not {"cores", "memory"} <= self.settings.keys():
             raise InputError(f"{self.path} must give each job's `cores` and `memory`.")
+        try:
+            is_size = self.job_bytes > 0
+        except (ValueError, OverflowError):
+            is_size = False
+        if not is_size:
+            raise InputError(
+                f"{self.path}: `memory` must be a size such as 32GB, "
+                f"not {self.settings['memory']!r}."
+            )
         if self.workers_per_job > self.settings["cores"]:
             raise InputError(f"{self.path}: `processes` must not exceed `cores`.")
         options = {**self.settings, **self.settings.get("scheduler_options", {})}

@@ -24,11 +24,22 @@ class Patience:
 
 
 _patience: WeakKeyDictionary[Client, Patience] = WeakKeyDictionary()
+_expected: WeakKeyDictionary[Client, int] = WeakKeyDictionary()
 
 
 def set_patience(client: Client, patience: Patience) -> None:
     """Whoever starts a cluster knows how long its workers take: a batch queue may need hours."""
     _patience[client] = patience
+
+
+def expect_workers(client: Client, count: int) -> None:
+    """Say how many workers were asked for, where a fit starts before they have all joined."""
+    _expected[client] = count
+
+
+def expected_workers(client: Client) -> int:
+    """0 if nobody has said."""
+    return _expected.get(client, 0)
 
 
 def wait_for_workers(client: Client, count: int = 1, patience: Patience | None = None) -> None:

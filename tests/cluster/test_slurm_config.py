@@ -6,8 +6,10 @@ import psutil
 import pytest
 import yaml
 
-from emfs_dask.cluster.options import security_from_files
+from emfs_dask.cluster.options import ClusterOptions, security_from_files
+from emfs_dask.cluster.resources import Resources
 from emfs_dask.cluster.slurm_config import SlurmConfig, walltime_seconds
+from emfs_dask.cluster.waiting import expect_workers
 from emfs_dask.errors import InputError
 
 INTERFACE = min(psutil.net_if_addrs())
@@ -47,6 +49,29 @@ def test_the_recipe_is_a_valid_configuration(read):
     recipe = Path(__file__).parents[2] / "cluster" / "slurm" / "cluster.yaml"
     text = recipe.read_text().replace("ib0", INTERFACE)
     assert "--nworkers 16" in script_of(read(text))
+
+
+@pytest.mark.parametrize(
+    ("more", "flag", "jobs", "workers"),
+    [("", None, 1, 4), ("n_workers: 5", None, 2, 8), ("n_workers: 5\nprocesses: 2", 9, 5, 10)],
+)
+def test_a_plan_counts_the_workers_of_whole_jobs(read, more, flag, jobs, workers):
+    config = read(LEAST + more)
+    assert config.n_jobs(flag) == jobs
+    options = ClusterOptions(cluster=str(config.path), workers=flag)
+    assert Resources.asked_for(options).n_workers == workers
+
+
+def test_a_fit_counts_the_workers_that_are_still_queued(client):
+    assert Resources.of(client).n_workers == 2
+    expect_workers(client, 64)
+    assert Resources.of(client).n_workers == 64
+
+
+@pytest.mark.parametrize("memory", ["64 gigs", "0GB"])
+def test_memory_is_checked_as_the_file_is_read(read, memory):
+    with pytest.raises(InputError, match="`memory` must be a size"):
+        read(LEAST.replace("8GB", memory))
 
 
 def test_paths_of_keys_stay_single_words(read):
