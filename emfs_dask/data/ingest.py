@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import fields, replace
 from itertools import chain
@@ -14,21 +14,16 @@ import numpy as np
 import pandas as pd
 
 from emfs_dask._version import __version__
-from emfs_dask.data.readers import Batch, ReadOptions, read_batches
+from emfs_dask.data.readers import Batch, OnRows, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
-from emfs_dask.data.readers.options import Columns
 from emfs_dask.data.readers.outside import outside_files
 from emfs_dask.data.readers.stored import INPUT_ROW, aliases
 from emfs_dask.data.readers.table import listing
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError, StoreError
-from emfs_dask.storage.format import claim, read_header
+from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.lock import writer_lock
-from emfs_dask.storage.rows import RowStore, RowWriter
-
-Progress = Callable[[int, float], None]
-"""Told the number of rows read so far, and the share of the input that they are."""
+from emfs_dask.storage.rows import RowStore, writing
 
 
 def ingest(
@@ -36,8 +31,7 @@ def ingest(
     location: PathLike,
     options: ReadOptions | None = None,
     *,
-    columns: Columns | None = None,
-    progress: Progress | None = None,
+    progress: OnRows | None = None,
     in_place: bool = True,
 ) -> RowStore:
     """The input as a row store, with the side columns "label" and "domain" if it has them.
@@ -52,23 +46,20 @@ def ingest(
     if options.missing == "pass":
         raise InputError("A row store cannot hold missing values: fill or drop them.")
     location = Location.parse(location, options.storage_options)
-    columns = options.expected_columns(columns)
     files = find_files(path, options.storage_options)
     stores = [RowStore.open(f.location) for f in files if f.is_zarr and read_header(f.location)]
-    alone = in_place and len(files) == len(stores) == 1
-    if alone and (store := _in_place(stores[0], path, options, columns)):
-        return store
     files += outside_files(options.label, options) + outside_files(options.domain, options)
+    alone = in_place and len(files) == len(stores) == 1
+    if alone and (store := _in_place(stores[0], path, options)):
+        return store
     refuse_overwriting(location, [file.location for file in files])
-    signature = _signature(files, options, columns)
+    signature = _signature(files, options)
     if signature and (store := _finished(location, signature)):
         return store
     info = {"signature": signature, **_window_recipe(stores, files)}
-    with closing(read_batches(path, options, columns=columns)) as batches:
+    with closing(read_batches(path, options)) as batches:
         first = next(batches)  # most faults show here, before anything is written
-        claim(location, "rows")
-        with writer_lock(location):
-            return _write(first, batches, location, options, info, progress)
+        return _write(first, batches, location, options, info, progress)
 
 
 def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
@@ -102,18 +93,15 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
     return summary, "\n".join(lines)
 
 
-def _in_place(
-    store: RowStore, path: PathLike, options: ReadOptions, columns: Columns | None
-) -> RowStore | None:
+def _in_place(store: RowStore, path: PathLike, options: ReadOptions) -> RowStore | None:
     """The store with a recipe in its ``info``, if reading it would give just what it holds."""
     counts = store.info.get("counts", {})
+    need = options.labels_needed(options.expected_columns(None))
     # A store of `ingest`'s has a recipe, and says whether any row lacks a label.
-    known = "recipe" in store.info and not (
-        counts.get("unlabelled_rows", 1) and options.labels_needed(columns) == "rows"
-    )
+    known = "recipe" in store.info and not (counts.get("unlabelled_rows", 1) and need == "rows")
     unfilled = replace(options, missing="drop") if options.missing == "mean" else options
     tally = _Tally()
-    with closing(read_batches(path, unfilled, columns=columns)) as batches:
+    with closing(read_batches(path, unfilled)) as batches:
         for batch in batches:
             if not tally.recipe and not _is_unchanged(batch, store):
                 return None
@@ -138,15 +126,13 @@ def _is_unchanged(batch: Batch, store: RowStore) -> bool:
     )
 
 
-def _signature(
-    files: Sequence[InputFile], options: ReadOptions, columns: Columns | None
-) -> str | None:
+def _signature(files: Sequence[InputFile], options: ReadOptions) -> str | None:
     stamps = [file.stamp() for file in files]
     if None in stamps:
         return None
     settings = {f.name: getattr(options, f.name) for f in fields(options)}
     del settings["storage_options"]
-    content = json.dumps([__version__, stamps, settings, columns], sort_keys=True, default=dict)
+    content = json.dumps([__version__, stamps, settings], sort_keys=True, default=dict)
     return hashlib.sha256(content.encode()).hexdigest()
 
 
@@ -174,13 +160,12 @@ def _write(
     location: Location,
     options: ReadOptions,
     info: dict[str, Any],
-    progress: Progress | None,
+    progress: OnRows | None,
 ) -> RowStore:
     found = {"label": first.labels, "domain": first.domains}
     roles = [role for role, values in found.items() if values is not None]
-    writer = RowWriter(location, first.x.shape[1], first.names)
     tally = _Tally()
-    try:
+    with writing(location, first.x.shape[1], first.names) as writer:
         for batch in chain([first], rest):
             categories = {role: _values(batch, role) for role in roles}
             origins = {INPUT_ROW: tally.input_rows + np.flatnonzero(~batch.dropped)}
@@ -197,9 +182,6 @@ def _write(
         asked = {role: getattr(options, role) for role in roles}
         asked = {role: spec for role, spec in asked.items() if spec and "://" not in spec}
         return writer.finish({**info, **tally.info(options), "asked": asked})
-    except BaseException:
-        writer.abandon()
-        raise
 
 
 def _values(batch: Batch, role: str) -> np.ndarray:
@@ -232,7 +214,7 @@ class _Tally:
         self._files.add(batch.file)
 
     def info(self, options: ReadOptions) -> dict[str, Any]:
-        means = list(options.fill or (self._sums / self.rows).tolist())
+        means = (self._sums / self.rows).tolist()
         return {
             "recipe": {**self.recipe, "missing": options.missing, "means": means},
             "counts": {

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emfs_dask.data.readers import Batch, label_text
+from emfs_dask.data.readers import label_text
 from emfs_dask.data.readers.files import PathLike, find_files
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError
@@ -112,16 +112,6 @@ class PredictionWriter:
                 self._stream = self._stack.enter_context(self._partial.open("wb"))
         return self
 
-    def write(
-        self,
-        batch: Batch,
-        predictions: Any,
-        probabilities: np.ndarray | None = None,
-        extra: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Write a batch's input rows. The arguments have one entry for each row of ``batch.x``."""
-        self.write_rows(batch.kept, predictions, probabilities, extra, dropped=batch.dropped)
-
     def write_rows(
         self,
         kept: pd.DataFrame,
@@ -131,7 +121,7 @@ class PredictionWriter:
         *,
         dropped: np.ndarray | None = None,
     ) -> None:
-        """As `write`, for rows that come from no `Batch`, such as windows."""
+        """``kept`` and ``dropped`` have an entry for each input row, the rest for each used one."""
         dropped = np.zeros(len(kept), dtype=bool) if dropped is None else dropped
         kind = pa.array(self._classes).type if self._classes and not len(predictions) else None
         results = {"prediction": pa.array(np.asarray(predictions).tolist(), kind)}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from emfs_dask.data.readers.files import PathLike, would_find
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 
@@ -17,6 +19,18 @@ def refuse_overwriting(output: Location, inputs: Iterable[Location]) -> None:
             raise InputError(
                 f"Writing {output} would overwrite the input {source}. Choose another output."
             )
+
+
+def refuse_storing_among(
+    output: PathLike, path: PathLike, storage_options: Mapping[str, Any]
+) -> None:
+    """Raise if the store would become a part of the folder or glob that it is made from."""
+    store = Location.parse(output, storage_options)
+    if would_find(path, store, storage_options):
+        raise InputError(
+            f"{store} would lie among the input, {Location.parse(path)}, and be read as a part of "
+            "it. Write it elsewhere, or name the input's files with a glob such as '*.csv'."
+        )
 
 
 def _overlap(first: Location, second: Location) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from zarr.codecs import Crc32cCodec
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
+from emfs_dask.storage.lock import writer_lock
 
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
@@ -243,3 +244,16 @@ class RowWriter:
                     )
                 self._arrays[name].append(np.array(pending[:count], np.dtypes.StringDType()))
             del pending[:count]
+
+
+@contextmanager
+def writing(location: Location, width: int, names: Sequence[str] | None) -> Iterator[RowWriter]:
+    """The store's only writer. Its rows are deleted if the block fails."""
+    fmt.claim(location, "rows")
+    with writer_lock(location):
+        writer = RowWriter(location, width, names)
+        try:
+            yield writer
+        except BaseException:
+            writer.abandon()
+            raise

@@ -17,7 +17,9 @@ from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
 from emfs_dask.data.readers.files import find_files
-from emfs_dask.data.windows import WindowSettings, window_batches
+from emfs_dask.data.readers.outside import outside_paths
+from emfs_dask.data.readers.table import listing
+from emfs_dask.data.windows import WindowBatch, WindowSettings, window_batches
 from emfs_dask.data.windows.summary import describe_counts
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.runner import Runner
@@ -54,8 +56,9 @@ def predict_files(
     progress = current_progress()
     progress.start("Predicting")
     n_labelled = n_right = 0
+    inputs = [path, *outside_paths(options)]
     with PredictionWriter(
-        output, classes=classes, inputs=[path], storage_options=options.storage_options
+        output, classes=classes, inputs=inputs, storage_options=options.storage_options
     ) as writer:
         pieces = _pieces(model, path, options, windows)
         for piece, (predicted, shares) in _in_order(model, pieces, probabilities, client):
@@ -80,19 +83,34 @@ def _pieces(
     model: Any, path: str, options: ReadOptions, windows: WindowSettings | None
 ) -> Iterator[_Piece]:
     recipe = getattr(model, "input_recipe_", {})
+    names = getattr(model, "feature_names_in_", None)
     if recipe.get("windows") and not _holds_windows(path, options):
         for cut in window_batches(recipe["windows"], path, options, windows):
-            yield _Piece(cut.x, cut.labels, cut.where)
+            yield _Piece(_features(cut, names), cut.labels, cut.where)
         for line in describe_counts(cut.counts):
             current_progress().note(line)
         return
     if windows not in (None, WindowSettings()):
         raise InputError("The window options need raw recordings and a model fitted on windows.")
-    names = getattr(model, "feature_names_in_", None)
     options = options.for_prediction(recipe.get("reader", {}), label=options.label)
+    if options.missing == "mean" and options.fill is None:
+        raise InputError(
+            "--missing mean fills with the means that a fit by `emfs` stores, and this model has "
+            "none. Give --missing drop or --missing zero, or fill the gaps first."
+        )
     columns = model.n_features_in_ if names is None else list(names)
     for batch in read_batches(path, options, columns=columns):
         yield _Piece(batch.x, batch.labels, batch.kept, batch.dropped)
+
+
+def _features(cut: WindowBatch, names: np.ndarray | None) -> np.ndarray:
+    """The model's columns, which may be only some of the windows' features."""
+    if names is None:
+        return cut.x
+    places = pd.Index(cut.names).get_indexer(names)
+    if (places < 0).any():
+        raise InputError(f"The windows lack the model's features {listing(names[places < 0])}.")
+    return cut.x[:, places]
 
 
 def _holds_windows(path: str, options: ReadOptions) -> bool:

@@ -19,13 +19,12 @@ from scipy.stats import wilcoxon
 from sklearn.base import clone
 
 from emfs_dask.cluster.checks import check_workers
-from emfs_dask.data.ingest import Progress, ingest
-from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.ingest import ingest
+from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.windows import WindowSettings, read_windows
 from emfs_dask.engine.graph import Graph, add_up
-from emfs_dask.engine.progress import Progress as Stages
-from emfs_dask.engine.progress import current_progress, reporting_to
-from emfs_dask.engine.rows import Part, is_target_id
+from emfs_dask.engine.progress import Progress, current_progress, reporting_to
+from emfs_dask.engine.rows import Part
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import AdaptationWarning, InputError, StoreError
 from emfs_dask.estimators.inputs import take_rows
@@ -34,6 +33,7 @@ from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.workflows.metrics import METRICS, count_outcomes, measure
+from emfs_dask.workflows.runs import source_names
 
 MOST_DOMAINS = 200
 
@@ -59,7 +59,7 @@ def read_for_evaluation(
     windows: WindowSettings,
     folder: Location,
     client: Client | None,
-    progress: Callable[[str], AbstractContextManager[Progress]],
+    progress: Callable[[str], AbstractContextManager[OnRows]],
 ) -> tuple[RowStore, RowStore]:
     """The rows to train on, and the rows to test on. They differ only for raw recordings."""
     if windows == WindowSettings():
@@ -100,7 +100,7 @@ def leave_one_domain_out(model: Any, train: RowStore, test: RowStore) -> dict[st
             progress.note(f"Domain {domain!r} has no labelled row, so it is not scored.")
             continue
         progress.start(f"Leaving out {domain!r}, {number} of {len(domains)}")
-        with reporting_to(Stages()):
+        with reporting_to(Progress()):
             fits = _fit_both(model, _sources_without(train, domain), held_out.x)
         counts = [_count(fit, held_out, classes) for fit in fits]
         own, baseline = (measure(*count) for count in counts)
@@ -144,9 +144,7 @@ def _sources_without(store: RowStore, domain: Any) -> Part:
     rows = _rows_of(store, domain, inside=False)
     if not (rows.y >= 0).all():
         rows = take_rows(rows, rows.y >= 0)
-    names = store.categories["domain"].values
-    if any(map(is_target_id, names)):  # here a negative number is a name like any other
-        names = [str(name) for name in names]
+    names = source_names(store.categories["domain"].values)
     labels = store.categories["label"].values
     return replace(rows, y=_decoded(rows.y, labels), domain=_decoded(rows.domain, names))
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from emfs_dask.data.ingest import Progress
 from emfs_dask.data.predictions import PredictionWriter
-from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.readers import OnRows, ReadOptions
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.writing import write_windows
@@ -31,7 +31,7 @@ def read_sources(
     path: str,
     windows: WindowSettings,
     client: Client | None,
-    progress: Callable[[str], AbstractContextManager[Progress]],
+    progress: Callable[[str], AbstractContextManager[OnRows]],
 ) -> RowStore:
     """A table as it is, or the training windows of raw recordings."""
     if windows != WindowSettings():
@@ -54,6 +54,7 @@ def read_sources(
 
 def row_writer(output: str, inputs: Sequence[str], options: ReadOptions) -> PredictionWriter:
     """Making it checks the file's name, and writes nothing."""
+    inputs = [*inputs, *outside_paths(options)]
     return PredictionWriter(output, inputs=inputs, storage_options=options.storage_options)
 
 

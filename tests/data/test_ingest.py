@@ -16,6 +16,10 @@ TEXT = "id,a,b,who,y\n007,1,2,ann,NA\n008,,4,bo,1\n009,5,9,bo,NA\n"
 OPTIONS = ReadOptions(label="y", domain="who", keep=("id",), missing="drop")
 
 
+def matching(*columns):
+    return ReadOptions().for_target({"columns": list(columns)})
+
+
 @pytest.fixture
 def source(tmp_path):
     return write(tmp_path, TEXT)
@@ -103,16 +107,24 @@ def test_a_suitable_store_is_used_in_place(source, out, tmp_path):
     for options in (ReadOptions(), OPTIONS, OPTIONS.for_target(recipe)):
         assert ingest(out, other, options).location.url == str(out)
     assert not other.exists()
-    assert ingest(out, other, columns=["b", "a"]).x[:].tolist() == [[2, 1], [9, 5]]
+    assert ingest(out, other, matching("b", "a")).x[:].tolist() == [[2, 1], [9, 5]]
     assert ingest(out, other, ReadOptions(label="b")).categories["label"].values == [2, 9]
     with pytest.raises(InputError, match="no column 'device'"):
         ingest(out, other, ReadOptions(domain="device"))
 
 
+@pytest.mark.parametrize("role", ["label", "domain"])
+def test_a_file_takes_the_place_of_a_stores_own_column(source, out, tmp_path, role):
+    ingest(source, out, OPTIONS)
+    np.save(tmp_path / "new.npy", [7, 8, 9])
+    options = ReadOptions(**{role: str(tmp_path / "new.npy")})
+    assert ingest(out, tmp_path / "other.zarr", options).categories[role][:].tolist() == [7, 9]
+
+
 def test_unlabelled_rows_may_be_a_target_but_not_a_source(tmp_path, out):
     ingest(write(tmp_path, "a,y\n1,u\n2,\n"), out, ReadOptions(label="y", need_labels="column"))
     other = tmp_path / "other.zarr"
-    assert ingest(out, other, columns=["a"]).shape == (2, 1)
+    assert ingest(out, other, matching("a")).shape == (2, 1)
     with pytest.raises(InputError, match=r"row 2.*label is missing"):
         ingest(out, other)
     assert ingest(out, other, ReadOptions(missing="drop")).shape == (1, 1)
@@ -122,8 +134,8 @@ def test_a_window_recipe_is_passed_on(tmp_path, out):
     writer = rows.RowWriter(Location.parse(out), 2, ["a", "b"])
     writer.append(np.eye(2), {"label": ["u", "v"]}, {"start": np.array([0.0, 2.5])})
     writer.finish({"windows": {"length": 5}})
-    for columns in (None, ["b", "a"]):
-        store = ingest(out, tmp_path / "other.zarr", ReadOptions(label="activity"), columns=columns)
+    for options in (ReadOptions(), matching("b", "a")):
+        store = ingest(out, tmp_path / "other.zarr", options)
         assert store.info["windows"] == {"length": 5}
         assert store.info["recipe"]["means"] == [0.5, 0.5]
     assert read(out, keep="start").kept["start"].tolist() == [0, 2.5]

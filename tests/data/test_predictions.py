@@ -19,9 +19,8 @@ def predict(path, output, classes=(-1, 1), *, keep="id", probabilities=False):
     with PredictionWriter(output, classes=classes, inputs=[path]) as writer:
         for batch in read_batches(path, ReadOptions(keep=keep, missing="drop"), columns=["a"]):
             codes = (batch.x[:, 0] > 0).astype(int)
-            writer.write(
-                batch, np.array(classes)[codes], np.eye(2)[codes] if probabilities else None
-            )
+            shares = np.eye(2)[codes] if probabilities else None
+            writer.write_rows(batch.kept, np.array(classes)[codes], shares, dropped=batch.dropped)
     return writer
 
 

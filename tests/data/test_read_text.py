@@ -219,3 +219,26 @@ def test_any_block_size_gives_what_was_written(tmp_path, monkeypatch, seed):
 def test_an_impossible_option_names_its_flag(setting):
     with pytest.raises(InputError, match=f"--{next(iter(setting))}"):
         ReadOptions(**setting)
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+@pytest.mark.parametrize(
+    ("comment", "names"),
+    [
+        ("recorded on the lab phone", None),
+        ("lab, phone", None),
+        ("recorded on the lab phone\na{0}b{0}c", ["a", "b", "c"]),
+    ],
+)
+def test_a_comment_is_a_header_only_if_it_names_each_column(tmp_path, delimiter, comment, names):
+    np.savetxt(tmp_path / "x.txt", X, delimiter=delimiter, header=comment.format(delimiter))
+    found = read(tmp_path / "x.txt")
+    assert_rows(found, X)
+    assert found.names == names
+
+
+def test_a_comment_with_a_word_for_each_column(tmp_path):
+    path = write(tmp_path, "y a b\n5 1.5 2\n# second session\n3 0.5 4\n")
+    assert_rows(read(path), [[5, 1.5, 2], [3, 0.5, 4]])
+    path = write(tmp_path, "y a b\nu 1.5 2\n# second session\n# 0.5 4\n")
+    assert read(path, label="y").labels == ["u", "#"]

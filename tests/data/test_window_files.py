@@ -10,9 +10,10 @@ from sensor_data import collect, messy_recordings, recording
 from typer.testing import CliRunner
 
 from emfs_dask.cli import app
+from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings, cut_windows, window_batches
-from emfs_dask.errors import EMFSError, InputError
+from emfs_dask.errors import AdaptationWarning, EMFSError, InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
 
@@ -55,6 +56,43 @@ def test_a_target_gets_the_source_s_recipe(run):
     assert (target.names, target.info["windows"]) == (source.names, source.info["windows"])
     assert target.info["window_counts"]["input_rates"][0] > 50
     assert "walk" in target.categories["label"].values
+
+
+def test_the_text_has_the_counts_and_python_takes_the_store_as_a_recipe(run):
+    text = run("raw.csv", *FLAGS, "-o", "w.zarr").stdout
+    assert "Recordings: 3\n" in text
+    assert "Missing readings by channel: 'acc_y' " in text
+    windows = cut_windows("raw.csv", like="w.zarr")
+    assert windows.recipe.to_json() == opened("w.zarr").info["windows"]
+    with pytest.raises(InputError, match="not a Windows"):
+        cut_windows("raw.csv", like=windows)
+
+
+def test_a_store_of_windows_knows_its_columns_and_warns_of_others(run):
+    run("raw.csv", *FLAGS, "-o", "w.zarr")
+    store = ingest("w.zarr", "copy.zarr", ReadOptions(label="activity", domain="who"))
+    assert store.location == Location.parse("w.zarr")
+    with pytest.warns(AdaptationWarning, match="no column 'device' for --domain"):
+        ingest("w.zarr", "copy.zarr", ReadOptions(domain="device"))
+
+
+@pytest.mark.parametrize(
+    ("written", "mark", "start"),
+    [
+        ("{:,.2f}", ".", 999),
+        ("{:,.2f}", ",", 999),
+        ("{:,.0f}", ".", 5000),
+        ("{:.3f}", ",", 5),
+    ],
+)
+def test_times_with_thousands_separators(tmp_path, written, mark, start):
+    unit, scale = ("ms", 1000) if written == "{:,.0f}" else ("s", 1)
+    frame = recording(4)
+    times = (start + scale * frame["t"]).map(written.format)
+    frame["t"] = times.str.translate(str.maketrans(".,", ",.")) if mark == "," else times
+    frame.to_csv(tmp_path / "a.csv", index=False, sep="\t", decimal=mark)
+    windows = cut_windows(tmp_path / "a.csv", length=2, time="t", time_unit=unit, by_label=False)
+    np.testing.assert_allclose(collect(windows)[1]["start"], start / scale + np.array([0, 2]))
 
 
 def test_the_command_on_a_running_cluster(run, local_cluster):

@@ -6,6 +6,6 @@ gives each column its role, and `stream` joins them and deals with missing value
 
 from emfs_dask.data.readers.labels import label_text, match_labels
 from emfs_dask.data.readers.options import ReadOptions
-from emfs_dask.data.readers.stream import Batch, read_batches
+from emfs_dask.data.readers.stream import Batch, OnRows, read_batches
 
-__all__ = ["Batch", "ReadOptions", "label_text", "match_labels", "read_batches"]
+__all__ = ["Batch", "OnRows", "ReadOptions", "label_text", "match_labels", "read_batches"]

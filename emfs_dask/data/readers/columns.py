@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.files import DATA_NAME, InputFile
 from emfs_dask.data.readers.options import Columns, ReadOptions
 from emfs_dask.data.readers.table import Column, Table, fold, listing, quoted, tidy
-from emfs_dask.errors import InputError
+from emfs_dask.errors import AdaptationWarning, InputError
 
 
 @dataclass(frozen=True)
@@ -123,14 +124,18 @@ def describe(roles: Roles, table: Table) -> dict[str, Any]:
     """The part of a recipe that lets later inputs be read like this one."""
     features = [roles.titles[i] for i in roles.features]
     used = {*roles.features, roles.label, roles.domain}
-    # Y_src is no label for X_tar, even where it has the right length.
-    shared = isinstance(roles.label, str) and table.shares_vectors
+
+    def title(column: Column | None) -> str | None:
+        # Y_src is no label for X_tar, even where it has the right length.
+        shared = table.shares_vectors and column in table.vectors
+        return None if column is None or shared else roles.title(column)
+
     return {
         "columns": features if table.names else len(features),
         "header": [title for i, title in enumerate(roles.titles) if i not in table.index],
         "features": features,
-        "label": None if roles.label is None or shared else roles.title(roles.label),
-        "domain": None if roles.domain is None else roles.title(roles.domain),
+        "label": title(roles.label),
+        "domain": title(roles.domain),
         "ignored": [title for i, title in enumerate(roles.titles) if i not in used],
         "vouched": bool(roles.vouched),
         **table.facts,
@@ -148,7 +153,15 @@ def _side_roles(
         if spec is None:
             column: Column | None = implied
         elif implied and finder.table.renamable:
-            column = finder.by_name(spec) if is_text(spec) else None
+            is_name = is_text(spec) or spec in finder.table.vectors
+            column = finder.by_name(spec) if is_name else None
+            if column is None and required and finder.file.is_zarr:
+                warnings.warn(
+                    f"{finder.file} has no column {quoted(spec)} for --{role}, so the {role}s "
+                    "that it stores are used.",
+                    AdaptationWarning,
+                    stacklevel=1,
+                )
         else:
             column = finder.one(spec)
         if column is None and (finder.table.renamable or not required):

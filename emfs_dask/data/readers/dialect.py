@@ -169,7 +169,7 @@ def _find_header(
     if first is None and request.one_column:
         first = 0
     above = list(rows if first is None else rows[:first])
-    candidates = [row for row in above if _could_be_header(_names(row, delimiter), width)]
+    candidates = [row for row in above if _could_be_header(row, delimiter, width)]
     asked = any(_is_asked_for(row, request) for row in candidates)
     if first is not None and not asked and _is_asked_for(rows[first], request):
         return rows[first]  # the names are numbers, such as wavelengths
@@ -191,11 +191,17 @@ def _find_header(
     return best if any(map(is_text, cells)) else None
 
 
-def _could_be_header(names: Sequence[str], width: int) -> bool:
-    """Titles fill few of the table's columns. A header of the wrong width is reported later."""
+def _could_be_header(row: Row, delimiter: str, width: int) -> bool:
+    """Titles fill few of the table's columns. A header of the wrong width is reported later.
+
+    A comment is a header only if it has a name for each column.
+    """
+    names = _names(row, delimiter)
     filled = sum(not is_missing(name) for name in names)
     if len(names) == width:
         return 2 * filled > width or (filled > 0 and not names[0]) or filled > 2
+    if row.cells[0].startswith("#" if delimiter == " " else "# "):
+        return False
     return filled >= max(2, width - 1) or (filled > 2 and 2 * filled > width)
 
 

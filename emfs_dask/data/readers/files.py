@@ -12,7 +12,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -20,7 +20,9 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+from fsspec.utils import glob_translate
 
+from emfs_dask.data.downloads import file_info, is_on_web, open_download
 from emfs_dask.errors import EMFSError, InputError
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
@@ -106,7 +108,9 @@ class InputFile:
         with self.errors():
             filesystem, path = self.location.filesystem()
             found = (
-                filesystem.find(path, detail=True) if self.is_zarr else {"": filesystem.info(path)}
+                filesystem.find(path, detail=True)
+                if self.is_zarr
+                else {"": file_info(self.location)}
             )
         stamps: list[Any] = [str(self), dict(self.constants)]
         for name, info in sorted(found.items()):
@@ -150,7 +154,7 @@ def find_files(path: PathLike, storage_options: Mapping[str, Any]) -> list[Input
     location, key = split_key(path, storage_options)
     with InputFile(location).errors():
         filesystem, inner = location.filesystem()
-        is_web = location.url.startswith(("http://", "https://"))
+        is_web = is_on_web(location)
         if is_web or filesystem.exists(inner):
             found = list(_expand(location, is_web=is_web))
             problem = "holds no data files. Their names end in .csv, .parquet, .npy and the like"
@@ -174,6 +178,23 @@ def find_files(path: PathLike, storage_options: Mapping[str, Any]) -> list[Input
     ]
 
 
+def would_find(path: PathLike, store: Location, storage_options: Mapping[str, Any]) -> bool:
+    """Whether a store, once written, would be among the files of the folder or glob ``path``."""
+    wanted, name = split_key(path, storage_options)[0].url, store.url
+    if store.is_local and "://" not in wanted:
+        wanted, name = os.path.realpath(wanted), os.path.realpath(name)
+    pattern = re.compile(glob_translate(wanted)) if glob.has_magic(wanted) else None
+    while name:
+        if pattern and pattern.match(name):
+            return True
+        name, _, last = name.rpartition("/")
+        if _NOT_DATA.search(last):
+            return False
+        if name == wanted:
+            return True
+    return False
+
+
 def _hidden(name: str) -> bool:
     return bool(re.search(r"/(\.|~\$|_SUCCESS$|_(common_)?metadata$)", name))
 
@@ -181,9 +202,9 @@ def _hidden(name: str) -> bool:
 def _expand(
     location: Location, *, is_web: bool = False, nested: bool = False
 ) -> Iterator[InputFile]:
-    filesystem, path = location.filesystem()
+    _, path = location.filesystem()
     try:
-        info = filesystem.info(path)
+        info = file_info(location)
     except FileNotFoundError:
         if not (is_web and any((location / name).exists() for name in _ZARR_MARKERS)):
             raise InputError(f"{location} does not exist, or cannot be reached.") from None
@@ -221,22 +242,13 @@ def _is_data(name: str) -> bool:
     return bool(DATA_NAME.search(name)) and not _NOT_DATA.search(name)
 
 
-def _open(location: Location) -> IO[bytes]:
+def _open(location: Location) -> AbstractContextManager[IO[bytes]]:
     if location.is_local:
         return Path(location.url).open("rb")
+    if is_on_web(location):
+        return open_download(location)
     filesystem, path = location.filesystem()
-    if not location.url.startswith(("http://", "https://")):
-        return filesystem.open(path, "rb")
-    # Many web servers cannot send a part of a file, so fetch it whole.
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        with filesystem.open(path, "rb", block_size=0) as stream:
-            shutil.copyfileobj(stream, copy, 2**20)
-    except BaseException:
-        copy.close()
-        raise
-    copy.seek(0)
-    return copy
+    return filesystem.open(path, "rb")
 
 
 def _constants(name: str, start: int) -> dict[str, str]:

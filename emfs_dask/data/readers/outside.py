@@ -32,6 +32,12 @@ def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
     return find_files(spec, options.storage_options) if is_path else []
 
 
+def outside_paths(options: ReadOptions) -> list[str]:
+    """Those of ``--label`` and ``--domain`` that name files, which are then inputs too."""
+    specs = (options.label, options.domain)
+    return [spec for spec in specs if spec and outside_files(spec, options)]
+
+
 class OutsideColumn:
     """Hands out a file's values in order, as many at a time as each batch has rows."""
 

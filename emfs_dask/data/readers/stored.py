@@ -18,8 +18,9 @@ INPUT_ROW = "input_row"
 
 def aliases(store: RowStore, role: str) -> list[str]:
     """The names of the store's "label" or "domain": also the input's, and the user's word."""
-    names = (store.info.get(part, {}).get(role) for part in ("recipe", "asked"))
-    return [role, *filter(None, names)]
+    info = store.info
+    recipe = info.get("recipe") or info.get("windows", {}).get("columns", {}).get("reader", {})
+    return [role, *filter(None, (recipe.get(role), info.get("asked", {}).get(role)))]
 
 
 @contextmanager

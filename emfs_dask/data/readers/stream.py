@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +20,9 @@ from emfs_dask.data.readers.outside import OutsideColumn, outside_files
 from emfs_dask.data.readers.suspects import refuse_ids_and_times
 from emfs_dask.data.readers.table import Column, Piece, Request, Table, listing, quoted
 from emfs_dask.errors import InputError
+
+OnRows = Callable[[int, float], None]
+"""Told the number of rows so far, and the share of the whole that they are."""
 
 _KEPT_TYPES = {
     pa.string(): pd.StringDtype(),
@@ -49,7 +52,7 @@ class Batch:
     dropped : which input rows were left out
     file : where the rows came from, without credentials
     rows : the input rows' numbers in that file, from 1. In a text file they are its lines.
-    decimal : that file's decimal mark, for reading numbers in ``kept``
+    decimal : that file's decimal mark if it has shown one, for reading numbers in ``kept``
     filled : how many values were filled
     done : the share of the whole input that has been read
     recipe : how the input's first file was read
@@ -63,7 +66,7 @@ class Batch:
     dropped: np.ndarray
     file: str
     rows: np.ndarray
-    decimal: str = "."
+    decimal: str | None = None
     filled: int = 0
     done: float = 1.0
     recipe: dict[str, Any] = field(default_factory=dict, repr=False)

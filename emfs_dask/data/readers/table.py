@@ -36,6 +36,7 @@ class Piece:
     rows : the numbers by which a user finds the rows in the file, from 1
     done : the share of the file that has been read
     absent : rows that were dropped when a store was written
+    decimal : a text file's decimal mark, if it has shown one
     """
 
     x: np.ndarray
@@ -43,7 +44,7 @@ class Piece:
     rows: np.ndarray
     done: float
     absent: np.ndarray | None = None
-    decimal: str = "."
+    decimal: str | None = None
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ class _Parser:
             i: table[str(i)].combine_chunks()[:n_lines].filter(filled) for i in self._side
         }
         rows = block.line + np.flatnonzero(filled)
-        return Piece(as_float32(x.T)[filled], side, rows, block.done, decimal=self._decimal or ".")
+        return Piece(as_float32(x.T)[filled], side, rows, block.done, decimal=self._decimal)
 
     def _parse_carefully(self, block: Block) -> Piece:
         rows = list(self._rows(block))
@@ -196,7 +196,7 @@ class _Parser:
             if row.cells[i].lower() in ("true", "false")
         }
         lines = np.array([row.line for row in rows], dtype=np.int64)
-        return Piece(as_float32(x), side, lines, block.done, decimal=self._decimal or ".")
+        return Piece(as_float32(x), side, lines, block.done, decimal=self._decimal)
 
     def _rows(self, block: Block) -> Iterator[Row]:
         """The rows of data, all of the table's width."""
@@ -230,7 +230,11 @@ class _Parser:
         """A row that starts with a label such as #1, or with Excel's #N/A, is no comment."""
         if not cells[0].startswith("#"):
             return False
-        return len(cells) != self._dialect.width or (cells[0][:2] == "# " and 0 in self._features)
+        if len(cells) != self._dialect.width:
+            return True
+        if self._dialect.delimiter == " ":  # a comment may have as many words as a row has cells
+            return cells[0] == "#" and any(is_text(cells[i]) for i in self._features)
+        return cells[0][:2] == "# " and 0 in self._features
 
     def _wrong_width(self, row: Row) -> InputError:
         other = "the header" if self._dialect.header else "the other rows"

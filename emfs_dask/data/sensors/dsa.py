@@ -14,7 +14,7 @@ from emfs_dask.data.sensors.common import (
     triads,
     write_dataset,
 )
-from emfs_dask.data.sensors.files import Member, find_files
+from emfs_dask.data.sensors.files import Member, open_members
 from emfs_dask.data.windows.filling import Readings
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
@@ -52,7 +52,7 @@ ACTIVITIES = {
 
 def load_dsa(path: str | Path, store: Location) -> RowStore:
     """Store the files ``aNN/pN/sNN.txt``. An activity's segments make up one recording."""
-    with find_files(path, r"a(\d\d)/p(\d)/s(\d\d)\.txt", "data/a01/p1/s01.txt") as members:
+    with open_members(path, r"a(\d\d)/p(\d)/s(\d\d)\.txt", "data/a01/p1/s01.txt") as members:
         members.sort(key=lambda member: member.groups[1])
         return write_dataset("dsa", _batches(members), store, CHANNELS)
 

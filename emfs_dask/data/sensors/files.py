@@ -38,7 +38,7 @@ class Member:
 
 
 @contextmanager
-def find_files(path: str | Path, pattern: str, example: str) -> Iterator[list[Member]]:
+def open_members(path: str | Path, pattern: str, example: str) -> Iterator[list[Member]]:
     """The files whose paths end in ``pattern``, in the order of its groups.
 
     Zip files are searched only where no unpacked file matches.

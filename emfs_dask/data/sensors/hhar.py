@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from emfs_dask.data.sensors.common import BATCH_ROWS, readings, write_dataset
-from emfs_dask.data.sensors.files import Member, find_files
+from emfs_dask.data.sensors.files import Member, open_members
 from emfs_dask.data.windows.filling import Readings
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
@@ -29,7 +29,7 @@ def load_hhar(
         raise InputError(f"--part is {part!r}, but HHAR has {', '.join(_PARTS)}.")
     if domain.lower() not in _DOMAINS:
         raise InputError(f"--domain is {domain!r}, but HHAR has {', '.join(_DOMAINS)}.")
-    with find_files(path, rf"{part}\.csv", f"{part.capitalize()}.csv") as (member,):
+    with open_members(path, rf"{part}\.csv", f"{part.capitalize()}.csv") as (member,):
         return write_dataset("hhar", _batches(member, domain.capitalize()), store, CHANNELS)
 
 

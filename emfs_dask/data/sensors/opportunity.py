@@ -12,7 +12,7 @@ from emfs_dask.data.sensors.common import (
     triads,
     write_dataset,
 )
-from emfs_dask.data.sensors.files import Member, find_files
+from emfs_dask.data.sensors.files import Member, open_members
 from emfs_dask.data.windows.filling import Readings
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -41,7 +41,7 @@ CHANNELS = [name for names in _UNITS.values() for name in names]
 
 def load_opportunity(path: str | Path, store: Location) -> RowStore:
     """Store the files ``SN-ADLN.dat`` and ``SN-Drill.dat``, each as a recording."""
-    with find_files(path, r"S(\d)-(ADL\d|Drill)\.dat", "dataset/S1-ADL1.dat") as members:
+    with open_members(path, r"S(\d)-(ADL\d|Drill)\.dat", "dataset/S1-ADL1.dat") as members:
         return write_dataset("opportunity", _batches(members), store, CHANNELS)
 
 

@@ -12,7 +12,7 @@ from emfs_dask.data.sensors.common import (
     triads,
     write_dataset,
 )
-from emfs_dask.data.sensors.files import Member, find_files
+from emfs_dask.data.sensors.files import Member, open_members
 from emfs_dask.data.windows.filling import Readings
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
@@ -56,7 +56,7 @@ def load_pamap2(path: str | Path, store: Location, *, part: str = "protocol") ->
         raise InputError(f"--part is {part!r}, but PAMAP2 has {', '.join(_PARTS)}.")
     pattern = rf"({_PARTS[part]})/subject(\d+)\.dat"
     example = f"{_PARTS[part].split('|')[0]}/subject101.dat"
-    with find_files(path, pattern, example) as members:
+    with open_members(path, pattern, example) as members:
         return write_dataset("pamap2", _batches(members), store, CHANNELS)
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from emfs_dask.data.readers import Batch, ReadOptions, read_batches
-from emfs_dask.data.sensors.files import Member, find_files
-from emfs_dask.data.windows.recordings import writing
+from emfs_dask.data.sensors.files import Member, open_members
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.rows import RowStore
+from emfs_dask.storage.rows import RowStore, writing
 
 _WIDTH = 4096
 
@@ -31,7 +30,7 @@ def load_vlcs(
             "with --y-key unless they are its last column."
         )
     options = ReadOptions(key=x_key, label=y_key or "last", need_labels="rows")
-    with find_files(path, r"([^/]+)\.mat", "Caltech101.mat") as members:
+    with open_members(path, r"([^/]+)\.mat", "Caltech101.mat") as members:
         batches = ((m.groups[0], batch) for m in members for batch in _batches(m, options))
         first = next(batches)  # wrong keys show here, before anything is written
         with writing(store, _WIDTH, None) as writer:

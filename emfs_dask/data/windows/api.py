@@ -11,11 +11,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.downloads import keeping_downloads
+from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.windows.frames import as_file
 from emfs_dask.data.windows.inputs import (
-    Progress,
     first_batch,
     has_column,
     own_store,
@@ -61,7 +61,7 @@ def cut_windows(
     recording: str | Sequence[str] | None = None,
     unlabelled: Any = None,
     by_label: bool = True,
-    like: WindowRecipe | None = None,
+    like: WindowRecipe | PathLike | None = None,
     store: PathLike | None = None,
     **reading: Any,
 ) -> Windows:
@@ -80,7 +80,7 @@ def cut_windows(
     unlabelled : labels that mean "no label"
     by_label : True for training windows, which stop at label changes and skip unlabelled rows.
         False for target and test windows, which are cut by time alone.
-    like : the recipe of earlier windows, whose features these must match
+    like : the recipe or the store of earlier windows, whose features these must match
     store : where to keep the raw rows, which the workers must see. By default a temporary folder,
         until Python exits.
     **reading : ``label``, ``domain``, ``drop`` and the reader's other options
@@ -88,8 +88,21 @@ def cut_windows(
     settings = WindowSettings(length, step, rate, max_gap, time, time_unit, recording, unlabelled)
     options = ReadOptions(**reading)
     is_path = isinstance(data, str | os.PathLike | Location)
-    with nullcontext(data) if is_path else as_file(data) as path:
+    if isinstance(like, str | os.PathLike | Location):
+        like = stored_recipe(Location.parse(like, options.storage_options))
+    elif not isinstance(like, WindowRecipe | None):
+        raise InputError(
+            f"like must be the recipe or the path of earlier windows, not a {type(like).__name__}."
+        )
+    with keeping_downloads(), nullcontext(data) if is_path else as_file(data) as path:
         return read_windows(path, settings, options, by_label=by_label, like=like, store=store)
+
+
+def stored_recipe(location: Location) -> WindowRecipe:
+    info = RowStore.open(location).info
+    if "windows" not in info:
+        raise InputError(f"{location} holds no windows. `emfs windows` writes such a store.")
+    return WindowRecipe.from_json(info["windows"])
 
 
 def window_batches(
@@ -121,7 +134,7 @@ def read_windows(
     by_label: bool,
     like: WindowRecipe | None = None,
     store: PathLike | None = None,
-    progress: Progress | None = None,
+    progress: OnRows | None = None,
 ) -> Windows:
     """`cut_windows` for the commands."""
     if options.missing or options.keep:

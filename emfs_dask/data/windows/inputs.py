@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -11,7 +11,14 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.readers import Batch, ReadOptions, label_text, match_labels, read_batches
+from emfs_dask.data.readers import (
+    Batch,
+    OnRows,
+    ReadOptions,
+    label_text,
+    match_labels,
+    read_batches,
+)
 from emfs_dask.data.readers.files import FILE_COLUMN, PathLike, find_files
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.filling import Readings, each_recording
@@ -22,9 +29,6 @@ from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
-
-Progress = Callable[[int, float], None]
-"""Told the number of rows read so far, and the share of the input that they are."""
 
 
 def own_store(path: PathLike, options: ReadOptions) -> RowStore | None:
@@ -59,7 +63,7 @@ def store_recordings(
     rate: float | None,
     max_gap: float,
     channels: Sequence[str] | None = None,
-    progress: Progress | None = None,
+    progress: OnRows | None = None,
 ) -> tuple[Recordings, Columns]:
     """Read the input once and store its complete rows. Each file is a recording of its own.
 
@@ -99,7 +103,7 @@ def store_recordings(
 class _Converter:
     """Turns batches into readings. Their kept columns are the time, then the recording."""
 
-    def __init__(self, columns: Columns, rate: float | None, progress: Progress | None) -> None:
+    def __init__(self, columns: Columns, rate: float | None, progress: OnRows | None) -> None:
         self._columns, self._rate, self._progress = columns, rate, progress
         self._rows_seen: Counter[Hashable] = Counter()
         self._rows_read = 0
@@ -112,7 +116,7 @@ class _Converter:
         names = kept.iloc[:, 1:] if self._columns.time else kept
         recording = _joined(names) if names.shape[1] else nothing
         if self._columns.time:
-            time = self.times.seconds(kept.iloc[:, 0], batch.file, rows)
+            time = self.times.seconds(kept.iloc[:, 0], batch.file, rows, batch.decimal)
         else:
             time = self._count_rows(domain, recording) / self._rate
         label = nothing if batch.labels is None else self._without_markers(batch.labels)

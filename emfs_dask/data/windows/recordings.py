@@ -6,8 +6,7 @@ is left out and counted, and the time column shows the gap.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +14,8 @@ import numpy as np
 
 from emfs_dask.data.windows.filling import Filler, Readings
 from emfs_dask.errors import InputError
-from emfs_dask.storage.format import claim
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.lock import writer_lock
-from emfs_dask.storage.rows import Category, RowStore, RowWriter
+from emfs_dask.storage.rows import Category, RowStore, writing
 
 INFO_KEY = "recordings"
 
@@ -54,19 +51,6 @@ def write_recordings(
             "missing_by_channel": missing,
         }
         return writer.finish({**info(), INFO_KEY: counts})
-
-
-@contextmanager
-def writing(location: Location, width: int, names: Sequence[str] | None) -> Iterator[RowWriter]:
-    """The store's only writer. Its rows are deleted if the block fails."""
-    claim(location, "rows")
-    with writer_lock(location):
-        writer = RowWriter(location, width, names)
-        try:
-            yield writer
-        except BaseException:
-            writer.abandon()
-            raise
 
 
 def describe_missing(missing: Mapping[str, int]) -> str:

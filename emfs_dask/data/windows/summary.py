@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from emfs_dask.data.readers.table import listing
+from emfs_dask.data.readers.table import listing, quoted
 from emfs_dask.data.windows.recordings import INFO_KEY
 from emfs_dask.storage.rows import RowStore
 
+_MOST_CHANNELS = 8
 _TITLES = {
     "filled_readings": "Missing readings filled",
     "filled_rows": "Skipped rows filled",
@@ -18,13 +19,20 @@ _TITLES = {
     "unlabelled_rows": "Unlabelled rows skipped",
     "short_stretches": "Stretches shorter than a window",
     "short_rows": "Rows in those stretches",
+    "recordings": "Recordings",
     "recordings_without_window": "Recordings with no window",
 }
 
 
 def describe_counts(counts: Mapping[str, Any]) -> list[str]:
     """A line for each count that is not zero."""
-    return [f"{title}: {counts[name]:,}" for name, title in _TITLES.items() if counts.get(name)]
+    lines = [f"{title}: {counts[name]:,}" for name, title in _TITLES.items() if counts.get(name)]
+    if missing := counts.get("missing_by_channel"):
+        worst = sorted(missing, key=missing.get, reverse=True)[:_MOST_CHANNELS]
+        more = f" and {len(missing) - len(worst):,} more" if len(missing) > len(worst) else ""
+        listed = ", ".join(f"{quoted(name)} {missing[name]:,}" for name in worst)
+        lines.insert(0, f"Missing readings by channel: {listed}{more}")
+    return lines
 
 
 def summarize(store: RowStore) -> tuple[dict[str, Any], str]:

@@ -14,6 +14,7 @@ import pandas as pd
 from dask.system import CPU_COUNT
 
 from emfs_dask.cluster.waiting import worker_threads
+from emfs_dask.data.readers import OnRows
 from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.blocks import Arrays, BlockTask
@@ -21,11 +22,11 @@ from emfs_dask.data.windows.cutting import cut
 from emfs_dask.data.windows.features import feature_names
 from emfs_dask.data.windows.rates import Clock, main_rates, read_clocks
 from emfs_dask.data.windows.recipe import WindowRecipe
-from emfs_dask.data.windows.recordings import Recordings, describe_missing, writing
+from emfs_dask.data.windows.recordings import Recordings, describe_missing
 from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.rows import RowStore
+from emfs_dask.storage.rows import RowStore, writing
 
 _CATEGORIES = ("label", "domain", "recording")
 _NUMBERS = ("first_row", "last_row", "start", "end")
@@ -39,13 +40,14 @@ class WindowBatch:
 
     ``where`` has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
     which count from 1 and are a text file's lines; and ``start`` and ``end``, in seconds or as
-    timestamps. ``counts`` are those of all the input's `Windows`.
+    timestamps. ``counts`` and the features' ``names`` are those of all the input's `Windows`.
     """
 
     x: np.ndarray
     labels: np.ndarray | None
     where: pd.DataFrame
     counts: dict[str, Any]
+    names: list[str]
 
 
 class Windows:
@@ -133,11 +135,9 @@ class Windows:
                 for name in ("start", "end"):
                     microseconds = np.rint(block[name] * 1e6).astype(np.int64)
                     where[name] = pd.to_datetime(microseconds, unit="us", utc=True)
-            yield WindowBatch(block["x"], labels, where, self.counts)
+            yield WindowBatch(block["x"], labels, where, self.counts, self.names)
 
-    def write(
-        self, store: PathLike, progress: Callable[[int, float], None] | None = None
-    ) -> RowStore:
+    def write(self, store: PathLike, progress: OnRows | None = None) -> RowStore:
         """Store the windows as a table of rows. ``progress`` gets the number and share done."""
         location = Location.parse(store)
         if self.source.url.rpartition("/")[0] != location.url:  # raw rows may wait in the output

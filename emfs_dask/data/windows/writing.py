@@ -9,24 +9,15 @@ from contextlib import AbstractContextManager
 from distributed import Client
 
 from emfs_dask.cluster.checks import check_workers
-from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import PathLike, find_files
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
-from emfs_dask.data.windows.api import WindowSettings, read_windows
-from emfs_dask.data.windows.inputs import Progress
-from emfs_dask.data.windows.recipe import WindowRecipe
-from emfs_dask.errors import InputError
+from emfs_dask.data.windows.api import WindowSettings, read_windows, stored_recipe
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
-
-
-def stored_recipe(location: Location) -> WindowRecipe:
-    info = RowStore.open(location).info
-    if "windows" not in info:
-        raise InputError(f"{location} holds no windows. `emfs windows` writes such a store.")
-    return WindowRecipe.from_json(info["windows"])
 
 
 def write_windows(
@@ -38,11 +29,12 @@ def write_windows(
     by_label: bool,
     like: PathLike | None,
     client: Client | None,
-    progress: Callable[[str], AbstractContextManager[Progress]],
+    progress: Callable[[str], AbstractContextManager[OnRows]],
 ) -> RowStore:
     """Store the windows. ``progress`` opens a bar with a title."""
     location = Location.parse(output, options.storage_options)
-    inputs = [file.location for file in find_files(path, options.storage_options)]
+    paths = [path, *outside_paths(options)]
+    inputs = [file.location for one in paths for file in find_files(one, options.storage_options)]
     model = None if like is None else Location.parse(like, options.storage_options)
     refuse_overwriting(location, inputs if model is None else [*inputs, model])
     recipe = None if model is None else stored_recipe(model)

@@ -1,0 +1,64 @@
+"""Files from web servers. They are fetched whole, because many servers cannot send a part."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from emfs_dask.storage.location import Location
+
+
+@dataclass(frozen=True)
+class _Kept:
+    cleanup: ExitStack
+    copies: dict[str, Path] = field(default_factory=dict)
+    infos: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+_kept: ContextVar[_Kept | None] = ContextVar("emfs_downloads", default=None)
+
+
+def is_on_web(location: Location) -> bool:
+    return location.url.startswith(("http://", "https://"))
+
+
+@contextmanager
+def keeping_downloads() -> Iterator[None]:
+    """Fetch each file only once until the outermost such block ends, and then delete the copies."""
+    with ExitStack() as stack:
+        kept = _kept.get() or _Kept(stack)
+        stack.callback(_kept.reset, _kept.set(kept))
+        yield
+
+
+def file_info(location: Location) -> dict[str, Any]:
+    """fsspec's description. A web server is asked once, so that it is never newer than the copy."""
+    filesystem, path = location.filesystem()
+    kept = _kept.get()
+    if kept is None or not is_on_web(location):
+        return filesystem.info(path)
+    if location.url not in kept.infos:
+        kept.infos[location.url] = filesystem.info(path)
+    return kept.infos[location.url]
+
+
+@contextmanager
+def open_download(location: Location) -> Iterator[IO[bytes]]:
+    """A local copy of the file, with a position of its own."""
+    with ExitStack() as stack:
+        kept = _kept.get() or _Kept(stack)
+        if location.url not in kept.copies:
+            folder = kept.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="emfs-"))
+            copy = Path(folder, "download")
+            filesystem, path = location.filesystem()
+            with filesystem.open(path, "rb", block_size=0) as stream, copy.open("wb") as file:
+                shutil.copyfileobj(stream, file, 2**20)
+            kept.copies[location.url] = copy
+        yield stack.enter_context(kept.copies[location.url].open("rb"))
