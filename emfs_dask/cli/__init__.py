@@ -1,9 +1,10 @@
-"""The ``emfs`` command. Each module is one command, and holds no logic of its own."""
+"""The ``emfs`` command. Each module is one command or a group of options, and holds no logic."""
 
 from __future__ import annotations
 
 import sys
 import warnings
+from functools import cache
 
 import typer
 
@@ -19,6 +20,7 @@ from emfs_dask.cli.plan import plan
 from emfs_dask.cli.predict import predict
 from emfs_dask.cli.report import report
 from emfs_dask.cli.windows import windows
+from emfs_dask.data.downloads import keeping_downloads
 from emfs_dask.errors import EMFSError
 
 app = typer.Typer(
@@ -48,15 +50,17 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
-    pass
+    context.with_resource(keeping_downloads())
 
 
 def main() -> None:
-    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    say_once = cache(say)  # a command opens its input several times
+    warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}")
     try:
         app(prog_name="emfs")
     except EMFSError as error:

@@ -13,6 +13,10 @@ from emfs_dask.errors import InputError
 if TYPE_CHECKING:
     from emfs_dask import EMFSClassifier
 
+TargetLabelOption = Annotated[
+    str | None, option("COLUMN", "The target's labels, if not where the source has them.")
+]
+
 
 @dataclass(frozen=True)
 class EMFSSettings:

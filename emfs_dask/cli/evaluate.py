@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
+from emfs_dask.cli.cutting import Cutting
 from emfs_dask.cli.emfs_settings import EMFSSettings
 from emfs_dask.cli.groups import with_groups
-from emfs_dask.cli.landmarks import DataArgument, LandmarkSettings
+from emfs_dask.cli.landmark_settings import DataArgument, LandmarkSettings
 from emfs_dask.cli.output import JsonOption, result
 from emfs_dask.cli.reading import Reading, reading_progress
 from emfs_dask.cli.running import Cluster, option, showing_progress
-from emfs_dask.cli.windows import Cutting
 from emfs_dask.errors import InputError
 
 _FOR_BOTH = ("paper", "scale", "regularization", "random_state")
@@ -42,7 +42,7 @@ def evaluate(
     """Leave each domain out in turn, and score the method on it beside a plain baseline."""
     from emfs_dask.cluster.plan import DataShape
     from emfs_dask.cluster.resources import Resources
-    from emfs_dask.report.landmark_summary import summarize_evaluation
+    from emfs_dask.report.summary import summarize_evaluation
     from emfs_dask.workflows.evaluation import (
         leave_one_domain_out,
         read_for_evaluation,

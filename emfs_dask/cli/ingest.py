@@ -23,7 +23,9 @@ def ingest(
     """Stream data into a Zarr store, which the other commands read without parsing it again."""
     from emfs_dask.data.ingest import ingest as run
     from emfs_dask.data.ingest import summarize
+    from emfs_dask.data.safety import refuse_storing_among
 
+    refuse_storing_among(output, data, reading.storage_options)
     # Rows without a label are stored too: the store may be meant as a target.
     options = reading.options(need_labels="column")
     with reading_progress("Reading") as progress:

@@ -1,66 +1,21 @@
-"""``emfs landmarks``, and the options of `LandmarkClassifier`."""
+"""``emfs landmarks``"""
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from emfs_dask.cli.cutting import Cutting
 from emfs_dask.cli.groups import with_groups
-from emfs_dask.cli.output import JsonOption, result, say
+from emfs_dask.cli.landmark_settings import DataArgument, LandmarkSettings
+from emfs_dask.cli.output import JsonOption, NoReportOption, result, say
 from emfs_dask.cli.reading import Reading, reading_progress
-from emfs_dask.cli.report import NoReportOption
 from emfs_dask.cli.running import Cluster, RunOption, Storing, option, showing_progress
-from emfs_dask.cli.windows import Cutting
 from emfs_dask.errors import InputError
 
 if TYPE_CHECKING:
     from emfs_dask import LandmarkClassifier
-
-DataArgument = Annotated[
-    str, typer.Argument(help="Labelled rows of several domains, or with --length their recordings.")
-]
-
-
-@dataclass(frozen=True)
-class LandmarkSettings:
-    paper: Annotated[bool, typer.Option("--paper", help="The method as published.")] = False
-    head: Annotated[str | None, option("ridge|svm|knn", "What is trained on the landmarks.")] = None
-    keep_share: Annotated[
-        str | None, option("SHARE", "The share of rows that become landmarks, or auto.")
-    ] = None
-    no_consensus: Annotated[
-        bool, typer.Option("--no-consensus", help="Keep rows that the other sources contradict.")
-    ] = False
-    n_components: Annotated[int | None, option("H", "Fourier features; 2,048 by default.")] = None
-    sigma: Annotated[str | None, option("SIGMA", "Their bandwidth, or median, or auto.")] = None
-    scale: Annotated[
-        str | None, option("auto|none|standard|range", "How the columns are scaled.")
-    ] = None
-    regularization: Annotated[str | None, option("PENALTY", "A positive number, or auto.")] = None
-    random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
-
-    def estimator(self, max_store: int | str = 0) -> LandmarkClassifier:
-        """A classifier whose settings have been checked."""
-        from emfs_dask import LandmarkClassifier
-
-        params: dict[str, Any] = {
-            "head": self.head,
-            "keep": _number_or_word(self.keep_share),
-            "consensus": False if self.no_consensus else None,
-            "n_components": self.n_components,
-            "sigma": _number_or_word(self.sigma),
-            "scale": self.scale,
-            "regularization": _number_or_word(self.regularization),
-            "random_state": self.random_state,
-            "max_store": max_store,
-        }
-        make = LandmarkClassifier.paper if self.paper else LandmarkClassifier
-        model = make(**{name: value for name, value in params.items() if value is not None})
-        model._recipe()
-        return model
 
 
 @with_groups
@@ -86,8 +41,8 @@ def landmarks(
     """Fit a model for an unseen domain, and name suspect sources. Repeat it to resume it."""
     from emfs_dask.cluster.plan import DataShape
     from emfs_dask.cluster.resources import Resources
-    from emfs_dask.report.landmark_summary import summarize_landmarks
     from emfs_dask.report.runs import report_run
+    from emfs_dask.report.summary import summarize_landmarks
     from emfs_dask.workflows.landmark_runs import read_sources, row_writer, write_rows
     from emfs_dask.workflows.runs import first_shape, open_run
 
@@ -127,9 +82,3 @@ def _describe_plan(
     model._plan(first_shape(data, options), resources).require_fit(resources)
     run = Location.parse(output, options.storage_options)
     return describe_plan(model, full_shape(data, None, options), resources, run)
-
-
-def _number_or_word(text: str | None) -> float | str | None:
-    with suppress(TypeError, ValueError):
-        return float(text)  # type: ignore[arg-type]
-    return text

@@ -10,6 +10,9 @@ import typer
 from rich.console import Console
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+NoReportOption = Annotated[
+    bool, typer.Option("--no-report", help="Skip the report, and the extra work that it takes.")
+]
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from emfs_dask.cli.emfs_settings import EMFSSettings
+from emfs_dask.cli.emfs_settings import EMFSSettings, TargetLabelOption
 from emfs_dask.cli.groups import with_groups
-from emfs_dask.cli.output import JsonOption, result
+from emfs_dask.cli.output import JsonOption, NoReportOption, result
 from emfs_dask.cli.reading import Reading
 from emfs_dask.cli.running import Cluster, RunOption, Storing
 from emfs_dask.errors import InputError
@@ -25,24 +25,28 @@ def plan(
     ] = None,
     output: RunOption = ".",
     reading: Reading,
+    target_label: TargetLabelOption = None,
     settings: EMFSSettings,
     storing: Storing,
     cluster: Cluster,
+    no_report: NoReportOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
     from emfs_dask.cluster.plan import DataShape
     from emfs_dask.storage.location import Location
     from emfs_dask.workflows.planning import describe_plan
-    from emfs_dask.workflows.runs import first_shape, full_shape
+    from emfs_dask.workflows.runs import full_shape, glance_at_source
 
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
     model, options = settings.estimator(storing.limit), reading.options()
     resources = cluster.resources()
     if source is not None:
-        model._plan(first_shape(source, options), resources).require_fit(resources)
-        data = full_shape(source, target if model.adapt else None, options)
+        first, own = glance_at_source(source, options, has_target=target is not None)
+        model._plan(first, resources).require_fit(resources)
+        used = target if model.adapt else None
+        data = full_shape(source, used, options, source_options=own, target_label=target_label)
     elif shape is not None:
         data = DataShape(*shape, has_target=model.adapt)
     run = Location.parse(output, options.storage_options)

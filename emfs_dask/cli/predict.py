@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from emfs_dask.cli.cutting import Cutting
 from emfs_dask.cli.groups import with_groups
 from emfs_dask.cli.output import JsonOption, result, say
 from emfs_dask.cli.reading import Reading
 from emfs_dask.cli.running import Cluster, showing_progress
-from emfs_dask.cli.windows import Cutting
 from emfs_dask.errors import InputError
 
 

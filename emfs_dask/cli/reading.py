@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,14 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emfs_dask.cli.output import console
+from emfs_dask.cli.running import option
 from emfs_dask.errors import InputError
 
 if TYPE_CHECKING:
-    from emfs_dask.data.readers import ReadOptions
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+    from emfs_dask.data.readers import OnRows, ReadOptions
 
 
 StorageOption = Annotated[
@@ -34,36 +31,36 @@ StorageOption = Annotated[
 @dataclass(frozen=True, repr=False)  # the storage options may hold credentials
 class Reading:
     label: Annotated[
-        str | None, _option("COLUMN", "The labels: a column, an array's key, or a file.")
+        str | None, option("COLUMN", "The labels: a column, an array's key, or a file.")
     ] = None
     domain: Annotated[
         str | None,
-        _option("COLUMN", "The column that names each row's person or device, or @file."),
+        option("COLUMN", "The column that names each row's person or device, or @file."),
     ] = None
-    drop: Annotated[list[str] | None, _option("COLUMNS", "Columns to ignore.")] = None
+    drop: Annotated[list[str] | None, option("COLUMNS", "Columns to ignore.")] = None
     keep: Annotated[
-        list[str] | None, _option("COLUMNS", "Columns to copy to the predictions, such as an id.")
+        list[str] | None, option("COLUMNS", "Columns to copy to the predictions, such as an id.")
     ] = None
     use: Annotated[
-        list[str] | None, _option("COLUMNS", "Features that only look like ids or times.")
+        list[str] | None, option("COLUMNS", "Features that only look like ids or times.")
     ] = None
     missing: Annotated[
         str | None,
-        _option("error|drop|mean|zero", "Stop at a missing value, drop its row, or fill it."),
+        option("error|drop|mean|zero", "Stop at a missing value, drop its row, or fill it."),
     ] = None
     delimiter: Annotated[
-        str | None, _option("CHARACTER", "What separates cells: a character, tab or space.")
+        str | None, option("CHARACTER", "What separates cells: a character, tab or space.")
     ] = None
-    decimal: Annotated[str | None, _option("MARK", "The decimal mark: '.' or ','.")] = None
-    encoding: Annotated[str | None, _option("NAME", "The text's encoding, such as cp1251.")] = None
+    decimal: Annotated[str | None, option("MARK", "The decimal mark: '.' or ','.")] = None
+    encoding: Annotated[str | None, option("NAME", "The text's encoding, such as cp1251.")] = None
     header: Annotated[
-        int | None, _option("LINE", "The line with the columns' names, or 0 for none.")
+        int | None, option("LINE", "The line with the columns' names, or 0 for none.")
     ] = None
     key: Annotated[
-        str | None, _option("NAME", "The array of features. FILE::NAME says it for one input.")
+        str | None, option("NAME", "The array of features. FILE::NAME says it for one input.")
     ] = None
     layout: Annotated[
-        str | None, _option("rows|columns", "Whether an array's samples are its rows or columns.")
+        str | None, option("rows|columns", "Whether an array's samples are its rows or columns.")
     ] = None
     allow_missing_chunks: Annotated[
         bool,
@@ -108,7 +105,7 @@ def parse_storage_options(pairs: Sequence[str] | None) -> dict[str, Any]:
 
 
 @contextmanager
-def reading_progress(title: str) -> Iterator[Callable[[int, float], None]]:
+def reading_progress(title: str) -> Iterator[OnRows]:
     """A bar on stderr, if that is a terminal, to pass as ``progress`` to `ingest`."""
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 

@@ -12,10 +12,6 @@ from emfs_dask.cli.reading import StorageOption, parse_storage_options
 from emfs_dask.cli.running import option
 from emfs_dask.errors import InputError
 
-NoReportOption = Annotated[
-    bool, typer.Option("--no-report", help="Skip the report, and the extra work that it takes.")
-]
-
 
 def report(
     run: Annotated[str, typer.Argument(help="A run's folder or URL.")],

@@ -1,56 +1,17 @@
-"""``emfs windows``, and the options that other commands take to cut raw recordings."""
+"""``emfs windows``"""
 
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from emfs_dask.cli.cutting import Cutting
 from emfs_dask.cli.groups import with_groups
 from emfs_dask.cli.output import JsonOption, result
 from emfs_dask.cli.reading import Reading, reading_progress
 from emfs_dask.cli.running import Cluster, option
-
-if TYPE_CHECKING:
-    from emfs_dask.data.windows import WindowSettings
-
-
-@dataclass(frozen=True)
-class Cutting:
-    length: Annotated[float | None, option("SECONDS", "A window's duration.")] = None
-    step: Annotated[
-        float | None, option("SECONDS", "The time between two starts. Default: the length.")
-    ] = None
-    rate: Annotated[
-        float | None,
-        option(
-            "HZ",
-            "Samples a second in a window. Default: the slowest recording's. "
-            "Without --time, the rate of the rows.",
-        ),
-    ] = None
-    max_gap: Annotated[
-        float | None,
-        option("SECONDS", "The longest gap that is filled. Default: a tenth of the length."),
-    ] = None
-    time: Annotated[str | None, option("COLUMN", "Numbers, or ISO 8601 timestamps.")] = None
-    time_unit: Annotated[
-        str | None, option("s|ms|us|ns", "The unit of a numeric time. Default: s.")
-    ] = None
-    recording: Annotated[
-        list[str] | None,
-        option("COLUMN", "Tells a domain's recordings or devices apart. May be repeated."),
-    ] = None
-    unlabelled: Annotated[
-        list[str] | None, option("LABEL", "A label that means none, such as 0. May be repeated.")
-    ] = None
-
-    def settings(self) -> WindowSettings:
-        from emfs_dask.data.windows import WindowSettings
-
-        return WindowSettings(**asdict(self))
 
 
 @with_groups
@@ -77,9 +38,11 @@ def windows(
 
     It computes in threads, unless you ask for workers.
     """
+    from emfs_dask.data.safety import refuse_storing_among
     from emfs_dask.data.windows.summary import summarize
     from emfs_dask.data.windows.writing import write_windows
 
+    refuse_storing_among(output, data, reading.storage_options)
     with nullcontext() if cluster == Cluster() else cluster.connect() as client:
         store = write_windows(
             data,

@@ -61,7 +61,9 @@ def examine(
         )
     check_is_fitted(model)
     current_progress().start("Examining the fit")
-    source_part, target_part, domains = _parts(model, X, y, X_target, y_target, sample_domain)
+    source_part, target_part, domains, is_source = _parts(
+        model, X, y, X_target, y_target, sample_domain
+    )
     if set(domains) != set(model.sources_):
         raise InputError(
             f"The fit's sources were {model.sources_}, but these rows have {list(domains)}. "
@@ -70,7 +72,7 @@ def examine(
     source = Sample.of(source_part, seed=0)
     target = Sample.of(target_part, seed=1) if target_part else None
     found = outcomes.Predictions.of(model, target) if target else None
-    points, features = _draw(model, source, target)
+    points, features = _draw(model, source, target, is_source)
     label_counts = count_values(source_part.y)
     findings = Findings(
         about=_about(model, source, target),
@@ -108,26 +110,30 @@ def examine(
 
 def _parts(
     model: Any, X: Any, y: Any, X_target: Any, y_target: Any, sample_domain: Any
-) -> tuple[Part, Part | None, Counter[Any]]:
-    """The source, the target with its labels, and the number of rows in each source."""
+) -> tuple[Part, Part | None, Counter[Any], Any]:
+    """The source, the target with its labels, and the number of rows in each source.
+
+    Last comes a mask of the rows of X that are the source's, or None if all are.
+    """
     x = known_lengths(fitted_matrix(model, X).values)
     source, target = Part("X", x, as_column(y, "y", x.shape[0]), 0), None
-    domains = Counter({0: x.shape[0]})
+    domains, is_source = Counter({0: x.shape[0]}), None
     if sample_domain is not None:
         ids = as_column(sample_domain, "sample_domain", x.shape[0])
         source, domains = replace(source, domain=ids), count_values(ids)
         if target_ids := [value for value in domains if is_target_id(value)]:
             is_target = np.isin(ids if in_memory(ids) else as_dask(ids), target_ids)
-            target, source = take_rows(source, is_target), take_rows(source, ~is_target)
+            is_source = ~is_target
+            target, source = take_rows(source, is_target), take_rows(source, is_source)
             domains = Counter({k: count for k, count in domains.items() if k not in target_ids})
     if X_target is not None:
         target = Part("X_target", known_lengths(fitted_matrix(model, X_target).values), None, 0)
     if target is None:
         if y_target is not None:
             raise InputError("y_target was given without a target. Give X_target too.")
-        return source, None, domains
+        return source, None, domains, is_source
     labels = None if y_target is None else as_column(y_target, "y_target", target.x.shape[0])
-    return source, replace(target, y=labels, domain=TARGET), domains
+    return source, replace(target, y=labels, domain=TARGET), domains, is_source
 
 
 def _about(model: Any, source: Sample, target: Sample | None) -> Section:
@@ -157,7 +163,9 @@ def _sources(model: Any, domains: Counter[Any]) -> list[Section]:
     ]
 
 
-def _draw(model: Any, source: Sample, target: Sample | None) -> tuple[Section, Section | None]:
+def _draw(
+    model: Any, source: Sample, target: Sample | None, is_source: Any
+) -> tuple[Section, Section | None]:
     """A few rows in a plane, before and after the map, and the features' weights on those rows."""
     source = source.thinned(_DRAWN_ROWS if target else 2 * _DRAWN_ROWS)
     x, labels, ids = source.x, list(np.asarray(source.y)), source.domain.astype(object)
@@ -174,22 +182,26 @@ def _draw(model: Any, source: Sample, target: Sample | None) -> tuple[Section, S
         "after": project(mapped, standardize=False),
         "domain": pd.Index(model.sources_, dtype=object).get_indexer(ids),
         "class": outcomes.class_numbers(labels, model.classes_),
-        "role": _roles(model, source),
+        "role": _roles(model, source, is_source),
     }
     return points, _features(model, mapped)
 
 
-def _roles(model: Any, source: Sample) -> np.ndarray | None:
+def _roles(model: Any, source: Sample, is_source: Any) -> np.ndarray | None:
     """For each row 1 if it is a landmark, 2 if it is suspect, or else 0.
 
     Stored rows get these only through another pass over the map, so a tall source goes without.
     """
     landmarks = getattr(model, "landmarks_", None)
-    if landmarks is None or len(landmarks) != source.n_rows:
+    n_given = source.n_rows if is_source is None else len(is_source)
+    if landmarks is None:
         return None
     if not in_memory(landmarks) and source.n_rows > _MOST_MARKED_ROWS:
         return None
-    return take(landmarks + 2 * model.suspects_, source.rows)
+    roles = landmarks + 2 * model.suspects_
+    if is_source is not None and len(roles) == n_given:  # the fit was given the target's rows too
+        roles = take_rows(Part("roles", roles, None, 0), is_source).x
+    return take(roles, source.rows) if len(roles) == source.n_rows else None
 
 
 def _features(model: Any, mapped: np.ndarray) -> Section | None:

@@ -56,7 +56,7 @@ _NEEDS = {
     "rounds": "an EMFS fit",
     "features": "an EMFS fit that selected features",
     "columns": "a target",
-    "confidence": "a target, and a model that gives probabilities",
+    "confidence": "a target",
     "changes": "a fit that adapted to a target",
     "score": "a target with labels",
 }

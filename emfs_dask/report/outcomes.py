@@ -30,14 +30,12 @@ class Predictions:
     a label that the source lacks."""
 
     predicted: np.ndarray
-    confidence: np.ndarray | None
+    confidence: np.ndarray
     truth: np.ndarray
 
     @classmethod
     def of(cls, model: Any, target: Sample) -> Predictions:
-        confidence = None
-        if hasattr(model, "predict_proba"):
-            confidence = model.predict_proba(target.x).max(axis=1)
+        confidence = model.predict_proba(target.x).max(axis=1)
         truth = np.full(len(target.x), -1)
         if target.y is not None:
             truth = class_numbers(target.y, model.classes_)
@@ -79,9 +77,7 @@ def describe_score(labels: Sequence[Any], counts: np.ndarray, classes: Any) -> S
     }
 
 
-def describe_confidence(found: Predictions) -> Section | None:
-    if found.confidence is None:
-        return None
+def describe_confidence(found: Predictions) -> Section:
     bins = np.minimum((found.confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
     right, unlabelled = found.truth == found.predicted, found.truth < 0
     groups = {"right": right, "wrong": ~right & ~unlabelled, "unlabelled": unlabelled}
@@ -132,7 +128,7 @@ def describe_changes(before: np.ndarray, found: Predictions, rows: np.ndarray) -
                 "before": int(before[i]),
                 "after": int(after[i]),
                 "label": int(truth[i]),
-                "confidence": None if found.confidence is None else float(found.confidence[i]),
+                "confidence": float(found.confidence[i]),
             }
             for i in changed[choose(len(changed), _MOST_CHANGED_ROWS, seed=0)]
         ],

@@ -15,11 +15,11 @@ import matplotlib.style
 
 from emfs_dask.errors import InputError
 from emfs_dask.report import plots
+from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import marginal_distance, most_shifted, pixel_grid
 from emfs_dask.report.names import shorten
 from emfs_dask.report.plots import domains, fitting, predictions
-from emfs_dask.report.summary import cautions
 from emfs_dask.storage.location import Location
 
 _MARK = b'<meta name="generator" content="emfs-dask'

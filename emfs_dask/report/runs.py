@@ -24,7 +24,7 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
-from emfs_dask.workflows.runs import Run
+from emfs_dask.workflows.runs import Run, source_ids
 
 PAGE = "report.html"
 _SUMMARY = "summary.zarr"
@@ -143,7 +143,7 @@ def _examine_stores(model: Any, source: RowStore, target: RowStore | None) -> Fi
         source.categories["label"],
         X_target=target,
         y_target=target.categories.get("label") if target else None,
-        sample_domain=source.categories.get("domain"),
+        sample_domain=source_ids(source),
     )
     findings.about["notes"] += reading_notes(source, target)
     if target and target.info.get("cut_by") == "label":

@@ -21,7 +21,6 @@ from emfs_dask.maps.base import steps
 
 _TASK_CELLS = 2**23
 _MOST_TASK_ROWS = 2**20
-_FAN_IN = 8
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,8 @@ def _pieces(values: Any) -> Iterator[tuple[slice, Delayed]]:
 
 
 def _compute(tasks: list[Delayed], combine: Callable[[list[Any]], Any]) -> Any:
-    while len(tasks) > 1:
-        tasks = [delayed(combine)(tasks[some]) for some in steps(0, len(tasks), _FAN_IN)]
-    return Runner(active_client(), Progress()).run("Sampling for the report", lambda _: tasks[0])
+    runner = Runner(active_client(), Progress())
+    return runner.run("Sampling for the report", lambda graph: graph.tree(delayed(combine), tasks))
 
 
 def _pick(block: Any, rows: np.ndarray) -> np.ndarray:

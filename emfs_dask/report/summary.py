@@ -1,22 +1,25 @@
-"""A finished fit in a few lines, and as JSON values."""
+"""The results of the commands, each as text for a terminal and as JSON values."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
+from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
+from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import most_shifted
-from emfs_dask.report.names import shorten
 from emfs_dask.report.runs import Reported, reading_notes
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.metrics import METRICS
 from emfs_dask.workflows.runs import Run
 
 _LISTED = 20
-_NAMED = 5
-_NOTICEABLE_LOSS = 0.01
-_OVERCONFIDENCE = 0.15
-_LEAST_ROWS_TO_JUDGE = 30
+_BASELINES = {
+    "landmarks": "ridge on the same features of all rows, with no filter",
+    "emfs": "the same fit without the target",
+}
 
 
 def summarize_fit(
@@ -95,38 +98,74 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
     return fields, "\n".join([*warned, f"Report: {page}"])
 
 
-def cautions(findings: Findings) -> list[tuple[str, str]]:
-    """What to read before trusting the model, each as a title and a text."""
-    about, score, changes = findings.about, findings.score, findings.changes
-    found = []
-    if about["held_back"]:
-        found.append(("The fit held back", about["held_back"]))
-    if suspects := [source["name"] for source in findings.sources if source.get("suspect")]:
-        text = f"The other sources contradict {_some(suspects)}. Check the labels and the sensors."
-        found.append(("Suspect sources", text))
-    predicted = [entry["name"] for entry in findings.classes if entry.get("predicted_rows")]
-    if len(predicted) == 1 and about["target_rows"] >= _LEAST_ROWS_TO_JUDGE:
-        found.append(("Only one class is predicted", f"Every target row gets {_some(predicted)}."))
-    if changes and changes["accuracy_before"] is not None:
-        before, after = changes["accuracy_before"], changes["accuracy_after"]
-        if before - after >= _NOTICEABLE_LOSS:
-            text = f"Accuracy fell from {before:.1%} to {after:.1%}. --no-adapt fits the baseline."
-            found.append(("Adapting did harm", text))
-    if score and score["unknown_labels"]:
-        text = (
-            f"The source has no class {_some(score['unknown_labels'])}: those rows count as wrong."
-        )
-        found.append(("The target has other labels", text))
-    if score and findings.confidence:
-        mean = findings.confidence["mean"]
-        if mean - score["accuracy"] >= _OVERCONFIDENCE:
-            text = (
-                f"Its mean confidence is {mean:.0%}, but its accuracy is {score['accuracy']:.0%}."
-            )
-            found.append(("The model is too sure of itself on the target", text))
-    return found + [("Mind the input", note) for note in about["notes"]]
+def summarize_landmarks(
+    model: LandmarkClassifier, run: Run, store: RowStore, reported: Reported
+) -> tuple[dict[str, Any], str]:
+    sources = model.source_report_
+    totals = {n: sum(entry[n] for entry in sources) for n in ("rows", "landmarks", "suspect_rows")}
+    suspects = [entry["source"] for entry in sources if entry["suspect"]]
+    fields = {
+        "run": str(run.workspace.location),
+        "model": str(run.workspace.model),
+        "report": reported.page and str(reported.page),
+        **totals,
+        "dropped_rows": store.info["counts"]["dropped_rows"],
+        "filled_values": store.info["counts"]["filled_values"],
+        "classes": model.classes_.tolist(),
+        "scale": model.scale_,
+        "sigma": model.sigma_,
+        "regularization": model.regularization_,
+        "sources": sources,
+        "suspect_sources": suspects,
+    }
+    table = [["Source", "Rows", "Landmarks", "Suspect rows", "Disagrees, %", ""]]
+    for entry in sources:
+        counts = (f"{entry[name]:,}" for name in totals)
+        verdict = "suspect" if entry["suspect"] else ""
+        table.append([entry["source"], *counts, _percent(entry["disagreement"]), verdict])
+    lines = [
+        f"Trained on {totals['landmarks']:,} landmarks of {totals['rows']:,} rows.",
+        *reading_notes(store, None),
+        *_aligned(table),
+    ]
+    if suspects:
+        lines.append(f"Suspect sources: {', '.join(map(_printable, suspects))}")
+    lines.append(f"Model: {run.workspace.model}")
+    if reported.page:
+        lines.append(f"Report: {reported.page}")
+    return fields, "\n".join(lines)
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(f"'{shorten(name, 60)}'" for name in names[:_NAMED]) + more
+def summarize_evaluation(method: str, found: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """``found`` comes from `workflows.evaluation.leave_one_domain_out`."""
+
+    def cells(entry: dict[str, Any]) -> list[str]:
+        return [_percent(entry[side][m]) for m in METRICS for side in ("model", "baseline")]
+
+    p_values = (found["wilcoxon_p"][metric] for metric in METRICS)
+    table = [
+        ["Left out", "Rows", "Accuracy", "baseline", "Macro-F1", "baseline", "AUC", "baseline"],
+        *([entry["domain"], f"{entry['rows']:,}", *cells(entry)] for entry in found["domains"]),
+        ["Mean", "", *cells(found["mean"])],
+        ["Wilcoxon p", "", *(c for p in p_values for c in ("-" if p is None else f"{p:.3f}", ""))],
+    ]
+    lines = [*_aligned(table), f"Scores are in %. The baseline is {_BASELINES[method]}."]
+    return {"method": method, "baseline": _BASELINES[method], **found}, "\n".join(lines)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"
+
+
+def _printable(name: Any) -> str:
+    """A name must not break the table, or act on the terminal."""
+    return str(name) if str(name).isprintable() else repr(name)
+
+
+def _aligned(table: Sequence[Sequence[Any]]) -> list[str]:
+    rows = [[_printable(cell) for cell in row] for row in table]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for name, *cells in rows
+    ]

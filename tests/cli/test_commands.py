@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import typer
 import zarr
 from samples import assert_same_model, shifted_blobs
 from typer.testing import CliRunner
+from web import serve
 
 from emfs_dask import EMFSClassifier, load, save
 from emfs_dask.cli import app
+from emfs_dask.data.readers import stream
 from emfs_dask.errors import EMFSError, PlanError
 
 XS, YS, XT, YT = shifted_blobs()
@@ -129,7 +132,59 @@ def test_predictions_line_up_with_the_input_on_workers_too(here, joining):
     assert [line[:2] for line in lines] == [[f"row {i}", p] for i, p in enumerate(expected)]
 
 
-def test_a_model_of_windows_predicts_raw_recordings(here, joining):
+def test_predicting_spares_the_file_of_labels_and_invents_no_means(here):
+    save(EMFSClassifier().fit(XS, YS), "model.zarr")
+    np.save("x.npy", XT)
+    with pytest.raises(EMFSError, match="overwrite the input"):
+        here("predict", "model.zarr", "x.npy", "--label", "target.csv::label", "-o", "target.csv")
+    with pytest.raises(EMFSError, match="this model has none"):
+        here("predict", "model.zarr", "x.npy", "--missing", "mean")
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "s.npy t.npy --label meta.csv::y --domain meta.csv::who",
+        "d.mat::X_src d.mat::X_tar --label Y_src --domain D_src",
+    ],
+)
+def test_the_sources_domains_are_not_the_targets(inputs, here, joining):
+    who = np.arange(len(XS)) % 2
+    np.save("s", XS)
+    np.save("t", XT)
+    pd.DataFrame({"y": YS, "who": who}).to_csv("meta.csv", index=False)
+    scipy.io.savemat("d.mat", {"X_src": XS, "Y_src": YS, "D_src": who, "X_tar": XT})
+    assert here("plan", *inputs.split(), "--json")["rows"] == len(XS) + len(XT)
+    here("fit", *inputs.split(), "-o", "run", "--no-report", *joining)
+    assert len(load("run").sources_) == 2
+
+
+def test_a_negative_domain_is_not_the_target(here, joining):
+    SOURCE.assign(angle=np.arange(len(XS)) % 3 * 30 - 30).to_parquet("s.parquet")
+    columns = ["--label", "label", "--domain", "angle"]
+    here("fit", "s.parquet", "target.csv", *columns, "-o", "run", "--no-report", *joining)
+    assert load("run").sources_ == ["-30", "0", "30"]
+
+
+def test_each_command_downloads_a_file_once(here, joining, tmp_path, monkeypatch):
+    pytest.importorskip("aiohttp")
+    fetched = []
+
+    def send(handler, source, output):
+        fetched.append(handler.path)
+        output.write(source.read())
+
+    monkeypatch.setattr("http.server.SimpleHTTPRequestHandler.copyfile", send)
+    with serve(tmp_path) as (address, _):
+        arguments = [f"{address}source.csv", "--label", "label", "--missing", "mean"]
+        here("fit", *arguments, "-o", "run", "--no-report", *joining)
+        assert fetched == ["/source.csv"]
+        SOURCE[:50].to_csv("source.csv", index=False)
+        assert here("plan", *arguments, "--json")["rows"] == 50
+
+
+@pytest.mark.parametrize("dropping", [[], ["--drop", "*_skew"]])
+def test_a_model_of_windows_predicts_raw_recordings(dropping, here, joining):
     rng = np.random.default_rng(0)
 
     def recording(rate, gain):
@@ -143,11 +198,28 @@ def test_a_model_of_windows_predicts_raw_recordings(here, joining):
     recording(50, 1.5).to_csv("new.csv", index=False)
     here("windows", "old.csv", "-o", "old.zarr", "--length", 2, "--time", "t", "--label", "y")
     here("windows", "new.csv", "-o", "new.zarr", "--like", "old.zarr", "--target")
-    here("fit", "old.zarr", "new.zarr", "-o", "run", *joining)
+    here("fit", "old.zarr", "new.zarr", "-o", "run", *dropping, *joining)
     for data in ("new.csv", "new.zarr"):
         counts = here("predict", "run", data, "-o", "p.csv", "--json")
         assert counts["rows"] >= 59
         assert counts["accuracy"] == 1
+
+
+def test_the_plan_takes_the_arguments_of_a_fit_and_computes_no_means(here, monkeypatch):
+    flags = {
+        name: {flag for parameter in command.params for flag in parameter.opts}
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert flags["fit"] <= flags["plan"]
+    monkeypatch.delattr(stream, "_column_means")
+    TARGET.rename(columns={"label": "truth"}).assign(id="a").to_csv("target.csv", index=False)
+    options = "--label label --target-label truth --keep id --missing mean --no-report --json"
+    assert here("plan", "source.csv", "target.csv", *options.split())["rows"] == 270
+
+
+def test_a_store_may_lie_beside_the_files_of_a_glob(here):
+    for _ in range(2):
+        assert here("ingest", "*.csv", "--label", "label", "-o", "a.zarr", "--json")["rows"] == 270
 
 
 def test_the_plan_counts_the_data_and_writes_nothing(here, tmp_path):
@@ -177,6 +249,9 @@ def test_the_plan_counts_the_data_and_writes_nothing(here, tmp_path):
         ("fit source.csv --label label -o run --target-shares 3", "CLASS=SHARE"),
         ("predict . target.csv", "not an emfs-dask model"),
         ("plan", "SOURCE, or --shape"),
+        ("ingest . --label label -o all.zarr", "among the input"),
+        ("ingest * --label label -o new/all.zarr", "among the input"),
+        ("windows . --length 2 --rate 20 -o w.zarr", "among the input"),
     ],
 )
 def test_mistakes_are_named_before_any_cluster_starts(arguments, message, here):

@@ -88,6 +88,14 @@ def test_a_model_of_raw_recordings_predicts_raw_recordings(run, raw):
     assert predicted["accuracy"] > 0.95
 
 
+def test_a_negative_domain_is_a_source_like_any_other(run):
+    TABLE.assign(who=30 * SOURCE - 30).to_parquet("table.parquet")
+    found = run("landmarks", "table.parquet", *COLUMNS, "-o", "run", "--json")
+    assert [entry["source"] for entry in found["sources"]] == ["-30", "0", "30", "60"]
+    assert found["rows"] == len(TABLE)
+    assert found["report"]
+
+
 def test_the_plan_writes_nothing(run, tmp_path):
     found = run("landmarks", "table.csv", *COLUMNS, "-o", "run", "--plan", "--json")
     assert (found["rows"], found["mapped_features"], found["classes"]) == (480, 32, 3)
@@ -130,6 +138,10 @@ def test_evaluating_windows_that_were_cut_by_label_warns(run, raw):
         ("landmarks table.csv --label act --keep-share half -o r", "keep must be"),
         ("landmarks table.csv --label act --domain who --n-components 90000 -o r", "n_components"),
         ("landmarks table.csv --label act --domain who --rows table.csv -o r", "table.csv"),
+        (
+            "landmarks table.csv --label act --drop who --domain raw.csv::who --rows raw.csv -o r",
+            "overwrite the input",
+        ),
     ],
 )
 def test_bad_requests_say_what_to_change(run, raw, arguments, message):

@@ -15,7 +15,7 @@ from sklearn.metrics import confusion_matrix
 from emfs_dask import EMFSClassifier, EMFSRegressor
 from emfs_dask.errors import InputError
 from emfs_dask.report import examine, geometry, outcomes, sampling
-from emfs_dask.report.summary import cautions
+from emfs_dask.report.cautions import cautions
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
 

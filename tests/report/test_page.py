@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 
+import dask.array as da
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -116,6 +117,30 @@ def test_a_mislabelled_source_is_named(tmp_path):
     assert f"{MATHS} suspect 100" in page.text
     assert f"Landmarks{model.landmarks_.sum():,}" in page.text
     assert MATHS in page.pictures["Disagreement"]
+
+
+def test_what_a_fit_did_not_measure_is_not_plotted():
+    x, y, _, _ = shifted_blobs()
+    with pytest.raises(InputError, match="a fit that adapted"):
+        report.plot_rounds(fit_and_examine(x, y))
+    person = np.arange(len(x)) % 3
+    model = LandmarkClassifier(n_components=32, consensus=False).fit(x, y, sample_domain=person)
+    findings = report.examine(model, x, y, sample_domain=person)
+    with pytest.raises(InputError, match="consensus filter"):
+        report.plot_sources(findings)
+    assert report.plot_sources(findings, "landmarks").has_data()
+
+
+@pytest.mark.parametrize("kind", [np.asarray, da.from_array])
+def test_landmarks_are_marked_although_the_fit_ignored_some_rows(kind):
+    x, y, _, _ = shifted_blobs()
+    person = np.arange(len(x)) % 4 - 1
+    model = LandmarkClassifier(n_components=32, keep=0.5)
+    model.fit(kind(x), y, sample_domain=kind(person))
+    findings = report.examine(model, kind(x), y, sample_domain=kind(person))
+    expected = np.asarray(model.landmarks_)[person >= 0]
+    np.testing.assert_array_equal(findings.points["role"] == 1, expected)
+    assert report.plot_domains(findings, by="landmark").has_data()
 
 
 def test_only_a_report_is_replaced(awkward, tmp_path):

@@ -106,18 +106,24 @@ def plot_pixels(
 def plot_sources(findings: Findings, show: str = "disagreement", *, ax: Axes | None = None) -> Axes:
     """The share of each source's rows that the other sources contradict, or its "landmarks".
 
-    Of more than 30 sources, it shows those that disagree most.
+    Of more than 30 sources, it shows those that disagree most. A source that was not judged has
+    no disagreement.
     """
     one_of("show", show, ["disagreement", "landmarks"])
     if not findings.has_landmarks:
         raise InputError("There is nothing to plot: that needs a LandmarkClassifier.")
-    sources = sorted(findings.sources, key=lambda s: -(s["disagreement"] or 0))[:MOST_SOURCES]
+    sources = [s for s in findings.sources if show == "landmarks" or s["disagreement"] is not None]
+    if not sources:
+        raise InputError(
+            "There is nothing to plot: disagreement needs the consensus filter and several sources."
+        )
+    sources = sorted(sources, key=lambda s: -(s["disagreement"] or 0))[:MOST_SOURCES]
     ax = drawing.row_axes(ax, [source["name"] for source in sources])
     if show == "landmarks":
         shares = [source["landmarks"] / source["rows"] for source in sources]
         ax.set_xlabel("Rows that became landmarks")
     else:
-        shares = [source["disagreement"] or 0 for source in sources]
+        shares = [source["disagreement"] for source in sources]
         ax.set_xlabel("Rows whose label the other sources contradict")
     bars = ax.barh(range(len(shares)), shares, 0.7, color=SOURCE)
     suspects = [bar for bar, source in zip(bars, sources, strict=True) if source["suspect"]]

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.plots import drawing
@@ -30,6 +31,12 @@ def plot_rounds(
     """
     title = MEASURES[one_of("show", show, [*MEASURES])]
     values = np.array([record[show] for record in findings.need("rounds")], dtype=float)
+    if np.isnan(values).all():
+        rounds = " for several rounds" if show == "changed_labels" else ""
+        raise InputError(
+            f"There is nothing to plot: {show!r} needs a fit that adapted to a target{rounds}. "
+            "Any fit has 'n_active' and 'objective'."
+        )
     ax = drawing.new_axes(ax, 3.7, 2.4)
     ax.plot(np.arange(len(values)) + 1, values, "o-", color=drawing.SOURCE, ms=4, clip_on=False)
     top = 1.1 * np.nan_to_num(values).max() or 1

@@ -1,0 +1,48 @@
+"""What to read before trusting a model."""
+
+from __future__ import annotations
+
+from emfs_dask.estimators.base import _LEAST_ROWS_TO_JUDGE
+from emfs_dask.report.findings import Findings
+from emfs_dask.report.names import shorten
+
+_NAMED = 5
+_NOTICEABLE_LOSS = 0.01
+_OVERCONFIDENCE = 0.15
+
+
+def cautions(findings: Findings) -> list[tuple[str, str]]:
+    """Each is a title and a text."""
+    about, score, changes = findings.about, findings.score, findings.changes
+    found = []
+    if about["held_back"]:
+        found.append(("The fit held back", about["held_back"]))
+    if suspects := [source["name"] for source in findings.sources if source.get("suspect")]:
+        text = f"The other sources contradict {_some(suspects)}. Check the labels and the sensors."
+        found.append(("Suspect sources", text))
+    predicted = [entry["name"] for entry in findings.classes if entry.get("predicted_rows")]
+    if len(predicted) == 1 and about["target_rows"] >= _LEAST_ROWS_TO_JUDGE:
+        found.append(("Only one class is predicted", f"Every target row gets {_some(predicted)}."))
+    if changes and changes["accuracy_before"] is not None:
+        before, after = changes["accuracy_before"], changes["accuracy_after"]
+        if before - after >= _NOTICEABLE_LOSS:
+            text = f"Accuracy fell from {before:.1%} to {after:.1%}. --no-adapt fits the baseline."
+            found.append(("Adapting did harm", text))
+    if score and score["unknown_labels"]:
+        text = (
+            f"The source has no class {_some(score['unknown_labels'])}: those rows count as wrong."
+        )
+        found.append(("The target has other labels", text))
+    if score and findings.confidence:
+        mean = findings.confidence["mean"]
+        if mean - score["accuracy"] >= _OVERCONFIDENCE:
+            text = (
+                f"Its mean confidence is {mean:.0%}, but its accuracy is {score['accuracy']:.0%}."
+            )
+            found.append(("The model is too sure of itself on the target", text))
+    return found + [("Mind the input", note) for note in about["notes"]]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(f"'{shorten(name, 60)}'" for name in names[:_NAMED]) + more
