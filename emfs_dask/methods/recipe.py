@@ -24,5 +24,3 @@ class Recipe:
     seed: int
     shortlist: bool = False
     """Score a wide quadratic map through a low-rank estimate, and only its best exactly."""
-    marginal: bool = True
-    conditional: bool = True

@@ -25,6 +25,7 @@ from emfs_dask.methods.diagnostics import describe_round
 from emfs_dask.methods.recipe import Recipe
 from emfs_dask.solvers.apg import solve_apg
 from emfs_dask.solvers.moreau import group_norms
+from emfs_dask.solvers.warm_start import ridge_guesses
 
 DISTANCE_WEIGHT = 0.25
 _LEAST_PROGRESS = 1e-4
@@ -103,13 +104,8 @@ def best_features(problem: Problem, state: Selection) -> np.ndarray:
 def criterion_for(problem: Problem, model: LinearModel) -> Criterion:
     adapting = problem.census.target is not None
     has_pseudo_labels = adapting and problem.coding.classify and len(model.indices) > 0
-    return Criterion(
-        model,
-        problem.coding,
-        len(problem.census.sources),
-        marginal=adapting and problem.recipe.marginal,
-        conditional=has_pseudo_labels and problem.recipe.conditional,
-    )
+    n_sources = len(problem.census.sources)
+    return Criterion(model, problem.coding, n_sources, adapting, has_pseudo_labels)
 
 
 def balance_for(recipe: Recipe) -> Balance:
@@ -134,14 +130,16 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
     # Past SAMPLE_ROWS the penalty grows with the rows, which keeps the problem well conditioned.
     energy = max(float(np.trace(sums.gram)), 1e-3 * n_rows)
     gamma = recipe.regularization or energy / (min(n_rows, SAMPLE_ROWS) * n_rounds)
+    last = np.pad(state.model.weights, [(0, len(new)), (0, 0)])
     solution = solve_apg(
         sums.gram,
         sums.cross,
         _label_energy(problem),
         np.array(bounds),
         gamma,
-        start=np.pad(state.model.weights, [(0, len(new)), (0, 0)]),
+        start=last,
         curvature=state.curvature,
+        guesses=ridge_guesses(sums.gram, sums.cross, np.array(bounds), gamma, last),
     )
     if not solution.converged:
         warnings.warn(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ def solve_apg(
     *,
     start: np.ndarray | None = None,
     curvature: float | None = None,
+    guesses: Iterable[np.ndarray] = (),
     tolerance: float = 1e-6,
     max_iterations: int = 5000,
 ) -> Solution:
@@ -46,6 +48,7 @@ def solve_apg(
     label_energy : |Y|^2
     bounds : (T + 1,). Group p is the features ``bounds[p]:bounds[p + 1]``.
     start, curvature : a warm start
+    guesses : weights to try before the first step. Each that lowers the objective is an iteration.
     tolerance : the duality gap at which to stop, as a share of |Y|^2 / 2
     """
 
@@ -65,6 +68,13 @@ def solve_apg(
     curvature = max(curvature, 1e-12 * gamma)
     objective, gap = objective_and_gap(weights, fitted)
     objectives = [objective]
+    untried = iter(guesses)
+    while gap > tolerance and (guess := next(untried, None)) is not None:
+        guess_fitted = gram @ guess
+        objective, guess_gap = objective_and_gap(guess, guess_fitted)
+        if objective < objectives[-1]:
+            weights, fitted, gap = guess, guess_fitted, guess_gap
+            objectives.append(objective)
     point, point_fitted, momentum = weights, fitted, 1.0
     while gap > tolerance and len(objectives) <= max_iterations:
         gradient = point_fitted - cross

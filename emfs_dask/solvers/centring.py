@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import nnls
+
+from emfs_dask.solvers.mixtures import nearest_mixture
 
 MARGIN = 1.5
 MOST_F_RATIO = 12.0
@@ -55,13 +56,3 @@ def choose_centring(
     if n_free and spare > _SPARE_DIMENSIONS and explained / n_free > MOST_F_RATIO * left / spare:
         misfits["full"] = np.inf  # a real shift would not point along the class means so exactly
     return min(misfits, key=misfits.__getitem__), shares
-
-
-def nearest_mixture(points: np.ndarray, goal: np.ndarray) -> tuple[np.ndarray, float]:
-    """The shares of the rows of ``points`` that mix nearest ``goal``, and the squared gap."""
-    offsets = (points - goal).astype(np.float64)
-    factor = np.linalg.qr(offsets.T, mode="r")
-    system = np.vstack([factor / (np.abs(factor).max() + 1e-30), np.ones(len(points))])
-    shares = nnls(system, np.r_[np.zeros(len(factor)), 1], maxiter=50 * len(points))[0]
-    shares /= shares.sum()
-    return shares, float(((shares @ offsets) ** 2).sum())
