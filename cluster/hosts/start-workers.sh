@@ -9,7 +9,7 @@ scheduler=${2:?$usage}
 shift 2
 
 # Keep freed tiles in the process: Dask's default hands each back to the kernel.
-export MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=268435456
+export MALLOC_ARENA_MAX=1 MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=268435456
 
 exec dask worker "tls://$scheduler:8786" --nthreads 1 \
     --no-dashboard --dashboard-address 127.0.0.1:0 \

@@ -14,7 +14,9 @@ from typing import NoReturn
 import dask
 
 # Dask's own trim threshold returns each freed tile to the kernel, which then has to zero the next.
+# With an arena for each thread, each of Zarr's readers would keep its own freed memory as well.
 WORKER_ENVIRONMENT = {
+    "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
     "MALLOC_MMAP_THRESHOLD_": str(256 * 2**20),
 }
