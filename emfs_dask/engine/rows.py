@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -137,6 +138,23 @@ def is_target_id(domain_id: Any) -> bool:
     return isinstance(domain_id, int | float | np.number) and bool(domain_id < 0)
 
 
+def factorize_ids(domain: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place among the distinct ids, or -1 if it has none, and those ids.
+
+    An id that is neither a number nor text, such as a date, becomes text, which can be saved.
+    """
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value.decode(errors="backslashreplace")
+        if isinstance(value, date | np.datetime64):
+            return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
+        return value if isinstance(value, str | int | float | np.number | np.bool_) else str(value)
+
+    of_row, ids = pd.factorize(domain)
+    return of_row, ids if ids.dtype.kind in "biuf" else np.array([*map(plain, ids)], dtype=object)
+
+
 def as_dense(x: Any, dtype: type = np.float32) -> np.ndarray:
     """A dense array. A number too large for the dtype becomes infinite, which callers check."""
     with np.errstate(over="ignore"):
@@ -151,7 +169,7 @@ def load_pieces(reference: list[list[Any]]) -> list[Piece]:
         if np.ndim(domain) == 0:
             id_of_row, ids = np.zeros(len(x), dtype=np.intp), np.array([domain])
         else:
-            id_of_row, ids = pd.factorize(domain)
+            id_of_row, ids = factorize_ids(domain)
         if (id_of_row < 0).any():
             raise InputError(f"Row {first_row + id_of_row.argmin()} of {name} has no domain.")
         is_target = np.array([is_target_id(value) for value in ids], dtype=bool)[id_of_row]

@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from emfs_dask.cluster.plan import Plan, ceil_div
+from emfs_dask.cluster.plan import Plan
 from emfs_dask.engine.graph import Graph
 from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.engine.runner import Runner
@@ -102,8 +102,7 @@ def store_map(
 
     n_written = runner.run("Writing the map", build)
     if resuming:
-        n_tiles = ceil_div(rows.n_rows, plan.tiling.rows)
-        n_tiles *= ceil_div(plan.n_features, plan.tiling.features)
+        n_tiles = plan.tiling.n_chunks(rows.n_rows, plan.n_features)
         runner.progress.note(f"Reused {n_tiles - n_written:,} of the map's {n_tiles:,} tiles.")
     return source
 

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import estimator_html_repr
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.cluster.resources import Resources
@@ -24,7 +23,17 @@ from emfs_dask.storage.workspace import open_workspace
 
 ROW_METADATA = {"sample_domain": True, "allow_source": True}
 """What skada routes to a fitted estimator. Source rows are always allowed, whatever it passes."""
-_LEAST_ROWS_TO_JUDGE = 30
+LEAST_ROWS_TO_JUDGE = 30
+
+
+class _HiddenOptions(dict[str, Any]):
+    def __repr__(self) -> str:
+        return "'***'"
+
+
+class _HiddenURL(str):
+    def __repr__(self) -> str:
+        return repr(str(Location(self)))
 
 
 class EngineEstimator(BaseEstimator):
@@ -40,20 +49,13 @@ class EngineEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return BaseEstimator.__repr__(self._without_credentials(), N_CHAR_MAX)
-
-    def _repr_html_(self) -> str:
-        return str(estimator_html_repr(self._without_credentials()))
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": repr(self)}  # a notebook adds the HTML itself
-
-    def _without_credentials(self) -> BaseEstimator:
-        hidden = {"storage_options": "***" if self.storage_options else None}
-        if isinstance(self.store, str) and "://" in self.store:
-            hidden["store"] = str(Location(self.store))
-        return type(self)(**(self.get_params(deep=False) | hidden))
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A pipeline prints its steps' parameters itself, so the values must hide themselves.
+        if name == "storage_options" and isinstance(value, Mapping) and value:
+            value = value if isinstance(value, _HiddenOptions) else _HiddenOptions(value)
+        elif name == "store" and type(value) is str and "://" in value:
+            value = _HiddenURL(value)
+        super().__setattr__(name, value)
 
     @contextmanager
     def _job(self, inputs: Inputs, *, classify: bool) -> Iterator[Job]:
@@ -80,7 +82,7 @@ class EngineEstimator(BaseEstimator):
 
 
 def warn_if_collapsed(classes: np.ndarray, predicted_shares: np.ndarray, n_rows: int) -> None:
-    if n_rows >= _LEAST_ROWS_TO_JUDGE and predicted_shares.max() == 1:
+    if n_rows >= LEAST_ROWS_TO_JUDGE and predicted_shares.max() == 1:
         warnings.warn(
             f"The model has collapsed: it predicts {classes.tolist()[predicted_shares.argmax()]!r} "
             "for every row that was checked. Do the columns tell the classes apart?",

@@ -68,9 +68,10 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         embedding = self._model.embedding
         if embedding.axes is not None:
             names = [f"pc{axis}" for axis in range(embedding.n_coordinates)]
-        return np.array(
-            self._model.map.names(self._model.indices, [*names, "amplitude"]), dtype=object
-        )
+        amplitude = "amplitude"
+        while amplitude in names:
+            amplitude += "_"
+        return np.array(self._model.map.names(self.selected_, [*names, amplitude]), dtype=object)
 
     def _map_rows(self, function: Any, X: Any, sample_domain: Any) -> Any:
         """Apply ``function(model, x, domain)`` to each row."""
@@ -81,7 +82,11 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
         return plan_shape(shape, self._recipe(), resources)
 
-    def _recipe(self, *, paper: bool = False) -> Recipe:
+    def _is_paper(self) -> bool:
+        return False
+
+    def _recipe(self) -> Recipe:
+        paper = self._is_paper()
         seed = settings.seed_from(self.random_state)
         regularization = settings.positive_or("auto", "regularization", self.regularization)
         scale = settings.one_of("scale", self.scale, ["auto", "none", "standard", "range"])
@@ -121,6 +126,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         self.sources_ = list(census.vocabulary.sources)
         self.scale_ = fit.scale
         self.history_ = fit.history
+        self.held_back_ = fit.held_back
 
     def _adopt_model(self, model: LinearModel) -> None:
         self._model = model
@@ -135,6 +141,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
             "sources": self.sources_,
             "scale": self.scale_,
             "history": self.history_,
+            "held_back": self.held_back_,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -142,6 +149,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         self.sources_ = state["sources"]
         self.scale_ = state["scale"]
         self.history_ = state["history"]
+        self.held_back_ = state.get("held_back")
 
 
 def _source_features(model: LinearModel, x: np.ndarray, domain: np.ndarray) -> np.ndarray:

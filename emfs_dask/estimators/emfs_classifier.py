@@ -19,7 +19,6 @@ from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.labels import labels_state, restore_labels
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.emfs import fit_emfs, survey_emfs
-from emfs_dask.methods.recipe import Recipe
 
 
 class EMFSClassifier(ClassifierMixin, EMFSEstimator):
@@ -31,12 +30,13 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     degree : the degree of "poly" and "gaussian"
     basis : "pca" maps the top 128 principal axes when there are more columns than that. "input"
         maps the columns themselves.
-    scale : how columns are scaled: "standard", "range", "none", or "auto" to decide from the data
+    scale : how columns are scaled: "standard", "range" or "none". "auto" is "range".
     features_per_round, max_rounds, regularization : the paper's B, T and gamma
     target_shares : the target's class shares, if they are known: a mapping from class to share,
         or a sequence in the order of ``classes_``
     scoring : "exact", or "shortlist", which is much faster on a degree-2 map of over 400 correlated
-        columns, such as pixels, and may choose a few other features. It stores no map.
+        columns, such as pixels with ``basis="input"``. It may choose a few other features, and
+        stores no map.
     adapt : False ignores the target, which gives the baseline
     algorithm : "default", or "paper" for the published steps. See `paper`.
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
@@ -115,7 +115,6 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         self._adopt_fit(inputs, census, fit)
         self.classes_ = classes
         self._temperature = fit.refined.temperature
-        self.held_back_ = fit.held_back
         n_judged = census.target.count if census.target else census.n_source_rows
         warn_if_collapsed(classes, fit.predicted_shares, n_judged)
         return self
@@ -150,11 +149,11 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     def _map_scores(self, finish: outputs.Finish, X: Any, sample_domain: Any) -> Any:
         return self._map_rows(partial(_finished_scores, finish), X, sample_domain)
 
-    def _recipe(self, *, paper: bool = False) -> Recipe:
+    def _is_paper(self) -> bool:
         paper = settings.one_of("algorithm", self.algorithm, ["default", "paper"]) == "paper"
         if paper and self.target_shares is not None:
             raise InputError("The published algorithm has no use for target_shares.")
-        return super()._recipe(paper=paper)
+        return bool(paper)
 
     def _target_shares(self, classes: np.ndarray) -> np.ndarray | None:
         given: Any = self.target_shares
@@ -174,14 +173,13 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         return shares / shares.sum()
 
     def _fitted_state(self) -> dict[str, Any]:
-        own = {"temperature": self._temperature, "held_back": self.held_back_}
-        return super()._fitted_state() | own | {"classes": labels_state(self.classes_)}
+        own = {"temperature": self._temperature, "classes": labels_state(self.classes_)}
+        return super()._fitted_state() | own
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self.classes_ = restore_labels(state["classes"])
         self._temperature = state["temperature"]
-        self.held_back_ = state["held_back"]
 
 
 def _finished_scores(

@@ -21,8 +21,9 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
     """Predict one or several numbers for an unlabelled target.
 
     The parameters and attributes are those of `EMFSClassifier`, less those about classes. With no
-    classes, features are chosen by their fit and their marginal distance alone. Each domain is
-    centred, so the target's outputs are assumed to have the source's mean.
+    classes, features are chosen by their fit and their marginal distance alone. The target is
+    centred, unless ``held_back_`` says otherwise, so its outputs are assumed to have the source's
+    mean.
     """
 
     def __init__(

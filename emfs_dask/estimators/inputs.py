@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -53,13 +53,15 @@ def gather_inputs(
     domain = 0 if sample_domain is None else as_column(sample_domain, "sample_domain", x.shape[0])
     parts = [Part("X", x, labels, domain)]
     if not use_target:
-        parts = [_without_target(parts[0])]
+        parts = [without_target(parts[0])[0]]
     elif X_target is not None:
         target = as_matrix(X_target, "X_target", like=matrix.names)
         if target.n_columns != matrix.n_columns:
             raise InputError(
                 f"X_target has {target.n_columns} columns, but X has {matrix.n_columns}."
             )
+        if matrix.names is None:
+            _require_same_order(X, X_target)
         parts.append(Part("X_target", known_lengths(target.values), None, TARGET))
     for part in parts:
         if part.x.shape[0] == 0:
@@ -85,6 +87,21 @@ def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
     return values
 
 
+def without_target(part: Part) -> tuple[Part, Any]:
+    """The sources' rows, and a NumPy or Dask mask of them; None if they are all the rows."""
+    if not hasattr(part.domain, "shape"):
+        return part, None
+    if in_memory(part.domain):
+        is_source = _is_source(part.domain)
+    else:
+        is_source = as_dask(part.domain).map_blocks(_is_source, dtype=bool)
+    if compute(is_source.all())[0]:
+        return part, None
+    # An error about a row counts the rows that are left, and its name for them says so.
+    named = replace(part, name=f"{part.name} (less its rows of a negative domain)")
+    return take_rows(named, is_source), is_source
+
+
 def take_rows(part: Part, keep: Any) -> Part:
     """The rows where the NumPy or Dask mask ``keep`` is true. Lazy fields stay lazy."""
 
@@ -107,20 +124,13 @@ def _masked(block: Any, mask: np.ndarray) -> Any:
     return block[mask.ravel()]
 
 
-def source_mask(part: Part) -> Any:
-    """A NumPy or Dask mask of the rows that are not the target's; None if all are."""
-    if not hasattr(part.domain, "shape"):
-        return None
-    if in_memory(part.domain):
-        is_source = _is_source(part.domain)
-    else:
-        is_source = as_dask(part.domain).map_blocks(_is_source, dtype=bool)
-    return None if is_source.all() else is_source
-
-
-def _without_target(part: Part) -> Part:
-    is_source = source_mask(part)
-    return part if is_source is None else take_rows(part, is_source)
+def _require_same_order(source: Any, target: Any) -> None:
+    ours, theirs = (list(getattr(frame, "columns", ())) for frame in (source, target))
+    if ours != theirs and set(ours) == set(theirs):
+        raise InputError(
+            "X_target has the columns of X in another order. Only text is matched by name, so "
+            "rename them in both frames: frame.rename(columns=str)."
+        )
 
 
 def _is_source(ids: np.ndarray) -> np.ndarray:

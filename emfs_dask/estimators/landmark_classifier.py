@@ -17,7 +17,7 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import outputs, settings
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator, warn_if_collapsed
-from emfs_dask.estimators.inputs import gather_inputs, source_mask, take_rows
+from emfs_dask.estimators.inputs import gather_inputs, without_target
 from emfs_dask.estimators.labels import labels_state, restore_labels
 from emfs_dask.estimators.row_results import RowResults
 from emfs_dask.estimators.rowwise import fitted_matrix, map_rows, remember_columns
@@ -111,9 +111,8 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         """``sample_domain`` tells the sources apart. Rows where it is negative are ignored."""
         recipe = self._recipe()
         inputs = gather_inputs(X, y, None, sample_domain, use_target=True)
-        is_source = source_mask(inputs.parts[0])
-        if is_source is not None:
-            inputs = replace(inputs, parts=(take_rows(inputs.parts[0], is_source),))
+        sources, is_source = without_target(inputs.parts[0])
+        inputs = replace(inputs, parts=(sources,))
         if inputs.parts[0].x.shape[0] == 0:
             raise InputError("Every row has a negative sample_domain, so none is left to fit on.")
         with self._job(inputs, classify=True) as job:

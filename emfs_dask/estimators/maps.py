@@ -52,7 +52,6 @@ class MapTransformer(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """All features, as (rows, n_output_features_). Dask input gives lazy tiles."""
-        fitted_matrix(self, X)
         return self.tile(X, slice(None))
 
     def tile(self, X: Any, features: slice | Sequence[int] | np.ndarray) -> Any:

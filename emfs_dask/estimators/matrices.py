@@ -120,13 +120,14 @@ def _read_rows(values: Any, start: int | None, stop: int) -> np.ndarray:
 
 
 def _from_frame(frame: Any, name: str, like: Sequence[str] | None) -> Matrix:
-    named = all(isinstance(column, str) for column in frame.columns)
-    if named and like is not None and list(frame.columns) != list(like):
+    some_named = any(isinstance(column, str) for column in frame.columns)
+    if some_named and like is not None and list(frame.columns) != list(like):
         frame = frame[_match(list(frame.columns), like, name)]
     for column, dtype in frame.dtypes.items():
         numbers = pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_complex_dtype(dtype)
         if not numbers and not pd.api.types.is_object_dtype(dtype):
             raise InputError(f"Column {column!r} of {name} holds {dtype}. Drop it or encode it.")
+    named = all(isinstance(column, str) for column in frame.columns)
     names = list(frame.columns) if named else None
     if isinstance(frame, pd.DataFrame):
         return Matrix(_frame_values(frame, name), names)

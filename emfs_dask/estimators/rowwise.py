@@ -9,12 +9,11 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.census import require_finite
-from emfs_dask.engine.rows import TARGET, as_dense, is_target_id
+from emfs_dask.engine.rows import TARGET, as_dense, factorize_ids, is_target_id
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.inputs import as_column
 from emfs_dask.estimators.matrices import Matrix, as_matrix, known_lengths
@@ -26,7 +25,8 @@ RowFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def remember_columns(estimator: Any, n_columns: int, names: Sequence[str] | None) -> None:
     estimator.n_features_in_ = n_columns
-    vars(estimator).pop("feature_names_in_", None)
+    for of_an_earlier_fit in ("feature_names_in_", "input_recipe_"):
+        vars(estimator).pop(of_an_earlier_fit, None)
     if names is not None:
         estimator.feature_names_in_ = np.array(names, dtype=object)
 
@@ -117,7 +117,9 @@ def _apply(
 
 
 def _codes(ids: Any, sources: Sequence[Any]) -> np.ndarray:
-    of_row, distinct = pd.factorize(np.asarray(ids), use_na_sentinel=False)
+    of_row, distinct = factorize_ids(np.asarray(ids))
+    if (of_row < 0).any():
+        raise InputError("sample_domain lacks the domain of some rows.")
     known = {source: code for code, source in enumerate(sources)}
     for value in distinct.tolist():
         if not is_target_id(value) and value not in known:

@@ -117,6 +117,8 @@ def pose_problem(
     points = embedding(watched.x, watched.domain)
     feature_map = recipe.kernel.build(points)
     shortlist = Shortlist.of(feature_map, points) if recipe.shortlist else None
+    if recipe.shortlist and not shortlist:
+        runner.progress.note("Scoring is exact, because a shortlist needs a wide degree-2 map.")
     source: FeatureSource = StreamedSource(feature_map)
     if workspace and not shortlist and stores_map(job, plan):
         key = fingerprint(census.rows_digest, vars(embedding), feature_map.state())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from emfs_dask.cluster.emfs_plan import SAMPLE_ROWS
+from emfs_dask.cluster.emfs_plan import sample_rows
 from emfs_dask.engine.rows import TARGET, Block
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.diagnostics import thin
@@ -49,7 +49,7 @@ def refine(
         return Refined(model)
 
     # A tall source counts as much as a full sample, so that it does not drown the target's.
-    weight = min(1, SAMPLE_ROWS / problem.census.n_source_rows)
+    weight = min(1, sample_rows(problem.rows.n_columns) / problem.census.n_source_rows)
     system = weight * (sums.gram + np.diag(penalties[active]))
     is_target, held_back = sample.domain == TARGET, None
     if problem.recipe.paper or not is_target.any():

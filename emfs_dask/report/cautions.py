@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from emfs_dask.estimators.base import _LEAST_ROWS_TO_JUDGE
+from emfs_dask.estimators.base import LEAST_ROWS_TO_JUDGE
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.names import shorten
 
@@ -21,7 +21,7 @@ def cautions(findings: Findings) -> list[tuple[str, str]]:
         text = f"The other sources contradict {_some(suspects)}. Check the labels and the sensors."
         found.append(("Suspect sources", text))
     predicted = [entry["name"] for entry in findings.classes if entry.get("predicted_rows")]
-    if len(predicted) == 1 and about["target_rows"] >= _LEAST_ROWS_TO_JUDGE:
+    if len(predicted) == 1 and about["target_rows"] >= LEAST_ROWS_TO_JUDGE:
         found.append(("Only one class is predicted", f"Every target row gets {_some(predicted)}."))
     if changes and changes["accuracy_before"] is not None:
         before, after = changes["accuracy_before"], changes["accuracy_after"]

@@ -12,7 +12,7 @@ import zarr
 from samples import assert_same_model, shifted_blobs
 from scipy import sparse
 
-from emfs_dask import EMFSClassifier
+from emfs_dask import EMFSClassifier, load, save
 from emfs_dask.errors import InputError
 
 XS, YS, XT, YT = shifted_blobs()
@@ -215,3 +215,41 @@ def test_memory_does_not_grow_with_the_rows():
         return most
 
     assert peak(240_000) < 1.5 * peak(32_000)
+
+
+def test_a_further_column_whose_label_is_not_text_is_ignored():
+    model = EMFSClassifier().fit(SOURCE, YS, X_target=TARGET)
+    wider = pd.concat([pd.Series(YT, name=0), TARGET], axis=1)
+    np.testing.assert_array_equal(model.predict(wider), model.predict(TARGET))
+
+
+def test_numbered_columns_in_another_order_are_refused():
+    with pytest.raises(InputError, match="another order"):
+        EMFSClassifier().fit(pd.DataFrame(XS), YS, X_target=pd.DataFrame(XT).iloc[:, ::-1])
+
+
+def test_a_column_may_be_called_amplitude():
+    source = SOURCE.rename(columns={"a": "amplitude"})
+    names = EMFSClassifier().fit(source, YS).get_feature_names_out()
+    assert len(set(names)) == len(names)
+    assert {"amplitude", "amplitude_"} <= set(names)
+
+
+DAYS = pd.to_datetime(["2020-05-01", "2020-05-02"])
+
+
+@pytest.mark.parametrize(
+    "ids", [DAYS.date, DAYS.to_numpy(), np.array([b"2020-05-01", b"2020-05-02"])]
+)
+def test_dates_and_bytes_name_sources_that_can_be_saved(ids, tmp_path):
+    domain = np.resize(ids, len(XS))
+    model = EMFSClassifier().fit(XS, YS, sample_domain=domain)
+    save(model, tmp_path)
+    assert load(tmp_path).sources_ == ["2020-05-01", "2020-05-02"]
+    np.testing.assert_array_equal(load(tmp_path).predict(XS, domain), model.predict(XS, domain))
+
+
+def test_a_new_fit_forgets_how_the_last_ones_files_were_read():
+    model = EMFSClassifier().fit(XS, YS)
+    model.input_recipe_ = {"windows": {"rate": 25}}
+    assert not hasattr(model.fit(XS, YS), "input_recipe_")

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 import zarr
 from samples import assert_same_model, shifted_blobs
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, PolynomialMap, RandomFourierMap, load, save
 from emfs_dask.cluster import plan
@@ -190,5 +193,7 @@ def test_a_damaged_or_newer_model_is_reported(tmp_path, streamed):
 def test_credentials_are_neither_printed_nor_saved(tmp_path, streamed):
     model = fit(None).set_params(store="s3://me:hunter2@b/r", storage_options={"secret": "hunter2"})
     save(model, tmp_path)
-    assert "hunter2" not in repr(model) + model._repr_html_()
+    for shown in (model, clone(model), make_pipeline(StandardScaler(), model)):
+        assert "hunter2" not in repr(shown) + shown._repr_html_()
+    assert clone(model).storage_options == {"secret": "hunter2"}
     assert "hunter2" not in (tmp_path / "zarr.json").read_text()
