@@ -17,7 +17,7 @@ def posed(model, x, y, x_target=None, rounds=1):
     with model._job(inputs, classify=True) as job:
         rows, census, plan = survey_emfs(job, recipe)
         sample = draw_sample(job.runner, rows, census, sample_rows(rows.n_columns), recipe.seed)
-        embedding = prepare(census, sample, recipe, None).embedding
+        embedding = prepare(census, sample, recipe).embedding
         problem, selection = pose_problem(job, recipe, rows, census, plan, sample, embedding)
         for _ in range(rounds):
             selection = run_round(problem, selection)

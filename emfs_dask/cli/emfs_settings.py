@@ -32,7 +32,7 @@ class EMFSSettings:
         str | None, option("pca|input", "Map the principal axes, or your own columns.")
     ] = None
     scale: Annotated[
-        str | None, option("auto|none|standard|range", "How the columns are scaled.")
+        str | None, option("auto|none|standard|range|clipped", "How the columns are scaled.")
     ] = None
     features_per_round: Annotated[int | None, option("B", "200 by default.")] = None
     max_rounds: Annotated[int | None, option("T", "8 by default.")] = None

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+_SMALL_MATRIX = 2048
 _lock = threading.Lock()
 _process_limit = ExitStack()
 _n_tasks = 0
@@ -40,6 +41,15 @@ def single_blas_thread() -> Iterator[None]:
             _n_tasks -= 1
             if _n_tasks == 0:
                 _process_limit.close()
+
+
+def factorising(size: int) -> AbstractContextManager[None]:
+    """One thread for SciPy's work on a small matrix, on the driver.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin for a while, so short calls that
+    alternate between the two are slower with threads than without.
+    """
+    return single_blas_thread() if size <= _SMALL_MATRIX else nullcontext()
 
 
 def _limit() -> Any:

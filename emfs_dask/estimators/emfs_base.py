@@ -89,7 +89,9 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         paper = self._is_paper()
         seed = settings.seed_from(self.random_state)
         regularization = settings.positive_or("auto", "regularization", self.regularization)
-        scale = settings.one_of("scale", self.scale, ["auto", "none", "standard", "range"])
+        scale = settings.one_of(
+            "scale", self.scale, ["auto", "none", "standard", "range", "clipped"]
+        )
         settings.one_of("adapt", self.adapt, [True, False])
         return Recipe(
             paper=paper,
@@ -126,7 +128,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         self.sources_ = list(census.vocabulary.sources)
         self.scale_ = fit.scale
         self.history_ = fit.history
-        self.held_back_ = fit.held_back
+        self.held_back_ = fit.refined.held_back
 
     def _adopt_model(self, model: LinearModel) -> None:
         self._model = model

@@ -30,7 +30,8 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     degree : the degree of "poly" and "gaussian"
     basis : "pca" maps the top 128 principal axes when there are more columns than that. "input"
         maps the columns themselves.
-    scale : how columns are scaled: "standard", "range" or "none". "auto" is "range".
+    scale : how columns are scaled: "standard", "range", "clipped" or "none". "auto" is "range",
+        or "clipped" if most of over 128 columns have heavy tails.
     features_per_round, max_rounds, regularization : the paper's B, T and gamma
     target_shares : the target's class shares, if they are known: a mapping from class to share,
         or a sequence in the order of ``classes_``

@@ -94,7 +94,7 @@ class MonomialMap(ExplicitMap):
         (prefix * weights) @ last, so a run of prefixes and all last variables are one product.
         """
         n_channels, n_weighted = weights.shape
-        if self.lifted_width < max(64, 2 * n_channels):  # forming the features is cheaper
+        if self.lifted_width < max(64, n_channels):  # forming the features is cheaper
             return super().sums(lifted, features, weights, bounds)
         variables = self.variables(np.arange(features.start, features.stop, dtype=np.int64))
         coefficients = self.coefficients(variables)

@@ -25,14 +25,15 @@ def describe_round(
     marginal = conditional = changed = None
     if is_target.any():
         lifted = model.lift(rows.x, rows.domain)
-        features = model.map.pick(lifted, model.indices[model.weights.any(axis=1)]).T
+        used = model.weights.any(axis=1)
+        features = model.map.pick(lifted, model.indices[used]).T
         marginal = mean_distance(features, is_target, np.zeros(len(is_target), dtype=int))
         if coding.classify:
-            labels = coding.classes(model.lifted_scores(lifted))
+            labels = coding.classes(features @ model.weights[used].astype("f4") + model.intercept)
             conditional = mean_distance(features, is_target, np.where(is_target, labels, rows.y))
             if len(before.indices):
-                earlier = coding.classes(before.lifted_scores(lifted))
-                changed = float((labels != earlier)[is_target].mean())
+                earlier = coding.classes(before.lifted_scores(lifted[:, is_target]))
+                changed = float((labels[is_target] != earlier).mean())
     return {
         "marginal_distance": marginal,
         "conditional_distance": conditional,
@@ -45,10 +46,11 @@ def mean_distance(features: np.ndarray, is_target: np.ndarray, classes: np.ndarr
 
     It is divided by the features' total variance, so that sets of features can be compared.
     """
-    gaps = [
-        features[(classes == c) & is_target].mean(axis=0)
-        - features[(classes == c) & ~is_target].mean(axis=0)
-        for c in np.intersect1d(classes[is_target], classes[~is_target])
-    ]
-    variance = float(features.var(axis=0).sum())
-    return float(np.square(gaps).sum() / (len(gaps) * variance)) if gaps and variance else 0.0
+    shared = np.intersect1d(classes[is_target], classes[~is_target])
+    members = (classes == shared[:, None]).astype(features.dtype)
+    sides = [members * side for side in (is_target, ~is_target)]
+    target, source = (side / side.sum(axis=1, keepdims=True) for side in sides)
+    centred = features - features.mean(axis=0)
+    variance = float(np.einsum("ij,ij->j", centred, centred).sum()) / len(features)
+    gaps = (target - source) @ centred
+    return float(np.square(gaps).sum() / (len(gaps) * variance)) if len(gaps) and variance else 0.0

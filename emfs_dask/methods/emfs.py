@@ -31,17 +31,12 @@ from emfs_dask.methods.survey import Job, stores_map, survey
 from emfs_dask.storage.workspace import fingerprint
 
 _WATCHED_ROWS = 1000
-_NOT_CENTRED = {
-    "partial": "The target was only partly centred: other class shares explain part of its shift.",
-    "none": "The target was not centred: it matches the source better as it is.",
-}
 
 
 @dataclass(frozen=True)
 class EMFSFit:
     refined: Refined
     scale: str
-    held_back: str | None
     history: list[dict[str, Any]]
     predicted_shares: np.ndarray
     """Of the sampled target rows, or of the source's if there is no target."""
@@ -72,29 +67,25 @@ def fit_emfs(
     target_shares: np.ndarray | None,
 ) -> EMFSFit:
     sample = draw_sample(job.runner, rows, census, sample_rows(rows.n_columns), recipe.seed)
-    prepared = prepare_or_recall(job, recipe, census, sample, target_shares)
+    prepared = prepare_or_recall(job, recipe, census, sample)
     problem, empty = pose_problem(job, recipe, rows, census, plan, sample, prepared.embedding)
     selection = _select_or_resume(job, problem, empty)
-    refined = refine(problem, selection, sample, target_shares, centred=prepared.centring == "full")
+    refined = refine(problem, selection, sample, target_shares)
     watched = problem.watched
     judged = (watched.domain == TARGET) == (census.target is not None)
     predicted = refined.model.scores(watched.x[judged], watched.domain[judged]).argmax(axis=1)
     shares = np.bincount(predicted, minlength=problem.coding.n_outputs) / len(predicted)
-    not_centred = _NOT_CENTRED.get(prepared.centring) if target_shares is None else None
-    held_back = " ".join(filter(None, [not_centred, refined.held_back])) or None
-    return EMFSFit(refined, prepared.scale, held_back, selection.history, shares)
+    return EMFSFit(refined, prepared.scale, selection.history, shares)
 
 
-def prepare_or_recall(
-    job: Job, recipe: Recipe, census: Census, sample: Block, target_shares: np.ndarray | None
-) -> Preparation:
+def prepare_or_recall(job: Job, recipe: Recipe, census: Census, sample: Block) -> Preparation:
     """The preparation is kept, because another machine may find axes with other signs."""
-    settings = [recipe.paper, recipe.scale, recipe.basis, recipe.seed, target_shares]
+    settings = [recipe.paper, recipe.scale, recipe.basis, recipe.seed]
     key = fingerprint(__version__, census.rows_digest, census.labels_digest, settings)
     if job.workspace and (kept := job.workspace.recall("embedding", key)):
         return replace(Preparation(**kept), embedding=Embedding(**kept["embedding"]))
     job.runner.progress.start("Scaling the columns")
-    prepared = prepare(census, sample, recipe, target_shares)
+    prepared = prepare(census, sample, recipe)
     if job.workspace:
         state = vars(prepared) | {"embedding": vars(prepared.embedding)}
         job.workspace.keep("embedding", key, state)

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from emfs_dask.cluster.emfs_plan import SAMPLE_ROWS
 from emfs_dask.cluster.plan import Plan
+from emfs_dask.engine.blas import factorising
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.coding import Coding
 from emfs_dask.engine.gram import GramSums, extend_gram
@@ -84,7 +85,8 @@ def run_round(problem: Problem, state: Selection) -> Selection:
         centre=not problem.recipe.paper,
         stage=f"Round {len(state.bounds)}: gathering sums",
     )
-    return _solve(problem, state, new, sums)
+    with factorising(len(sums.gram)):
+        return _solve(problem, state, new, sums)
 
 
 def best_features(problem: Problem, state: Selection) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -16,10 +15,7 @@ STEPS = 30
 HOT, COLD = 2.0, 0.6
 NEIGHBOURS = 5
 SMOOTHING = 0.6
-LEAST_SKEW = 0.15
 _UNSEEN_SHARE = 0.002
-
-Trust = Literal["known", "assumed", "doubted"]
 
 
 @dataclass(frozen=True)
@@ -28,12 +24,10 @@ class Neighbourhood:
 
     Attributes
     ----------
-    near : (rows, `NEIGHBOURS`), the nearest other target rows
     graph : (rows, rows) sparse. It averages over the rows that count each other as near.
     vote : (rows, classes), the classes of the nearest source rows, centred and of unit spread
     """
 
-    near: np.ndarray
     graph: sparse.csr_array
     vote: np.ndarray
 
@@ -54,7 +48,7 @@ class Neighbourhood:
         vote = np.zeros((len(target), n_classes), dtype=np.float32)
         np.add.at(vote, (np.arange(len(target))[:, None], classes[voters]), 1)
         vote -= vote.mean(axis=0)
-        return cls(near, graph, vote / (vote.std() + 1e-9))
+        return cls(graph, vote / (vote.std() + 1e-9))
 
 
 @dataclass(frozen=True)
@@ -71,22 +65,6 @@ class Aim:
     shares: np.ndarray
     firmness: float
     cautious: bool = False
-
-    @classmethod
-    def judge(
-        cls, guesses: np.ndarray, near: np.ndarray, shares: np.ndarray, *, trust: Trust
-    ) -> Aim:
-        """Aim at ``shares``, unless the guesses are further from them than errors explain.
-
-        The rate of errors is read off how often neighbours disagree, corrected for chance.
-        """
-        found = np.bincount(guesses, minlength=len(shares)) / len(guesses)
-        skew = np.abs(found - shares).sum() / 2
-        disagreement = float((guesses[near] != guesses[:, None]).mean())
-        noise = min(1.0, disagreement / max(1 - float(shares @ shares), 1e-9))
-        if trust != "known" and skew > max(LEAST_SKEW, noise if trust == "assumed" else 0):
-            return cls(found + _UNSEEN_SHARE, 1 - noise, cautious=True)
-        return cls(shares, 1 - noise)
 
 
 def self_train(
@@ -109,8 +87,8 @@ def self_train(
     influence = features @ inverse.astype(np.float32)
     leverage = np.clip(np.einsum("ij,ij->i", influence, features), 0, 0.999)
     source_weights = (inverse @ source_cross).astype(np.float32)
-    wanted = (aim.shares * len(features)).astype(np.float32)
-    tilt = ((aim.shares - aim.shares.mean()) / 2 * aim.cautious).astype(np.float32)
+    wanted = ((aim.shares + _UNSEEN_SHARE * aim.cautious) * len(features)).astype(np.float32)
+    tilt = ((aim.shares - aim.shares.mean()) * aim.cautious).astype(np.float32)
     scores = scores.astype(np.float32)
     for step in range(1, STEPS + 1):
         done = 1.0 if aim.cautious else step / STEPS

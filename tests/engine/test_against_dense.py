@@ -85,7 +85,7 @@ def check_layout(seed, folder, client):
         share_blocks=bool(rng.integers(2)),
     )
     sample = draw_sample(job.runner, rows, census, 1000, 0)
-    embedding = prepare(census, sample, recipe, None).embedding
+    embedding = prepare(census, sample, recipe).embedding
     problem, start = pose_problem(job, recipe, rows, census, plan, sample, embedding)
     assert type(problem.source).__name__ == ("StoredSource" if folder else "StreamedSource")
 

@@ -1,0 +1,97 @@
+"""The fit holds back where adapting would do harm, and says so."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_svmlight_file
+
+from emfs_dask import EMFSClassifier, EMFSRegressor, load, save
+
+X, Y = load_digits(return_X_y=True)
+XS, YS, XT, YT = X[::2], Y[::2], X[1::2], Y[1::2]
+
+
+def fit(xs, ys, xt, **settings):
+    return EMFSClassifier(max_rounds=3, **settings).fit(xs, ys, X_target=xt)
+
+
+def unguarded(xs, ys, xt):
+    """Stating the source's shares turns the guard off."""
+    return fit(xs, ys, xt, target_shares=np.unique(ys, return_counts=True)[1])
+
+
+@pytest.mark.parametrize("shift", [1, 5, 50])
+def test_a_pure_shift_is_removed_in_full(shift):
+    xt = XT + shift * np.random.default_rng(0).normal(size=64)
+    model = fit(XS, YS, xt)
+    assert model.held_back_ is None
+    assert model.score(xt, YT) > 0.9
+
+
+@pytest.mark.parametrize("shift", [0, 1.5])
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_missing_classes_do_no_harm(n_classes, shift):
+    keep = n_classes > YT
+    xt, yt = XT[keep] + shift * np.random.default_rng(0).normal(size=64), YT[keep]
+    model, baseline = fit(XS, YS, xt), fit(XS, YS, None).score(xt, yt)
+    assert model.score(xt, yt) > baseline - 0.02
+    assert unguarded(XS, YS, xt).score(xt, yt) < baseline - 0.05
+    assert "not balanced" in model.held_back_
+
+
+def overlapping(source_share, target_share):
+    """Two classes in so many noisy columns that a row's neighbours say little about it."""
+    rng = np.random.default_rng(0)
+    direction, shift = rng.normal(size=(2, 200)) * [[0.07], [0.15]]
+    ys, yt = rng.random(2000) < source_share, rng.random(1000) < target_share
+    xs, xt = (rng.normal(size=(len(y), 200)) + np.outer(2 * y - 1, direction) for y in (ys, yt))
+    return xs, ys, xt + shift, yt
+
+
+def test_uneven_shares_that_both_domains_have_are_kept():
+    xs, ys, xt, yt = overlapping(0.2, 0.2)
+    assert fit(xs, ys, xt).score(xt, yt) > fit(xs, ys, None).score(xt, yt) - 0.02
+
+
+def test_stated_shares_count_however_noisy_the_neighbours_are():
+    xs, ys, xt, yt = overlapping(0.5, 0.1)
+    assert fit(xs, ys, xt, target_shares=[9, 1]).score(xt, yt) > 0.88
+
+
+def test_a_skew_is_seen_where_the_classes_form_no_clusters():
+    xs, ys, xt, yt = overlapping(0.5, 0.1)
+    model = fit(xs, ys, xt)
+    assert "partly centred" in model.held_back_
+    assert model.score(xt, yt) > fit(xs, ys, None).score(xt, yt) - 0.02
+    assert model.score(xt, yt) > unguarded(xs, ys, xt).score(xt, yt) + 0.1
+
+
+def test_a_skew_that_full_centring_hides_is_seen_halfway(data_dir):
+    (xs, ys), (xt, yt) = (
+        load_svmlight_file(data_dir / "gas_drift" / f"batch{batch}.dat.gz") for batch in (1, 4)
+    )
+    model = EMFSClassifier().fit(xs, ys, X_target=xt)
+    assert "partly centred" in model.held_back_
+    assert model.score(xt, yt) > EMFSClassifier().fit(xs, ys).score(xt, yt)
+
+
+def test_the_stated_skew_is_that_of_the_predictions():
+    xt = XT[YT < 5]
+    stated = int(fit(XS, YS, xt).held_back_.split("about ")[1].split("%")[0])
+    assert 44 <= stated <= 51
+
+
+def test_a_few_target_rows_are_not_self_trained_on():
+    assert "needs 30 target rows" in fit(XS, YS, XT[:29]).held_back_
+
+
+def test_a_regressor_says_when_it_did_not_centre(tmp_path):
+    rng = np.random.default_rng(0)
+    xs, xt = rng.normal(size=(2, 500, 4))
+    assert EMFSRegressor().fit(xs, xs[:, 0], X_target=xt + 3).held_back_ is None
+    # A few far rows move the target's mean, but not where most of its rows are.
+    xt[:60] += 12
+    model = EMFSRegressor().fit(xs, xs[:, 0], X_target=xt)
+    assert "not centred" in model.held_back_
+    assert model.score(xt[60:], xt[60:, 0]) > 0.9
+    save(model, tmp_path)
+    assert load(tmp_path).held_back_ == model.held_back_
