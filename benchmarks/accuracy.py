@@ -3,7 +3,7 @@
 python benchmarks/accuracy.py default            the default and three baselines
 python benchmarks/accuracy.py paper              .paper() with both kernels, with and without 1-NN
 python benchmarks/accuracy.py paper --gamma 0.1  another point of the paper's grid
-python benchmarks/accuracy.py digits             digits, dropping 5% of the rows 10 times
+python benchmarks/accuracy.py spread             the default, dropping 5% of the rows 10 times
 """
 
 import argparse
@@ -80,6 +80,7 @@ def dropping_rows(task, seed):
     )
     return replace(
         task,
+        name=f"{task.name}, seed {seed}",
         X_source=task.X_source[source],
         y_source=task.y_source[source],
         X_target=task.X_target[target],
@@ -87,25 +88,28 @@ def dropping_rows(task, seed):
     )
 
 
-def perturbed_digits():
-    tasks = list(image_tasks(["digits"]))
-    runs = [[dropping_rows(task, seed) for task in tasks] for seed in range(10)]
-    means = 100 * np.array([np.mean([np.mean(emfs(t) == t.y_target) for t in r]) for r in runs])
-    summary = [means.mean(), means.std(ddof=1), means.min(), means.max()]
-    print_table(["Mean of 10 runs", "Standard deviation", "Lowest", "Highest"], [summary])
+def spread(suites, n_runs):
+    rows = []
+    for suite in suites:
+        tasks = list(image_tasks([suite]))
+        runs = ((dropping_rows(task, seed) for task in tasks) for seed in range(n_runs))
+        means = 100 * np.array([np.mean([np.mean(emfs(t) == t.y_target) for t in r]) for r in runs])
+        rows.append([suite, n_runs, means.mean(), means.std(ddof=1), means.min(), means.max()])
+    print_table(["Accuracy, %", "Runs", "Mean", "Standard deviation", "Lowest", "Highest"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["default", "paper", "digits"])
+    parser.add_argument("what", choices=["default", "paper", "spread"])
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--kernels", nargs="+", default=["poly", "gaussian"])
     parser.add_argument("--gamma", type=float, default=1.0)
+    parser.add_argument("--runs", type=int, default=10, help="for `spread`")
     options = parser.parse_args()
-    if options.what == "digits":
-        perturbed_digits()
+    if options.what == "spread":
+        spread(options.suites, options.runs)
     else:
         paper = partial(paper_methods, options.kernels, options.gamma)
         methods = paper if options.what == "paper" else default_methods

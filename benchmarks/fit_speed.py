@@ -45,7 +45,9 @@ def race(task, repeats, tca_repeats):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", default=["USPS->MNIST", "PIE07->PIE29"])
+    parser.add_argument(
+        "--tasks", nargs="+", default=["USPS->MNIST", "PIE05->PIE07", "PIE07->PIE29"]
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--tca-repeats", type=int, default=1, help="TCA takes most of the time")
     parser.add_argument("--step", type=int, default=1, help="keep every STEP-th row, for a trial")

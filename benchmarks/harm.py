@@ -1,6 +1,7 @@
 """Does adapting ever do harm? The default beside adapt=False, on data where it easily could.
 
 python benchmarks/harm.py suites   reviews, gas drift, and targets with skewed or missing classes
+python benchmarks/harm.py beyond   harder cases: any gas batch as the source, and more skews
 python benchmarks/harm.py units    one column multiplied by 1,000 in both domains
 """
 
@@ -30,14 +31,19 @@ def reviews():
         yield Task("Amazon reviews", f"{source}->{target}", *domains[source], *domains[target])
 
 
+def gas_batches():
+    for file in sorted((data_folder() / "gas_drift").glob("batch?.dat.gz")):
+        yield file.name.partition(".")[0], read(file)
+
+
 def gas():
-    first, *later = sorted((data_folder() / "gas_drift").glob("batch?.dat.gz"))
-    return (Task("Gas drift", file.name, *read(first), *read(file)) for file in later)
+    (_, first), *later = gas_batches()
+    return (Task("Gas drift", name, *first, *batch) for name, batch in later)
 
 
 def dsa():
     x, activity, subject, _ = window_features()
-    for held_out in (2, 5, 8):
+    for held_out in np.unique(subject):
         own = subject == held_out
         yield Task("dsa", f"subject {held_out}", x[~own], activity[~own], x[own], activity[own])
 
@@ -50,13 +56,35 @@ def unbalanced(tasks, seed):
             classes = rng.permutation(np.unique(task.y_target))
             is_rare = np.isin(task.y_target, classes[: len(classes) // 2])
             keep = ~is_rare | (rng.random(len(is_rare)) < share)
-            yield replace(
-                task,
-                suite=f"{task.suite}, {kind}",
-                name=f"{task.name}, seed {seed}",
-                X_target=task.X_target[keep],
-                y_target=task.y_target[keep],
-            )
+            yield restricted(task, keep, kind, seed)
+
+
+def imbalanced_alike(tasks, seed):
+    """The first class thinned 4 to 1 in both domains."""
+    rng = np.random.default_rng(seed)
+    for task in tasks:
+        source, target = (
+            (y != y.min()) | (rng.random(len(y)) < 0.25) for y in (task.y_source, task.y_target)
+        )
+        thinned = replace(task, X_source=task.X_source[source], y_source=task.y_source[source])
+        yield restricted(thinned, target, "both imbalanced", seed)
+
+
+def with_two_classes(tasks, seed):
+    rng = np.random.default_rng(seed)
+    for task in tasks:
+        classes = rng.permutation(np.unique(task.y_target))[:2]
+        yield restricted(task, np.isin(task.y_target, classes), "two classes", seed)
+
+
+def restricted(task, keep, kind, seed):
+    return replace(
+        task,
+        suite=f"{task.suite}, {kind}",
+        name=f"{task.name}, seed {seed}",
+        X_target=task.X_target[keep],
+        y_target=task.y_target[keep],
+    )
 
 
 def compared(task):
@@ -69,12 +97,32 @@ def suites(seeds):
     images = list(image_tasks(["digits", "coil"]))
     tasks = [*reviews(), *gas(), *unbalanced(dsa(), seeds[0])]
     tasks += [task for seed in seeds for task in unbalanced(images, seed)]
+    report(tasks)
+
+
+def beyond(seeds):
+    images = list(image_tasks(["coil"]))
+    batches = dict(gas_batches())
+    tasks = [
+        Task("Gas drift, later sources", f"{source}->{target}", *batches[source], *batches[target])
+        for source, target in permutations(batches, 2)
+        if source != "batch1"
+    ]
+    tasks += [task for task in unbalanced(reviews(), seeds[0]) if "skewed" in task.suite]
+    tasks += imbalanced_alike(reviews(), seeds[0])
+    tasks += unbalanced(image_tasks(["office_caltech"]), seeds[0])
+    tasks += [task for seed in seeds for task in with_two_classes(images, seed)]
+    report(tasks)
+
+
+def report(tasks):
     rows = []
     for suite, results in measure(compared, tasks).groupby(level=0, sort=False):
         gains = results["default"] - results["baseline"]
-        rows.append([suite, len(results), *results.mean(), gains.mean(), gains.min()])
+        summary = [gains.mean(), gains.min(), int((gains < -5).sum())]
+        rows.append([suite, len(results), *results.mean(), *summary])
     header = ["Tasks", "Logistic regression", "adapt=False", "Default", "Mean gain", "Least gain"]
-    print_table(["Accuracy, %", *header], rows)
+    print_table(["Accuracy, %", *header, "Losses over 5"], rows)
 
 
 def units(seeds):
@@ -97,7 +145,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["suites", "units"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("what", choices=["suites", "beyond", "units"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203, 204, 205])
     options = parser.parse_args()
     globals()[options.what](options.seeds)
