@@ -16,6 +16,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 from zarr.storage import LocalStore, MemoryStore
 
+from emfs_dask.cluster.waiting import wait_for_workers
+from emfs_dask.engine.runner import active_client
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, StoredArray
@@ -58,6 +60,8 @@ def as_matrix(X: Any, name: str, like: Sequence[str] | None = None) -> Matrix:
 def known_lengths(values: Any) -> Any:
     """A Dask array whose chunk sizes are known. The caller's array is left as it is."""
     if isinstance(values, da.Array) and np.isnan(values.shape).any():
+        if client := active_client():
+            wait_for_workers(client)  # Dask itself would wait for ever
         return values.copy().compute_chunk_sizes()
     return values
 
