@@ -112,12 +112,14 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         with self._job(inputs, classify=True) as job:
             rows, census, plan = survey_emfs(job, recipe)
             classes = inputs.classes_as_given(census.vocabulary.classes or [])
-            fit = fit_emfs(job, recipe, rows, census, plan, self._target_shares(classes))
+            shares = self._target_shares(classes) if self.adapt else None
+            fit = fit_emfs(job, recipe, rows, census, plan, shares)
         self._adopt_fit(inputs, census, fit)
         self.classes_ = classes
         self._temperature = fit.refined.temperature
         n_judged = census.target.count if census.target else census.n_source_rows
-        warn_if_collapsed(classes, fit.predicted_shares, n_judged)
+        if shares is None or shares.max() < 1:
+            warn_if_collapsed(classes, fit.predicted_shares, n_judged)
         return self
 
     def decision_function(

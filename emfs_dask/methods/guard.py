@@ -19,6 +19,7 @@ from emfs_dask.solvers.neighbours import nearest
 from emfs_dask.solvers.self_training import NEIGHBOURS, Aim
 
 LEAST_TARGET_ROWS = 30
+_LEAST_CENTRED_ROWS = 5
 MARGIN = 1.5
 """How many times better another centring must fit to replace the full one."""
 HALFWAY_MARGIN = 3.0
@@ -38,6 +39,7 @@ LEAST_MOVE = 0.05
 
 _PARTLY = "The target was only partly centred: other class shares may explain part of its shift."
 _NOT = "The target was not centred: it matches the source better as it is."
+_TOO_FEW_TO_CENTRE = f"The target was not centred, which needs {_LEAST_CENTRED_ROWS} rows."
 _FEW = f"There was no self-training, which needs {LEAST_TARGET_ROWS} target rows."
 
 
@@ -69,8 +71,11 @@ class _Outlook:
 
 def judge(model: LinearModel, origins: Origins, known_shares: np.ndarray | None) -> Verdict:
     """``model`` centres the target fully."""
+    n_rows = (origins.sample.domain == TARGET).sum()
     partial, reason = None, None
-    if known_shares is None:
+    if n_rows < _LEAST_CENTRED_ROWS:
+        origin, reason = origins.none, _TOO_FEW_TO_CENTRE
+    elif known_shares is None:
         partial, sure = origins.partial()
         origin, reason = _best_fitting(origins, partial, rule_out_full=sure)
     else:
@@ -78,7 +83,7 @@ def judge(model: LinearModel, origins: Origins, known_shares: np.ndarray | None)
     model = centred_on(model, origin)
     if origins.census.outputs is not None:
         return Verdict(model, None, reason)
-    if (origins.sample.domain == TARGET).sum() < LEAST_TARGET_ROWS:
+    if n_rows < LEAST_TARGET_ROWS:
         return Verdict(model, None, _joined(reason, _FEW))
     if known_shares is not None:
         return Verdict(model, Aim(known_shares, firmness=1.0), None)

@@ -33,15 +33,14 @@ def embedded_width(n_columns: int, recipe: Recipe) -> int:
 
 def prepare(census: Census, sample: Block, recipe: Recipe) -> Preparation:
     """Each domain is centred on its own mean. The guard may move the target's origin later."""
-    projects = _projects(sample.x.shape[1], recipe)
-    scale, spreads, limits = scale_columns(recipe.scale, census, sample, wide=projects)
+    scale, spreads, limits = scale_columns(census, sample, recipe)
     means = clipped_means(census, sample, limits)
     source_mean = np.average(means[: len(census.sources)], 0, [s.count for s in census.sources])
     origins = np.vstack([means[: len(census.sources)], means[-1] if census.target else source_mean])
     if recipe.paper:
         origins[:] = reduce(Moments.merge, census.domains).mean if scale == "standard" else 0
     embedding = Embedding(limits, origins, spreads)
-    if projects:
+    if _projects(len(source_mean), recipe):
         embedding = projecting(embedding, sample, recipe.seed)
     if not recipe.paper:
         radius = median_length(embedding.coordinates(sample.x, sample.domain))

@@ -9,9 +9,12 @@ import numpy as np
 
 from emfs_dask.engine.census import Census, Moments
 from emfs_dask.engine.rows import TARGET, Block
+from emfs_dask.methods.recipe import Recipe
 
 HEAVY_KURTOSIS = 10.0
 TAIL_DEVIATIONS = 3.0
+_SMALL_SHARE = 0.05
+_FEW_COLUMNS = 128
 _CLIP = 3
 """How many ranges beyond its range a value may lie."""
 
@@ -24,19 +27,19 @@ class Scaling(NamedTuple):
     """(2, columns), to which the values are clipped first."""
 
 
-def scale_columns(scale: str, census: Census, sample: Block, *, wide: bool) -> Scaling:
-    """Unasked, tails are cut only if most columns of ``wide`` data have them, as word counts do.
+def scale_columns(census: Census, sample: Block, recipe: Recipe) -> Scaling:
+    """Unasked, tails are cut only if most of many columns have them, as word counts do.
 
     Among few columns, or where few have one, a tail may be all that marks a rare class.
     """
-    pooled, limits = reduce(Moments.merge, census.domains), None
+    pooled, scale, limits = reduce(Moments.merge, census.domains), recipe.scale, None
     if scale == "standard":
         spreads = pooled.deviation
     elif scale != "none":
         ends = np.array([_trimmed_range(c) for c in np.ascontiguousarray(sample.x.T)]).T
         ends = np.where(ends[1] > ends[0], ends, [pooled.low, pooled.high])
-        limits = (ends + _CLIP * (ends - ends[::-1])).clip(-3e38, 3e38)
-        if scale == "clipped" or (scale == "auto" and wide):
+        limits = (_covering_domains(ends, sample) + _CLIP * (ends - ends[::-1])).clip(-3e38, 3e38)
+        if scale == "clipped" or (scale == "auto" and sample.x.shape[1] > _FEW_COLUMNS):
             is_heavy, cuts = _tails(sample, limits, ends[1] - ends[0])
             if scale == "clipped" or 2 * is_heavy.sum() > (ends[1] > ends[0]).sum():
                 scale, limits = "clipped", np.where(is_heavy, limits.clip(*cuts), limits)
@@ -44,9 +47,12 @@ def scale_columns(scale: str, census: Census, sample: Block, *, wide: bool) -> S
         spreads, limits = ends[1] - ends[0], limits.astype(np.float32)
     else:
         # Unit rows undo any common factor. This one keeps their squares within float32.
-        largest = max(np.abs(pooled.low).max(), np.abs(pooled.high).max())
+        low, high = pooled.low.astype(float), pooled.high.astype(float)
+        largest = np.abs([low, high] if recipe.paper else high - low).max()
         spreads = np.full(len(pooled.mean), float(largest))
     spreads = np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0)
+    if not recipe.paper:  # a constant column counts for nothing, even if float32 has rounded it
+        spreads[pooled.high == pooled.low] = 1e38
     return Scaling("range" if scale == "auto" else scale, spreads, limits)
 
 
@@ -70,6 +76,14 @@ def _trimmed_range(column: np.ndarray) -> tuple[float, float]:
     return float(values[cut]), float(values[-1 - cut])
 
 
+def _covering_domains(ends: np.ndarray, sample: Block) -> np.ndarray:
+    """Widened to the middle of each small domain, which would else pass for outliers if far."""
+    domains, counts = np.unique(sample.domain, return_counts=True)
+    small = domains[counts < _SMALL_SHARE * len(sample.x)]
+    middles = [np.median(sample.x[sample.domain == domain], axis=0) for domain in small]
+    return np.array([np.min([ends[0], *middles], axis=0), np.max([ends[1], *middles], axis=0)])
+
+
 def _tails(sample: Block, limits: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which columns have heavy tails, as counts do, and the (2, columns) ends of their bodies.
 
@@ -77,7 +91,7 @@ def _tails(sample: Block, limits: np.ndarray, ranges: np.ndarray) -> tuple[np.nd
     """
     ends = np.outer([np.inf, -np.inf], np.ones(len(ranges)))
     second, fourth = np.zeros((2, len(ranges)))
-    unit = np.clip(ranges, 1e-36, 1e38).astype(np.float32)
+    unit = np.where(ranges > 1e-36, np.minimum(ranges, 1e38), 1).astype(np.float32)
     for domain in np.unique(sample.domain):
         x = sample.x[sample.domain == domain].clip(*limits.astype(np.float32)) / unit
         mean = x.mean(axis=0, dtype=np.float64)

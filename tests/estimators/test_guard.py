@@ -95,3 +95,20 @@ def test_a_regressor_says_when_it_did_not_centre(tmp_path):
     assert model.score(xt[60:], xt[60:, 0]) > 0.9
     save(model, tmp_path)
     assert load(tmp_path).held_back_ == model.held_back_
+
+
+def test_one_target_row_is_not_centred_on_itself():
+    xs = np.random.default_rng(0).normal(size=(500, 4))
+    row = np.full((1, 4), 0.8)
+    model = EMFSRegressor().fit(xs, xs.sum(axis=1), X_target=row)
+    assert "not centred" in model.held_back_
+    assert model.predict(row) == pytest.approx(3.2, abs=0.5)
+
+
+def test_the_baseline_ignores_stated_shares():
+    told = fit(XS, YS, XT, adapt=False, target_shares={3: 1})
+    np.testing.assert_array_equal(told.predict(XT), fit(XS, YS, None).predict(XT))
+
+
+def test_a_target_stated_to_have_one_class_gets_it_with_no_warning():
+    assert set(fit(XS, YS, XT[YT == 3], target_shares={3: 1}).predict(XT)) == {3}

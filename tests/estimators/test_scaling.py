@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from samples import shifted_blobs
 
 from emfs_dask import EMFSClassifier, load, save
 
@@ -46,3 +47,15 @@ def test_a_small_target_far_away_is_not_taken_for_a_tail(scale):
     xs, xt = rng.normal(size=(2, 800, 150)) + YS[:, None]
     xt = xt[:40] + 30
     assert fit(xs, xt, scale=scale).score(xt, YS[:40]) > 0.95
+
+
+def test_a_target_of_under_one_percent_of_the_rows_is_not_taken_for_outliers():
+    xs, ys, xt, yt = shifted_blobs(6000, 45)
+    assert EMFSClassifier().fit(xs, ys, X_target=xt + 200).score(xt + 200, yt) > 0.9
+
+
+@pytest.mark.parametrize("scale", ["none", "standard", "clipped"])
+def test_a_large_constant_column_is_harmless(scale):
+    xs, ys, xt, yt = shifted_blobs()
+    xs, xt = (np.c_[x, np.full(len(x), 1.7e12)] for x in (xs, xt))
+    assert EMFSClassifier(scale=scale).fit(xs, ys, X_target=xt).score(xt, yt) > 0.9
