@@ -79,7 +79,7 @@ def tasks():
     )
     yield from (dropping_rows(task, seed) for seed in range(3) for task in digits)
     yield from (*coil, *pie[::5], *office[::2], *list(reviews())[::3], *gas())
-    yield from (replace(task, suite="coil, unbalanced") for task in unbalanced(coil, 101))
+    yield from (task for task in unbalanced(coil, 101) if "missing" in task.suite)
 
 
 if __name__ == "__main__":
