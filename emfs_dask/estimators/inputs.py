@@ -112,12 +112,17 @@ def take_rows(part: Part, keep: Any) -> Part:
             return field[np.asarray(keep)]
         lazy = as_dask(field)
         mask = da.asarray(keep).rechunk((lazy.chunks[0],))
-        counts = mask.map_blocks(lambda block: block.sum(keepdims=True), dtype=int, chunks=(1,))
-        chunks = (tuple(compute(counts)[0].tolist()), *lazy.chunks[1:])
+        chunks = (count_by_block(mask), *lazy.chunks[1:])
         mask = mask[:, None] if lazy.ndim == 2 else mask
         return da.map_blocks(_masked, lazy, mask, chunks=chunks, meta=lazy._meta)
 
     return Part(part.name, take(part.x), take(part.y), take(part.domain))
+
+
+def count_by_block(mask: da.Array) -> tuple[int, ...]:
+    """How many rows each block of the mask keeps."""
+    (counts,) = compute(mask.map_blocks(np.sum, keepdims=True, dtype=int, chunks=(1,)))
+    return tuple(counts.tolist())
 
 
 def _masked(block: Any, mask: np.ndarray) -> Any:

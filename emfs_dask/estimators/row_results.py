@@ -10,7 +10,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from emfs_dask.engine.runner import compute
+from emfs_dask.estimators.inputs import count_by_block
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,7 @@ class RowResults:
         if isinstance(fitted, np.ndarray):
             return _spread(np.asarray(self.is_source), fitted)
         mask = da.asarray(self.is_source).rechunk(max(fitted.chunks[0]))
-        (counts,) = compute(mask.map_blocks(np.sum, keepdims=True, dtype=int, chunks=(1,)))
-        ends = np.cumsum(counts).tolist()
+        ends = np.cumsum(count_by_block(mask)).tolist()
         parts = [
             da.map_blocks(
                 _spread,

@@ -110,19 +110,20 @@ def _judge_shares(
     chosen = look(origin)
     # With no clusters the noise would excuse any skew, but a small shift cannot have caused it.
     if partial is not None and chosen.noise > NO_CLUSTERS and origins.gap < SMALL_GAP:
-        partly = look(partial)
-        if _distance(partly.shares, look(origins.full).shares) > LEAST_MOVE:
+        partly = chosen if reason == _PARTLY else look(partial)
+        fully = chosen if reason is None else look(origins.full)
+        if _distance(partly.shares, fully.shares) > LEAST_MOVE:
             return _cautious(partly, _PARTLY)
 
     halfway = (origins.full + origins.none) / 2
     # With no more columns than classes, some mixture of the classes fits any centring.
     is_wide = model.embedding.n_coordinates > len(expected)
     is_open = is_wide and reason != _NOT and origins.gap < LARGE_GAP
-    if is_open and origins.misfit(halfway) < HALFWAY_MARGIN * origins.misfit(origin):
+    if is_open and (misfit := origins.misfit(halfway)) < HALFWAY_MARGIN * origins.misfit(origin):
         hedged = look(halfway)
         if hedged.skew > max(LEAST_SKEW, HALFWAY_NOISE * hedged.noise):
             informed = (origins.given(hedged.shares) + origins.none) / 2
-            is_better = origins.misfit(informed) < origins.misfit(halfway)
+            is_better = origins.misfit(informed) < misfit
             return _cautious(look(informed) if is_better else hedged, _PARTLY)
 
     if chosen.skew > max(LEAST_SKEW, chosen.noise if reason is None else 0):

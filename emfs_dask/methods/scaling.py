@@ -50,7 +50,7 @@ def scale_columns(census: Census, sample: Block, recipe: Recipe) -> Scaling:
         low, high = pooled.low.astype(float), pooled.high.astype(float)
         largest = np.abs([low, high] if recipe.paper else high - low).max()
         spreads = np.full(len(pooled.mean), float(largest))
-    spreads = np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0)
+    spreads = _divisors(spreads)
     if not recipe.paper:  # a constant column counts for nothing, even if float32 has rounded it
         spreads[pooled.high == pooled.low] = 1e38
     return Scaling("range" if scale == "auto" else scale, spreads, limits)
@@ -67,6 +67,11 @@ def clipped_means(census: Census, sample: Block, limits: np.ndarray | None) -> n
         values = sample.x[:, wild][own if own.any() else ...].clip(*limits[:, wild])
         means[code, wild] = values.mean(axis=0, dtype=float)
     return means
+
+
+def _divisors(spreads: np.ndarray) -> np.ndarray:
+    """Spreads by which float32 can divide."""
+    return np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0)
 
 
 def _trimmed_range(column: np.ndarray) -> tuple[float, float]:
@@ -91,7 +96,7 @@ def _tails(sample: Block, limits: np.ndarray, ranges: np.ndarray) -> tuple[np.nd
     """
     ends = np.outer([np.inf, -np.inf], np.ones(len(ranges)))
     second, fourth = np.zeros((2, len(ranges)))
-    unit = np.where(ranges > 1e-36, np.minimum(ranges, 1e38), 1).astype(np.float32)
+    unit = _divisors(ranges).astype(np.float32)
     for domain in np.unique(sample.domain):
         x = sample.x[sample.domain == domain].clip(*limits.astype(np.float32)) / unit
         mean = x.mean(axis=0, dtype=np.float64)
