@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
@@ -22,7 +21,7 @@ from emfs_dask.errors import InputError
 _USUAL_WORKER_BYTES = 10**9
 _WORKERS_SHARE = 0.8  # of the machine's memory; the rest is the driver's
 _SPAWN_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
-_ALSO_EXPORTED = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
+_ALSO_EXPORTED = ("PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT")  # the last by older Dask
 
 
 def local_size(options: ClusterOptions) -> tuple[int, int]:
@@ -46,14 +45,10 @@ def local_size(options: ClusterOptions) -> tuple[int, int]:
 class _Nanny(Nanny):
     async def close(self, timeout: float = 5, reason: str = "nanny-close") -> str:  # type: ignore[override]
         """Kill the worker. It holds nothing of value, and a polite stop waits for its task."""
-        scratch = self.worker_dir
         if self.pid is not None:
             with suppress(psutil.NoSuchProcess):
                 psutil.Process(self.pid).kill()
-        outcome = await super().close(timeout, reason)
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
-        return outcome
+        return await super().close(timeout, reason)
 
 
 @contextmanager
@@ -83,6 +78,9 @@ def local_client(options: ClusterOptions) -> Iterator[Client]:
             )
             stack.enter_context(cluster)
             client = stack.enter_context(closing(Client(cluster)))
+        # A killed worker cannot remove its folder. Dask removes the scheduler's after the workers
+        # have ended, or at its next start on this machine if the driver was killed too.
+        cluster.new_spec["options"]["local_directory"] = cluster.scheduler.local_directory
         cluster.scale(workers)
         hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
         set_patience(client, Patience(options.timeout, hint))

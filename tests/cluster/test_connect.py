@@ -13,6 +13,7 @@ import distributed
 import psutil
 import pytest
 from distributed import LocalCluster
+from distributed.nanny import WorkerProcess
 from processes import Process, wait_until
 
 from emfs_dask.cluster.connect import ClusterOptions, connect
@@ -56,7 +57,9 @@ def global_state():
 
 
 def test_a_local_cluster_is_private_tuned_self_healing_and_leaves_no_trace(monkeypatch, capfd):
-    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # other clusters export it
+    for name in list(os.environ):
+        if name.startswith(("MALLOC_", "DASK_PARENT", "__DASK_PARENT", "PYTHONHASHSEED")):
+            monkeypatch.delenv(name)  # the clusters of earlier tests export these
     before = global_state()
     with connect(ClusterOptions(workers=1, memory_limit="700MB")) as client:
         assert distributed.default_client() is client
@@ -83,6 +86,22 @@ def test_a_local_cluster_is_private_tuned_self_healing_and_leaves_no_trace(monke
     assert not Path(worker["local_directory"]).exists()
     assert global_state() == before
     assert capfd.readouterr().err == ""
+
+
+def test_a_worker_that_is_still_starting_leaves_no_folder(monkeypatch, tmp_path):
+    with (
+        dask.config.set({"temporary-directory": str(tmp_path)}),
+        connect(ClusterOptions(workers=1)) as client,
+    ):
+        wait_until(lambda: client.cluster.workers, "the nanny to start")
+        (nanny,) = client.cluster.workers.values()
+        # A worker takes tasks before its nanny learns where its folder is. Make that gap wide.
+        monkeypatch.setattr(WorkerProcess, "_init_msg_interval", 6)
+        os.kill(nanny.pid, signal.SIGKILL)
+        folder = client.submit(lambda: distributed.get_worker().local_directory).result()
+        assert Path(folder).is_relative_to(tmp_path)
+        assert Path(folder).is_dir()
+    assert not list(tmp_path.rglob("worker-*"))
 
 
 @pytest.mark.parametrize(
