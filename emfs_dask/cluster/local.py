@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
@@ -16,7 +17,7 @@ from distributed.system import MEMORY_LIMIT
 from emfs_dask.cluster import process
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.waiting import Patience, set_patience, wait_for_workers
-from emfs_dask.errors import InputError
+from emfs_dask.errors import ClusterError, InputError
 
 _USUAL_WORKER_BYTES = 10**9
 _WORKERS_SHARE = 0.8  # of the machine's memory; the rest is the driver's
@@ -85,4 +86,14 @@ def local_client(options: ClusterOptions) -> Iterator[Client]:
         hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
         set_patience(client, Patience(options.timeout, hint))
         wait_for_workers(client, workers)
+        _wait_for_nannies(cluster, workers, options.timeout)
         yield client
+
+
+def _wait_for_nannies(cluster: LocalCluster, count: int, seconds: float) -> None:
+    """A worker joins before its nanny has seen it start, and until then it is not restarted."""
+    deadline = time.monotonic() + seconds
+    while len(cluster.workers) < count:
+        if time.monotonic() > deadline:
+            raise ClusterError(f"A worker did not finish starting within {seconds:g} seconds.")
+        time.sleep(0.01)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,9 +65,24 @@ def worker_threads(client: Client) -> dict[str, int]:
     if client.status != "running":
         raise scheduler_lost()
     try:
-        return dict(client.nthreads(callback_timeout=ANSWER_SECONDS))
+        return dict(client.sync(_ask_for_threads, client, callback_timeout=ANSWER_SECONDS))
     except OSError:
         raise scheduler_lost() from None
+
+
+async def _ask_for_threads(client: Client) -> dict[str, int]:
+    """Dask would go on dialling a scheduler that has gone, for the whole of its timeout."""
+    if client.status != "running":
+        raise scheduler_lost()
+    question = asyncio.ensure_future(client.nthreads(asynchronous=True))
+    try:
+        while client.status == "running":
+            await asyncio.wait([question], timeout=0.5)
+            if question.done():
+                return dict(question.result())
+        raise scheduler_lost()
+    finally:
+        question.cancel()
 
 
 def scheduler_lost() -> ClusterError:

@@ -6,17 +6,20 @@ import signal
 import socket
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import dask
 import distributed
 import psutil
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 from distributed.nanny import WorkerProcess
 from processes import Process, wait_until
 
+from emfs_dask.cluster import waiting
 from emfs_dask.cluster.connect import ClusterOptions, connect
+from emfs_dask.cluster.process import quiet_logs
 from emfs_dask.errors import ClusterError, InputError
 
 DRIVE = """
@@ -88,15 +91,14 @@ def test_a_local_cluster_is_private_tuned_self_healing_and_leaves_no_trace(monke
     assert capfd.readouterr().err == ""
 
 
-def test_a_worker_that_is_still_starting_leaves_no_folder(monkeypatch, tmp_path):
+def test_a_worker_killed_as_it_starts_is_restarted_and_leaves_no_folder(monkeypatch, tmp_path):
+    # A worker takes tasks before its nanny has seen it start. Make that gap wide.
+    monkeypatch.setattr(WorkerProcess, "_init_msg_interval", 5)
     with (
         dask.config.set({"temporary-directory": str(tmp_path)}),
         connect(ClusterOptions(workers=1)) as client,
     ):
-        wait_until(lambda: client.cluster.workers, "the nanny to start")
         (nanny,) = client.cluster.workers.values()
-        # A worker takes tasks before its nanny learns where its folder is. Make that gap wide.
-        monkeypatch.setattr(WorkerProcess, "_init_msg_interval", 6)
         os.kill(nanny.pid, signal.SIGKILL)
         folder = client.submit(lambda: distributed.get_worker().local_directory).result()
         assert Path(folder).is_relative_to(tmp_path)
@@ -141,8 +143,25 @@ def test_a_port_with_no_scheduler_is_reported(listens):
 
 def test_a_scheduler_with_no_worker_is_reported(bare_scheduler):
     address = bare_scheduler.scheduler_address
-    message = refusal(ClusterError, scheduler=address, connect_timeout=3)
-    assert f"No worker joined {address} within 3 seconds" in message
+    message = refusal(ClusterError, scheduler=address, connect_timeout=8)
+    assert f"No worker joined {address} within 8 seconds" in message
+
+
+def test_a_question_to_a_scheduler_that_is_lost_meanwhile_is_given_up(bare_scheduler, monkeypatch):
+    scheduler = bare_scheduler.scheduler
+    monkeypatch.setattr(waiting, "ANSWER_SECONDS", 30)
+
+    async def hang_up(**_):
+        scheduler.handlers["register-client"] = lambda **_: scheduler.finished()
+        for stream in list(scheduler.client_comms.values()):
+            stream.abort()
+        await scheduler.finished()
+
+    with quiet_logs(), closing(Client(scheduler.address, timeout=600)) as client:
+        scheduler.handlers["ncores"] = hang_up
+        with pytest.raises(ClusterError, match="connection to the scheduler was lost") as caught:
+            waiting.worker_threads(client)
+    assert not isinstance(caught.value.__context__, TimeoutError)
 
 
 def test_a_scheduler_file_that_never_gives_an_address_is_reported(tmp_path):
