@@ -118,6 +118,7 @@ def test_a_killed_holders_lease_ends(folder, s3, tmp_path, monkeypatch, where):
         with pytest.raises(StoreError, match="lease ends 60 seconds after"):
             enter(folder)
         monkeypatch.setattr(lock, "LEASE_SECONDS", 2)
+        monkeypatch.setattr(lock, "_RENEWALS_PER_LEASE", 0.01)  # only the expiry is to be quick
         wait_until(lambda: can_enter(folder), "the lease to expire")
     assert enter(folder)
     assert folder.children() == []

@@ -127,6 +127,8 @@ class _Lease:
             with suppress(StoreError):  # the store may be back for the next renewal
                 self.confirm()
                 self._file.write_bytes(_own_record())
+                if self._stop.is_set():  # a slow write may have outlasted the release
+                    self._file.remove()
 
     def _living_rival(self) -> dict[str, Any] | None:
         """The record of another writer that may be alive. Dead writers' leases are deleted."""

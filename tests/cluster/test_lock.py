@@ -5,7 +5,7 @@ import socket
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
+from threading import Barrier, Event, current_thread
 
 import pytest
 from processes import Process, wait_until
@@ -131,6 +131,23 @@ def test_a_lease_is_renewed(remote, monkeypatch):
         (name,) = remote.children()
         first = (remote / name).read_bytes()
         assert wait_until(lambda: (remote / name).read_bytes() != first, "a renewal")
+
+
+def test_a_renewal_that_outlasts_the_release_leaves_no_lease(remote, monkeypatch):
+    monkeypatch.setattr(lock, "_RENEWALS_PER_LEASE", 6000)
+    record, renewers, released = lock._own_record(), [], Event()
+
+    def slow_record():
+        renewers.append(current_thread())
+        released.wait()
+        return record
+
+    with writer_lock(remote):
+        monkeypatch.setattr(lock, "_own_record", slow_record)
+        wait_until(lambda: renewers, "a renewal")
+    released.set()
+    renewers[0].join()
+    assert remote.children() == []
 
 
 def test_a_holder_that_lost_its_lease_learns_it_before_writing_more(remote):
