@@ -8,6 +8,7 @@ import json
 import os
 import time
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 
@@ -24,6 +25,12 @@ class Gate:
 
     def open(self):
         self._order.unlink(missing_ok=True)
+
+    def drain(self):
+        """Open, and return a test of whether the tasks that were held have ended."""
+        notes = list(self.folder.glob(f"*.{self.order()[2]}"))
+        self.open()
+        return lambda: not any(note.exists() for note in notes)
 
     def held(self):
         """The process ids of the workers that wait."""
@@ -47,14 +54,17 @@ def dask_setup(worker):
 
     def wait_then_run(function, *arguments):
         order = gate.order()
-        if order and order[1] in Path(order[0]).read_text():
-            if order in passed_once:
-                (gate.folder / f"{os.getpid()}.{order[2]}").touch()
-                while gate.order() == order:
-                    time.sleep(0.02)
-            passed_once.add(order)
-        (gate.folder / f"{os.getpid()}.worked").touch()
-        return function(*arguments)
+        with ExitStack() as stack:
+            if order and order[1] in Path(order[0]).read_text():
+                if order in passed_once:
+                    note = gate.folder / f"{os.getpid()}.{order[2]}"
+                    note.touch()
+                    stack.callback(note.unlink, missing_ok=True)
+                    while gate.order() == order:
+                        time.sleep(0.02)
+                passed_once.add(order)
+            (gate.folder / f"{os.getpid()}.worked").touch()
+            return function(*arguments)
 
     def gated_submit(function, *arguments):
         only_data = all(task.prefix == "shared" for task in worker.state.executing)

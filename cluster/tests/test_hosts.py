@@ -5,6 +5,7 @@ import signal
 import uuid
 
 import pytest
+from processes import wait_until
 from rigs.hosts import cluster_of_hosts
 from rigs.job import COLLECTING, SCORING, WRITING, reused_tiles
 from rigs.s3 import KEY, SECRET
@@ -74,7 +75,7 @@ def test_a_killed_driver_resumes_at_once_despite_damage(hosts, job, gate, run, c
     assert f"in use: process {first.pid} on" in refusal
     first.send(signal.SIGKILL)
     first.ends_with(-signal.SIGKILL)
-    gate.open()
+    wait_until(gate.drain(), "the dead driver's tasks, which would repair the damage, to end")
     hosts.s3("rm", f"{run}/map.zarr/*/features/c/0/0")
     output = job.complete(run, *hosts.options, host=hosts.driver)
     reused, total = reused_tiles(output)

@@ -1,5 +1,6 @@
 """scikit-learn's own checks, its tools, and skada's."""
 
+import inspect
 from itertools import product
 
 import numpy as np
@@ -92,10 +93,12 @@ def test_a_skada_pipeline_hands_over_the_target(skada):
 )
 def test_grid_search_with_skadas_label_free_scorers(skada, scorer, piped):
     model = skada.make_da_pipeline(EMFSClassifier()) if piped else EMFSClassifier()
+    make_scorer = getattr(skada.metrics, scorer)
+    is_random = "random_state" in inspect.signature(make_scorer).parameters
     search = GridSearchCV(
         model,
         {"emfsclassifier__degree" if piped else "degree": [1, 2]},
-        scoring=getattr(skada.metrics, scorer)(),
+        scoring=make_scorer(random_state=0) if is_random else make_scorer(),
         cv=ShuffleSplit(1, test_size=0.4, random_state=0),
         error_score="raise",
     )

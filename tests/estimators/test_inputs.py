@@ -208,12 +208,13 @@ def test_memory_does_not_grow_with_the_rows():
         x = da.random.default_rng(0).normal(size=(n_rows, 12), chunks=(16_000, 12))
         model = EMFSClassifier(features_per_round=20, max_rounds=1)
         tracemalloc.start()
-        with dask.config.set(num_workers=2):
+        with dask.config.set(num_workers=1):  # two would overlap their peaks only at times
             model.fit(x, x[:, 0] * x[:, 1] > 0, X_target=x + 1)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
+    peak(16_000)  # the first fit also imports modules
     assert peak(240_000) < 1.5 * peak(32_000)
 
 
