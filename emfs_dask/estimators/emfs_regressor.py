@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.scores import r_squared
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.emfs import fit_emfs, survey_emfs
 
@@ -85,8 +83,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        truth, predicted = map(np.asarray, compute(y, self.predict(X, sample_domain)))
-        return float(r2_score(truth, predicted, sample_weight=sample_weight))
+        return r_squared(y, self.predict(X, sample_domain), sample_weight)
 
     def _fitted_state(self) -> dict[str, Any]:
         return super()._fitted_state() | {"flat": self._flat}

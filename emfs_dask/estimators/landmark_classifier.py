@@ -21,6 +21,7 @@ from emfs_dask.estimators.inputs import gather_inputs, without_target
 from emfs_dask.estimators.labels import labels_state, restore_labels
 from emfs_dask.estimators.row_results import RowResults
 from emfs_dask.estimators.rowwise import fitted_matrix, map_rows, remember_columns
+from emfs_dask.estimators.scores import accuracy
 from emfs_dask.methods.landmark_heads import LandmarkModel
 from emfs_dask.methods.landmark_recipe import LandmarkRecipe
 from emfs_dask.methods.landmarks import fit_landmarks, plan_shape
@@ -150,7 +151,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        return outputs.accuracy(y, self.predict(X), sample_weight)
+        return accuracy(y, self.predict(X), sample_weight)
 
     @property
     def weights_(self) -> Any:

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.metrics import accuracy_score
-
-from emfs_dask.engine.runner import compute
 
 Finish = Callable[[np.ndarray], np.ndarray]
 
@@ -24,8 +20,3 @@ def best_classes(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def probabilities(temperature: float, scores: np.ndarray) -> np.ndarray:
     return softmax(scores / temperature, axis=1)
-
-
-def accuracy(truth: Any, predicted: Any, sample_weight: Any) -> float:
-    truth, predicted = map(np.asarray, compute(truth, predicted))
-    return float(accuracy_score(truth, predicted, sample_weight=sample_weight))

@@ -1,0 +1,95 @@
+"""The estimators' ``score``. Rows that are wholly in Dask are summed where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import check_array
+
+from emfs_dask.engine.runner import compute
+from emfs_dask.errors import InputError
+from emfs_dask.estimators.inputs import as_column
+from emfs_dask.estimators.matrices import known_lengths
+
+_Summary = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""From a block's truth, predictions and weights to a few numbers."""
+
+
+def accuracy(truth: Any, predicted: Any, weights: Any) -> float:
+    if not _all_lazy(truth, predicted, weights):
+        return _gathered(accuracy_score, truth, predicted, weights)
+    totals, hits = _by_block(_hits, truth, predicted, weights)
+    return float(hits.sum() / totals.sum())
+
+
+def r_squared(truth: Any, predicted: Any, weights: Any) -> float:
+    """As scikit-learn's: averaged over the outputs, of which a constant one scores 1 or 0."""
+    if not _all_lazy(truth, predicted, weights):
+        return _gathered(r2_score, truth, predicted, weights)
+    totals, found = _by_block(_squares, truth, predicted, weights)
+    errors, squares, means = found.swapaxes(0, 1)
+    offsets = means - means[0]  # exactly zero for a constant output
+    offsets -= np.average(offsets, axis=0, weights=totals)
+    error, spread = errors.sum(axis=0), squares.sum(axis=0) + totals @ offsets**2
+    unexplained = np.divide(error, spread, out=np.sign(error), where=spread > 0)
+    return float(1 - unexplained.mean())
+
+
+def _all_lazy(truth: Any, predicted: Any, weights: Any) -> bool:
+    """If one is not, the driver has room for a value a row anyway."""
+    given = [truth, predicted] if weights is None else [truth, predicted, weights]
+    return all(map(dask.is_dask_collection, given))
+
+
+def _gathered(metric: Callable[..., float], truth: Any, predicted: Any, weights: Any) -> float:
+    # One at a time, because Dask warns of arrays and frames that are computed together.
+    truth, predicted, weights = (compute(values)[0] for values in (truth, predicted, weights))
+    return float(metric(np.asarray(truth), np.asarray(predicted), sample_weight=weights))
+
+
+def _by_block(
+    summary: _Summary, truth: Any, predicted: da.Array, weights: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The total weight and the summary of each block that has weight."""
+    predicted = known_lengths(predicted)
+    n_rows, cuts = predicted.shape[0], predicted.chunks[0]
+    truth = as_column(truth, "y", n_rows, flat=False)
+    n_given, n_outputs = (int(np.prod(values.shape[1:])) for values in (truth, predicted))
+    if n_given != n_outputs:
+        raise InputError(f"y has {n_given} column(s), but the model predicts {n_outputs}.")
+    if weights is None:
+        weights = da.ones(n_rows, chunks=(cuts,))
+    columns = [truth, predicted, as_column(weights, "sample_weight", n_rows)]
+    blocks = [c.rechunk((cuts, *c.shape[1:])).to_delayed().ravel() for c in columns]
+    tasks = [dask.delayed(_weighed)(summary, *block) for block in zip(*blocks, strict=True)]
+    found = [block for block in compute(dask.delayed(tasks))[0] if block]
+    if not found:
+        raise InputError("There is nothing to score: no row has any weight.")
+    totals, summaries = zip(*found, strict=True)
+    return np.array(totals), np.array(summaries)
+
+
+def _weighed(
+    summary: _Summary, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray] | None:
+    weights = np.asarray(weights, dtype=np.float64)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError("sample_weight must be finite, and not negative.")
+    return (weights.sum(), summary(truth, predicted, weights)) if weights.any() else None
+
+
+def _hits(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.array(accuracy_score(truth, predicted, sample_weight=weights, normalize=False))
+
+
+def _squares(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(3, outputs): the squared errors, the squares about the block's mean, and that mean."""
+    truth = check_array(truth.reshape(len(truth), -1), dtype=np.float64, input_name="y")
+    mean = truth[0] + np.average(truth - truth[0], axis=0, weights=weights)
+    errors = truth - predicted.reshape(truth.shape)
+    return np.array([weights @ errors**2, weights @ (truth - mean) ** 2, mean])
