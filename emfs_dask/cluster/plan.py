@@ -74,6 +74,8 @@ class Plan:
     driver_bytes: int
     advice: str
     """The settings that would make this job smaller."""
+    always_streamed: str | None = None
+    """Why the map is not stored even if there is room."""
 
     def require_fit(self, resources: Resources) -> None:
         size = f"{self.n_rows:,} rows x {self.n_features:,} mapped features"

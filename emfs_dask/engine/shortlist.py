@@ -44,6 +44,11 @@ _COMPACT = MonomialMap.polynomial(_RANK - 1, 2, 1.0, 1.0)
 """All products of `_RANK` variables, weighted so that their squares sum as a matrix's do."""
 
 
+def suits_shortlist(degree: int, n_rows: int, n_inputs: int) -> bool:
+    """Whether a map of monomials does."""
+    return degree == 2 and n_rows >= _RANK and n_inputs > _LEAST_COLUMNS
+
+
 @dataclass(frozen=True)
 class Shortlist:
     """``project`` (rank, width) takes lifted rows to the axes, and ``expand`` takes them back."""
@@ -55,9 +60,9 @@ class Shortlist:
     @classmethod
     def of(cls, feature_map: ExplicitMap, sample: np.ndarray) -> Shortlist | None:
         """None unless the map is quadratic, and wide enough to gain."""
-        if not isinstance(feature_map, MonomialMap) or feature_map.degree != 2:
+        if not isinstance(feature_map, MonomialMap):
             return None
-        if feature_map.n_inputs <= _LEAST_COLUMNS or len(sample) < _RANK:
+        if not suits_shortlist(feature_map.degree, *sample.shape):
             return None
         # With these factors on the constant and on the columns, the kernel is a plain square.
         _, linear, quadratic = feature_map.degree_weights

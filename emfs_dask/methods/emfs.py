@@ -17,10 +17,11 @@ from emfs_dask.engine.coding import Coding
 from emfs_dask.engine.gram import GramSums
 from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.sample import draw_sample
-from emfs_dask.engine.shortlist import Shortlist
+from emfs_dask.engine.shortlist import Shortlist, suits_shortlist
 from emfs_dask.engine.sources import FeatureSource, StreamedSource
 from emfs_dask.engine.stored import store_map
 from emfs_dask.maps.embedding import Embedding
+from emfs_dask.maps.kernels import PolynomialKernel, TaylorKernel
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.diagnostics import thin
 from emfs_dask.methods.preparation import Preparation, embedded_width, prepare
@@ -53,9 +54,13 @@ def plan_job(job: Job, recipe: Recipe, census: Census | None, block_rows: int | 
 def plan_shape(
     shape: DataShape, recipe: Recipe, resources: Resources, block_rows: int | None = None
 ) -> Plan:
-    size = recipe.kernel.size(embedded_width(shape.n_columns, recipe))
-    job = EMFSJob(shape, size, recipe.features_per_round, recipe.max_rounds)
-    return plan_emfs(job, resources, block_rows)
+    kernel, width = recipe.kernel, embedded_width(shape.n_columns, recipe)
+    job = EMFSJob(shape, kernel.size(width), recipe.features_per_round, recipe.max_rounds)
+    plan = plan_emfs(job, resources, block_rows)
+    degree = kernel.degree if isinstance(kernel, PolynomialKernel | TaylorKernel) else 0
+    if recipe.shortlist and suits_shortlist(degree, shape.n_rows, width):
+        return replace(plan, always_streamed="a shortlist reads few of its features")
+    return plan
 
 
 def fit_emfs(
@@ -111,7 +116,7 @@ def pose_problem(
     if recipe.shortlist and not shortlist:
         runner.progress.note("Scoring is exact, because a shortlist needs a wide degree-2 map.")
     source: FeatureSource = StreamedSource(feature_map)
-    if workspace and not shortlist and stores_map(job, plan):
+    if workspace and stores_map(job, plan):
         key = fingerprint(census.rows_digest, vars(embedding), feature_map.state())
         source = store_map(runner, rows, embedding, feature_map, plan, workspace.map, key)
     sums = GramSums.empty(coding.n_outputs)

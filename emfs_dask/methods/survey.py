@@ -67,9 +67,11 @@ def survey(
             return rows, census, plan
 
 
-def why_streamed(map_bytes: int, max_store: int, workspace: Workspace) -> str | None:
+def why_streamed(plan: Plan, max_store: int, workspace: Workspace) -> str | None:
     """None if the map can be stored."""
-    size = format_size(map_bytes)
+    if plan.always_streamed:
+        return plan.always_streamed
+    map_bytes, size = plan.disk_bytes, format_size(plan.disk_bytes)
     if map_bytes > max_store:
         return f"its {size} exceed the limit for a stored map, {format_size(max_store)}"
     room = workspace.room_for_map()
@@ -82,7 +84,7 @@ def stores_map(job: Job, plan: Plan) -> bool:
     """Decide, and tell the user if a map that they wanted stored is streamed."""
     if job.workspace is None or job.max_store == 0:
         return False
-    reason = why_streamed(plan.disk_bytes, job.max_store, job.workspace)
+    reason = why_streamed(plan, job.max_store, job.workspace)
     if reason:
         job.runner.progress.note(f"The map is streamed, because {reason}.")
     return reason is None

@@ -20,7 +20,7 @@ def describe_plan(
     max_store = byte_count("--max-store", model.max_store)
     plan = model._plan(replace(shape, stored=max_store > 0), resources)
     plan.require_fit(resources)
-    streamed = why_streamed(plan.disk_bytes, max_store, Workspace(run))
+    streamed = why_streamed(plan, max_store, Workspace(run))
     tiling, row_bytes = plan.tiling, 4 * shape.n_rows * shape.n_columns
     fields = {
         "rows": shape.n_rows,

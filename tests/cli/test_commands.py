@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -220,6 +221,17 @@ def test_the_plan_takes_the_arguments_of_a_fit_and_computes_no_means(here, monke
 def test_a_store_may_lie_beside_the_files_of_a_glob(here):
     for _ in range(2):
         assert here("ingest", "*.csv", "--label", "label", "-o", "a.zarr", "--json")["rows"] == 270
+
+
+@pytest.mark.parametrize(("n_columns", "stored"), [(20, True), (420, False)])
+def test_the_plan_of_a_shortlist_counts_a_map_only_if_the_fit_stores_one(here, n_columns, stored):
+    rows = np.random.default_rng(0).normal(size=(160, n_columns))
+    pd.DataFrame(rows).add_prefix("x").assign(y=rows[:, 0] > 0).to_parquet("wide.parquet")
+    job = "wide.parquet --label y -o run --basis input --scoring shortlist --max-rounds 1"
+    plan = here("plan", *job.split(), "--json")
+    assert (plan["stored"], plan["disk_bytes"] > plan["map_bytes"]) == (stored, stored)
+    here("fit", *job.split(), "--no-report")
+    assert Path("run/map.zarr").exists() == stored
 
 
 def test_the_plan_counts_the_data_and_writes_nothing(here, tmp_path):
