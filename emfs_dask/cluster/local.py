@@ -12,6 +12,7 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Nanny
+from distributed.core import Status
 from distributed.system import MEMORY_LIMIT
 
 from emfs_dask.cluster import process
@@ -21,6 +22,7 @@ from emfs_dask.errors import ClusterError, InputError
 
 _USUAL_WORKER_BYTES = 10**9
 _WORKERS_SHARE = 0.8  # of the machine's memory; the rest is the driver's
+_HINT = "Set DASK_LOGGING__DISTRIBUTED=info to see why workers do not start."
 _SPAWN_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 _ALSO_EXPORTED = ("PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT")  # the last by older Dask
 
@@ -83,8 +85,7 @@ def local_client(options: ClusterOptions) -> Iterator[Client]:
         # have ended, or at its next start on this machine if the driver was killed too.
         cluster.new_spec["options"]["local_directory"] = cluster.scheduler.local_directory
         cluster.scale(workers)
-        hint = "Set DASK_LOGGING__DISTRIBUTED=info to see why they do not start."
-        set_patience(client, Patience(options.timeout, hint))
+        set_patience(client, Patience(options.timeout, _HINT))
         wait_for_workers(client, workers)
         _wait_for_nannies(cluster, workers, options.timeout)
         yield client
@@ -97,3 +98,5 @@ def _wait_for_nannies(cluster: LocalCluster, count: int, seconds: float) -> None
         if time.monotonic() > deadline:
             raise ClusterError(f"A worker did not finish starting within {seconds:g} seconds.")
         time.sleep(0.01)
+    if any(nanny.status != Status.running for nanny in cluster.workers.values()):
+        raise ClusterError(f"A worker died as it started. {_HINT}")

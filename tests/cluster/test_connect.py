@@ -15,7 +15,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from distributed.nanny import WorkerProcess
-from processes import Process, wait_until
+from processes import PATIENCE, Process, wait_until
 
 from emfs_dask.cluster import waiting
 from emfs_dask.cluster.connect import ClusterOptions, connect
@@ -78,7 +78,7 @@ def test_a_local_cluster_is_private_tuned_self_healing_and_leaves_no_trace(monke
         assert client.scheduler.address.startswith("tcp://127.0.0.1:")
 
         os.kill(first, signal.SIGKILL)
-        second = client.submit(os.getpid).result()
+        second = client.submit(os.getpid).result(PATIENCE)
         assert second != first
         (worker,) = client.scheduler_info()["workers"].values()
         assert (worker["nthreads"], worker["memory_limit"]) == (1, 700_000_000)
@@ -100,7 +100,7 @@ def test_a_worker_killed_as_it_starts_is_restarted_and_leaves_no_folder(monkeypa
     ):
         (nanny,) = client.cluster.workers.values()
         os.kill(nanny.pid, signal.SIGKILL)
-        folder = client.submit(lambda: distributed.get_worker().local_directory).result()
+        folder = client.submit(lambda: distributed.get_worker().local_directory).result(PATIENCE)
         assert Path(folder).is_relative_to(tmp_path)
         assert Path(folder).is_dir()
     assert not list(tmp_path.rglob("worker-*"))
