@@ -17,6 +17,7 @@ from emfs_dask.estimators.base import ROW_METADATA, warn_if_collapsed
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.labels import labels_state, restore_labels
+from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.estimators.scores import accuracy
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.emfs import fit_emfs, survey_emfs
@@ -148,7 +149,8 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        return accuracy(y, self.predict(X, sample_domain), sample_weight)
+        rows = partial(fitted_matrix, self, X)
+        return accuracy(y, self.predict(X, sample_domain), sample_weight, rows)
 
     def _map_scores(self, finish: outputs.Finish, X: Any, sample_domain: Any) -> Any:
         return self._map_rows(partial(_finished_scores, finish), X, sample_domain)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.estimators.scores import r_squared
 from emfs_dask.maps.linear import LinearModel
 from emfs_dask.methods.emfs import fit_emfs, survey_emfs
@@ -83,7 +85,8 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        return r_squared(y, self.predict(X, sample_domain), sample_weight)
+        rows = partial(fitted_matrix, self, X)
+        return r_squared(y, self.predict(X, sample_domain), sample_weight, rows)
 
     def _fitted_state(self) -> dict[str, Any]:
         return super()._fitted_state() | {"flat": self._flat}

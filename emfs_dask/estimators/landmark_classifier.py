@@ -151,7 +151,8 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        return accuracy(y, self.predict(X), sample_weight)
+        rows = partial(fitted_matrix, self, X)
+        return accuracy(y, self.predict(X), sample_weight, rows)
 
     @property
     def weights_(self) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -16,8 +17,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from zarr.storage import LocalStore, MemoryStore
 
-from emfs_dask.cluster.waiting import wait_for_workers
-from emfs_dask.engine.runner import active_client
+from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, StoredArray
@@ -59,11 +59,21 @@ def as_matrix(X: Any, name: str, like: Sequence[str] | None = None) -> Matrix:
 
 def known_lengths(values: Any) -> Any:
     """A Dask array whose chunk sizes are known. The caller's array is left as it is."""
-    if isinstance(values, da.Array) and np.isnan(values.shape).any():
-        if client := active_client():
-            wait_for_workers(client)  # Dask itself would wait for ever
-        return values.copy().compute_chunk_sizes()
-    return values
+    if not (isinstance(values, da.Array) and np.isnan(values.shape).any()):
+        return values
+    # `compute_chunk_sizes` would wait for ever on a cluster that has lost its workers.
+    tasks = [dask.delayed(np.shape)(block) for block in values.to_delayed().ravel()]
+    shapes = np.reshape(compute(dask.delayed(tasks))[0], (*values.numblocks, values.ndim))
+    chunks = [
+        np.moveaxis(shapes[..., axis], axis, 0).reshape(n_blocks, -1)[:, 0].tolist()
+        for axis, n_blocks in enumerate(values.numblocks)
+    ]
+    return with_chunks(values, tuple(map(tuple, chunks)))
+
+
+def with_chunks(values: da.Array, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+    """The same blocks, which are known to have these sizes."""
+    return da.Array(values.dask, values.name, chunks, meta=values._meta)
 
 
 def is_dask_table(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,24 +15,28 @@ from sklearn.utils import check_array
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.inputs import as_column
-from emfs_dask.estimators.matrices import known_lengths
+from emfs_dask.estimators.matrices import Matrix, is_dask_table, known_lengths, with_chunks
 
 _Summary = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From a block's truth, predictions and weights to a few numbers."""
+_Rows = Callable[[], Matrix]
+"""Gives the rows that were predicted, which are cheaper to count than their predictions."""
+
+_warning_filters = threading.Lock()  # scikit-learn's checks change them, which is not thread-safe
 
 
-def accuracy(truth: Any, predicted: Any, weights: Any) -> float:
+def accuracy(truth: Any, predicted: Any, weights: Any, rows: _Rows | None = None) -> float:
     if not _all_lazy(truth, predicted, weights):
         return _gathered(accuracy_score, truth, predicted, weights)
-    totals, hits = _by_block(_hits, truth, predicted, weights)
+    totals, hits = _by_block(_hits, truth, _counted(predicted, rows), weights)
     return float(hits.sum() / totals.sum())
 
 
-def r_squared(truth: Any, predicted: Any, weights: Any) -> float:
+def r_squared(truth: Any, predicted: Any, weights: Any, rows: _Rows | None = None) -> float:
     """As scikit-learn's: averaged over the outputs, of which a constant one scores 1 or 0."""
     if not _all_lazy(truth, predicted, weights):
         return _gathered(r2_score, truth, predicted, weights)
-    totals, found = _by_block(_squares, truth, predicted, weights)
+    totals, found = _by_block(_squares, truth, _counted(predicted, rows), weights)
     errors, squares, means = found.swapaxes(0, 1)
     offsets = means - means[0]  # exactly zero for a constant output
     offsets -= np.average(offsets, axis=0, weights=totals)
@@ -41,22 +46,30 @@ def r_squared(truth: Any, predicted: Any, weights: Any) -> float:
 
 
 def _all_lazy(truth: Any, predicted: Any, weights: Any) -> bool:
-    """If one is not, the driver has room for a value a row anyway."""
+    """If one is in memory or in one block, the driver has room for a value a row anyway."""
     given = [truth, predicted] if weights is None else [truth, predicted, weights]
-    return all(map(dask.is_dask_collection, given))
+    are_lazy = all(isinstance(values, da.Array) or is_dask_table(values) for values in given)
+    return are_lazy and predicted.numblocks[0] > 1
 
 
-def _gathered(metric: Callable[..., float], truth: Any, predicted: Any, weights: Any) -> float:
-    # One at a time, because Dask warns of arrays and frames that are computed together.
-    truth, predicted, weights = (compute(values)[0] for values in (truth, predicted, weights))
+def _gathered(metric: Callable[..., float], *columns: Any) -> float:
+    # Dask warns of arrays and frames that are computed together.
+    apart = [compute(values)[0] if is_dask_table(values) else values for values in columns]
+    truth, predicted, weights = compute(*apart)
     return float(metric(np.asarray(truth), np.asarray(predicted), sample_weight=weights))
+
+
+def _counted(predicted: da.Array, rows: _Rows | None) -> da.Array:
+    if not np.isnan(predicted.shape[0]):
+        return predicted
+    counted = known_lengths(rows().values if rows else predicted)
+    return with_chunks(predicted, (counted.chunks[0], *predicted.chunks[1:]))
 
 
 def _by_block(
     summary: _Summary, truth: Any, predicted: da.Array, weights: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The total weight and the summary of each block that has weight."""
-    predicted = known_lengths(predicted)
     n_rows, cuts = predicted.shape[0], predicted.chunks[0]
     truth = as_column(truth, "y", n_rows, flat=False)
     n_given, n_outputs = (int(np.prod(values.shape[1:])) for values in (truth, predicted))
@@ -84,12 +97,15 @@ def _weighed(
 
 
 def _hits(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.array(accuracy_score(truth, predicted, sample_weight=weights, normalize=False))
+    with _warning_filters:
+        return np.array(accuracy_score(truth, predicted, sample_weight=weights, normalize=False))
 
 
 def _squares(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(3, outputs): the squared errors, the squares about the block's mean, and that mean."""
-    truth = check_array(truth.reshape(len(truth), -1), dtype=np.float64, input_name="y")
-    mean = truth[0] + np.average(truth - truth[0], axis=0, weights=weights)
+    with _warning_filters:
+        truth = check_array(truth.reshape(len(truth), -1), dtype=np.float64, input_name="y")
+    anchor = truth[weights.argmax()]  # keeps a constant's mean exact
+    mean = anchor + np.average(truth - anchor, axis=0, weights=weights)
     errors = truth - predicted.reshape(truth.shape)
     return np.array([weights @ errors**2, weights @ (truth - mean) ** 2, mean])

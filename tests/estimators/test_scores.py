@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from emfs_dask import EMFSClassifier, EMFSRegressor
 from emfs_dask.estimators.scores import accuracy, r_squared
+from emfs_dask.maps.linear import LinearModel
 
 XS, YS, XT, YT = shifted_blobs()
 
@@ -42,6 +43,32 @@ def test_the_scores_do_not_depend_on_the_blocks(seed):
 def test_a_constant_output_scores_one_if_it_is_hit_and_else_zero():
     truth = da.full(70, 0.1, chunks=9)
     assert (r_squared(truth, truth, None), r_squared(truth, truth + 1, None)) == (1, 0)
+
+
+def test_a_fill_value_with_no_weight_counts_for_nothing():
+    truth = np.where(np.arange(40) % 10, np.arange(40.0), 1e20)
+    columns = truth, np.arange(40.0) + 3, truth < 1e20
+    expected = r2_score(*columns[:2], sample_weight=columns[2])
+    assert r_squared(*(da.from_array(c, chunks=10) for c in columns)) == pytest.approx(expected)
+
+
+def test_delayed_labels_are_scored():
+    assert accuracy(dask.delayed(np.eye)(4)[0], da.zeros(4, chunks=2), None) == 0.75
+
+
+@pytest.mark.parametrize("estimator", [EMFSClassifier, EMFSRegressor])
+def test_rows_of_unknown_number_are_predicted_once(estimator, monkeypatch):
+    model, predicted, scores = estimator(degree=1).fit(XS, YS), [], LinearModel.scores
+    x, y = da.from_array(XT, chunks=(50, 3)), da.from_array(YT, chunks=50)
+    expected = model.score(XT[YT > 0], YT[YT > 0])
+
+    def counting(self, rows, domain):
+        predicted.append(rows.any(axis=1).sum())  # a row of zeros only finds the result's shape
+        return scores(self, rows, domain)
+
+    monkeypatch.setattr(LinearModel, "scores", counting)
+    assert model.score(x[y > 0], y[y > 0]) == pytest.approx(expected)
+    assert sum(predicted) == (YT > 0).sum()
 
 
 def test_a_dask_frame_is_scored_on_a_cluster(client):
