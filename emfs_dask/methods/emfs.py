@@ -55,12 +55,12 @@ def plan_shape(
     shape: DataShape, recipe: Recipe, resources: Resources, block_rows: int | None = None
 ) -> Plan:
     kernel, width = recipe.kernel, embedded_width(shape.n_columns, recipe)
-    job = EMFSJob(shape, kernel.size(width), recipe.features_per_round, recipe.max_rounds)
-    plan = plan_emfs(job, resources, block_rows)
     degree = kernel.degree if isinstance(kernel, PolynomialKernel | TaylorKernel) else 0
+    reason = None
     if recipe.shortlist and suits_shortlist(degree, shape.n_rows, width):
-        return replace(plan, always_streamed="a shortlist reads few of its features")
-    return plan
+        shape, reason = replace(shape, stored=False), "a shortlist reads few of its features"
+    job = EMFSJob(shape, kernel.size(width), recipe.features_per_round, recipe.max_rounds)
+    return replace(plan_emfs(job, resources, block_rows), always_streamed=reason)
 
 
 def fit_emfs(
