@@ -22,6 +22,8 @@ def patched_worker(client, replacement):
     def swap(name, version):
         import types
 
+        import emfs_dask  # noqa: F401  Half an import would break Python 3.15's tracebacks.
+
         sys.modules[name] = version and types.SimpleNamespace(__version__=version)
 
     def restore(name):
