@@ -28,13 +28,16 @@ class Gate:
 
     def drain(self):
         """Open, and return a test of whether the tasks that were held have ended."""
-        notes = list(self.folder.glob(f"*.{self.order()[2]}"))
+        notes = self._notes()
         self.open()
         return lambda: not any(note.exists() for note in notes)
 
     def held(self):
         """The process ids of the workers that wait."""
-        return sorted(int(note.stem) for note in self.folder.glob(f"*.{self.order()[2]}"))
+        return sorted(int(note.stem) for note in self._notes())
+
+    def _notes(self):
+        return list(self.folder.glob(f"*.{self.order()[2]}"))
 
     def has_worked(self, pid):
         return (self.folder / f"{pid}.worked").exists()

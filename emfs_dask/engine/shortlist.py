@@ -45,7 +45,7 @@ _COMPACT = MonomialMap.polynomial(_RANK - 1, 2, 1.0, 1.0)
 
 
 def suits_shortlist(degree: int, n_rows: int, n_inputs: int) -> bool:
-    """Whether a map of monomials does."""
+    """Whether a map of monomials is quadratic, and has the rows and the width to gain."""
     return degree == 2 and n_rows >= _RANK and n_inputs > _LEAST_COLUMNS
 
 

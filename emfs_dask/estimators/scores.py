@@ -46,7 +46,7 @@ def r_squared(truth: Any, predicted: Any, weights: Any, rows: _Rows | None = Non
 
 
 def _all_lazy(truth: Any, predicted: Any, weights: Any) -> bool:
-    """If one is in memory or in one block, the driver has room for a value a row anyway."""
+    """Whether each is a Dask array or frame, and there are several blocks to sum."""
     given = [truth, predicted] if weights is None else [truth, predicted, weights]
     are_lazy = all(isinstance(values, da.Array) or is_dask_table(values) for values in given)
     return are_lazy and predicted.numblocks[0] > 1
