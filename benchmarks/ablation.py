@@ -13,7 +13,7 @@ import numpy as np
 from accuracy import dropping_rows, emfs, image_tasks, measure, print_means
 from harm import gas, reviews, unbalanced
 
-from emfs_dask.methods.selection import criterion_for
+from emfs_dask.emfs.selection import criterion_for
 from emfs_dask.solvers.self_training import COLD, Neighbourhood
 
 NEIGHBOURHOOD_OF = Neighbourhood.of

@@ -22,8 +22,8 @@ from threadpoolctl import threadpool_limits
 from emfs_dask import LandmarkClassifier
 from emfs_dask.cluster.connect import connect
 from emfs_dask.cluster.options import ClusterOptions
-from emfs_dask.cluster.plan import DataShape
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.engine.plan import DataShape
 
 N_FEATURES = 1024
 N_WORKERS = 2

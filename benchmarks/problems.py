@@ -2,12 +2,12 @@
 
 from contextlib import contextmanager
 
-from emfs_dask.cluster.emfs_plan import sample_rows
+from emfs_dask.emfs.fit import pose_problem, survey_emfs
+from emfs_dask.emfs.plan import sample_rows
+from emfs_dask.emfs.preparation import prepare
+from emfs_dask.emfs.selection import run_round
 from emfs_dask.engine.sample import draw_sample
 from emfs_dask.estimators.inputs import gather_inputs
-from emfs_dask.methods.emfs import pose_problem, survey_emfs
-from emfs_dask.methods.preparation import prepare
-from emfs_dask.methods.selection import run_round
 
 
 @contextmanager

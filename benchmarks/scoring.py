@@ -19,7 +19,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from emfs_dask import EMFSClassifier
 from emfs_dask.cluster.connect import ClusterOptions, connect
 from emfs_dask.data.images import load_pie
-from emfs_dask.methods.selection import best_features, run_round
+from emfs_dask.emfs.selection import best_features, run_round
 
 N_CLASSES = 68
 

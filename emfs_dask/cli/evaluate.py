@@ -40,8 +40,8 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Leave each domain out in turn, and score the method on it beside a plain baseline."""
-    from emfs_dask.cluster.plan import DataShape
     from emfs_dask.cluster.resources import Resources
+    from emfs_dask.engine.plan import DataShape
     from emfs_dask.report.summary import summarize_evaluation
     from emfs_dask.workflows.evaluation import (
         leave_one_domain_out,

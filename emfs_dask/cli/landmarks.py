@@ -39,8 +39,8 @@ def landmarks(
     as_json: JsonOption = False,
 ) -> None:
     """Fit a model for an unseen domain, and name suspect sources. Repeat it to resume it."""
-    from emfs_dask.cluster.plan import DataShape
     from emfs_dask.cluster.resources import Resources
+    from emfs_dask.engine.plan import DataShape
     from emfs_dask.report.runs import report_run
     from emfs_dask.report.summary import summarize_landmarks
     from emfs_dask.workflows.landmark_runs import read_sources, row_writer, write_rows

@@ -33,7 +33,7 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
-    from emfs_dask.cluster.plan import DataShape
+    from emfs_dask.engine.plan import DataShape
     from emfs_dask.storage.location import Location
     from emfs_dask.workflows.planning import describe_plan
     from emfs_dask.workflows.runs import full_shape, glance_at_source

@@ -17,7 +17,7 @@ from emfs_dask.engine.graph import Graph
 from emfs_dask.engine.rows import Piece, Rows, Vocabulary, as_dense, is_target_id, load_pieces
 from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 
 MOST_CLASSES = 10_000
 MOST_DOMAINS = 1_000

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pandas.util import hash_array
 
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 
 
 def hash_rows(x: np.ndarray) -> np.ndarray:

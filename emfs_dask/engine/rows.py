@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from emfs_dask.errors import InputError
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 
 TARGET = -1
 """The target's domain code. Tables with a row for each domain keep the target's row last."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from emfs_dask.maps.base import ExplicitMap
+from emfs_dask.model.base import ExplicitMap
 
 
 class Signals(NamedTuple):

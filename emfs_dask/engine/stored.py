@@ -11,12 +11,12 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from emfs_dask.cluster.plan import Plan
 from emfs_dask.engine.graph import Graph
+from emfs_dask.engine.plan import Plan
 from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import Signals
-from emfs_dask.maps.base import ExplicitMap, steps
+from emfs_dask.model.base import ExplicitMap, steps
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.tiles import TileStore
 

@@ -13,11 +13,11 @@ from sklearn.base import BaseEstimator
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.runner import Runner, active_client
+from emfs_dask.engine.survey import Job
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.inputs import Inputs
 from emfs_dask.estimators.matrices import store_of
-from emfs_dask.methods.survey import Job
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import open_workspace
 

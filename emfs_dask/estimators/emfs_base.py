@@ -9,9 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from emfs_dask.cluster.plan import DataShape, Plan
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.emfs.fit import EMFSFit, plan_shape
+from emfs_dask.emfs.recipe import COEF0, Recipe
 from emfs_dask.engine.census import Census
+from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator
@@ -24,10 +26,8 @@ from emfs_dask.estimators.rowwise import (
     map_rows,
     remember_columns,
 )
-from emfs_dask.maps.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
-from emfs_dask.maps.linear import LinearModel
-from emfs_dask.methods.emfs import EMFSFit, plan_shape
-from emfs_dask.methods.recipe import COEF0, Recipe
+from emfs_dask.model.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
+from emfs_dask.model.linear import LinearModel
 
 _KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
 _FOURIER_FEATURES = 8192

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.emfs.fit import fit_emfs, survey_emfs
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import outputs, settings
 from emfs_dask.estimators.base import ROW_METADATA, warn_if_collapsed
@@ -19,8 +20,7 @@ from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.labels import labels_state, restore_labels
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.estimators.scores import accuracy
-from emfs_dask.maps.linear import LinearModel
-from emfs_dask.methods.emfs import fit_emfs, survey_emfs
+from emfs_dask.model.linear import LinearModel
 
 
 class EMFSClassifier(ClassifierMixin, EMFSEstimator):

@@ -9,12 +9,12 @@ from typing import Any, Self
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.emfs.fit import fit_emfs, survey_emfs
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.estimators.scores import r_squared
-from emfs_dask.maps.linear import LinearModel
-from emfs_dask.methods.emfs import fit_emfs, survey_emfs
+from emfs_dask.model.linear import LinearModel
 
 
 class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):

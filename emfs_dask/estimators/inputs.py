@@ -22,7 +22,8 @@ from emfs_dask.estimators.matrices import (
     is_dask_table,
     known_lengths,
 )
-from emfs_dask.storage.rows import CodedColumn, StoredArray
+from emfs_dask.storage.rows import StoredArray
+from emfs_dask.table.columns import Coded
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
         values = values.map_partitions(_plain_values, meta=_plain_values(values._meta))
     elif isinstance(values, zarr.Array):
         values = checked_zarr(values, name)
-    elif not isinstance(values, da.Array | CodedColumn | StoredArray):
+    elif not isinstance(values, da.Array | Coded | StoredArray):
         values = _plain_values(values)
     values = known_lengths(values)
     if flat and len(values.shape) == 2 and values.shape[1] == 1:

@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.cluster.plan import DataShape, Plan
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import outputs, settings
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator, warn_if_collapsed
@@ -22,9 +22,9 @@ from emfs_dask.estimators.labels import labels_state, restore_labels
 from emfs_dask.estimators.row_results import RowResults
 from emfs_dask.estimators.rowwise import fitted_matrix, map_rows, remember_columns
 from emfs_dask.estimators.scores import accuracy
-from emfs_dask.methods.landmark_heads import LandmarkModel
-from emfs_dask.methods.landmark_recipe import LandmarkRecipe
-from emfs_dask.methods.landmarks import fit_landmarks, plan_shape
+from emfs_dask.landmarks.fit import fit_landmarks, plan_shape
+from emfs_dask.landmarks.heads import LandmarkModel
+from emfs_dask.landmarks.recipe import LandmarkRecipe
 
 _HEADS = ("ridge", "svm", "knn")
 

@@ -11,17 +11,17 @@ import numpy as np
 from distributed.system import MEMORY_LIMIT
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from emfs_dask.cluster.plan import format_size
 from emfs_dask.engine.census import require_finite
+from emfs_dask.engine.plan import format_size
 from emfs_dask.engine.rows import as_dense, in_memory
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError, PlanError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.matrices import as_dask, as_matrix, known_lengths
 from emfs_dask.estimators.rowwise import fitted_matrix, input_names, map_rows, remember_columns
-from emfs_dask.maps.base import ROW_STEP, ExplicitMap, steps
-from emfs_dask.maps.catalog import restore_map
-from emfs_dask.maps.kernels import FourierKernel, Kernel, PolynomialKernel, TaylorKernel
+from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
+from emfs_dask.model.catalog import restore_map
+from emfs_dask.model.kernels import FourierKernel, Kernel, PolynomialKernel, TaylorKernel
 
 MOST_DEGREE = 100
 """The factorials in the coefficients overflow soon after."""

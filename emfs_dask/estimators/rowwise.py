@@ -17,7 +17,7 @@ from emfs_dask.engine.rows import TARGET, as_dense, factorize_ids, is_target_id
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.inputs import as_column
 from emfs_dask.estimators.matrices import Matrix, as_matrix, known_lengths
-from emfs_dask.maps.base import ROW_STEP, steps
+from emfs_dask.model.base import ROW_STEP, steps
 
 RowFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From float64 rows and their domain codes, to one result a row."""

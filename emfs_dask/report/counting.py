@@ -13,7 +13,7 @@ from emfs_dask.data.readers import match_labels
 from emfs_dask.engine.graph import Graph, add_up
 from emfs_dask.engine.progress import Progress, current_progress
 from emfs_dask.engine.runner import Runner, active_client
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 from emfs_dask.storage.rows import RowStore
 
 _TASK_CELLS = 2**23

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from emfs_dask.cluster.plan import DataShape
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers.labels import label_text, match_labels
+from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.runner import active_client
 from emfs_dask.report.findings import Section
 from emfs_dask.report.sampling import Sample, choose

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed, delayed
 
-from emfs_dask.cluster.emfs_plan import sample_rows
+from emfs_dask.emfs.plan import sample_rows
 from emfs_dask.engine.progress import Progress
 from emfs_dask.engine.rows import Part, as_dense, in_memory
 from emfs_dask.engine.runner import Runner, active_client
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 
 _TASK_CELLS = 2**23
 _MOST_TASK_ROWS = 2**20

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import softmax
 
-from emfs_dask.maps.heads import LinearHead
+from emfs_dask.model.heads import LinearHead
 from emfs_dask.solvers.calibration import fit_temperature
 
 # A strength is the penalty for each row. Below 1e-6 it drowns in the rounding of float32 sums.

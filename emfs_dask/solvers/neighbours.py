@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 
 _CELLS = 2**20
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from emfs_dask.maps.embedding import unit_rows
+from emfs_dask.model.embedding import unit_rows
 from emfs_dask.solvers.calibration import leave_one_out
 from emfs_dask.solvers.neighbours import nearest
 

@@ -16,6 +16,7 @@ from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
+from emfs_dask.table.columns import Coded
 
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
@@ -52,22 +53,6 @@ class StoredText(StoredArray):
 
 
 @dataclass(frozen=True)
-class CodedColumn:
-    """Categories: row ``i`` holds ``values[codes[i]]``, and code -1 is an empty cell."""
-
-    codes: StoredArray
-    values: list[Category]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.codes.shape
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        """The rows' values as objects, with None for an empty cell."""
-        return np.array([*self.values, None], dtype=object)[self.codes[rows]]
-
-
-@dataclass(frozen=True)
 class RowStore:
     """A finished table.
 
@@ -85,7 +70,7 @@ class RowStore:
     location: Location
     x: StoredArray
     names: list[str] | None
-    categories: dict[str, CodedColumn]
+    categories: dict[str, Coded]
     numbers: dict[str, StoredArray]
     info: dict[str, Any]
     texts: dict[str, StoredText] = field(default_factory=dict)
@@ -98,7 +83,7 @@ class RowStore:
             return StoredArray(folder / name, fmt.open_array(folder / name))
 
         categories = {
-            entry["name"]: CodedColumn(column(f"category{number}"), entry["values"])
+            entry["name"]: Coded(column(f"category{number}"), entry["values"])
             for number, entry in enumerate(header["categories"])
         }
         numbers = {name: column(f"number{i}") for i, name in enumerate(header["numbers"])}

@@ -19,7 +19,7 @@ from emfs_dask.data.windows.writing import write_windows
 from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.matrices import as_dask
-from emfs_dask.maps.base import steps
+from emfs_dask.model.base import steps
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.workflows.runs import Run
 

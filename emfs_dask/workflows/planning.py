@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from emfs_dask.cluster.plan import DataShape, ceil_div, format_size
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.engine.plan import DataShape, ceil_div, format_size
+from emfs_dask.engine.survey import why_streamed
 from emfs_dask.estimators.settings import byte_count
-from emfs_dask.methods.survey import why_streamed
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
 

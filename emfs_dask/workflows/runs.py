@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emfs_dask.cluster.plan import DataShape
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import OnRows, ReadOptions, read_batches
 from emfs_dask.data.readers.columns import Finder
@@ -16,12 +15,14 @@ from emfs_dask.data.readers.formats import detect
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.table import Request
 from emfs_dask.data.safety import refuse_overwriting
+from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.rows import is_target_id
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.persistence import save
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.rows import Category, CodedColumn, RowStore
+from emfs_dask.storage.rows import Category, RowStore
 from emfs_dask.storage.workspace import Workspace, open_workspace
+from emfs_dask.table.columns import Coded
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def source_names(domains: list[Category]) -> list[Category]:
     return [str(name) for name in domains] if any(map(is_target_id, domains)) else domains
 
 
-def source_ids(store: RowStore) -> CodedColumn | None:
+def source_ids(store: RowStore) -> Coded | None:
     """The store's domains as a ``sample_domain``."""
     column = store.categories.get("domain")
     return None if column is None else replace(column, values=source_names(column.values))

@@ -8,19 +8,19 @@ import pytest
 from samples import shifted_blobs
 from sklearn.preprocessing import PolynomialFeatures
 
-from emfs_dask.cluster.plan import Tiling
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.emfs.fit import plan_job, pose_problem
+from emfs_dask.emfs.preparation import prepare
+from emfs_dask.emfs.recipe import Recipe
+from emfs_dask.emfs.scoring import rank_features
+from emfs_dask.emfs.selection import balance_for, criterion_for, run_round
 from emfs_dask.engine.census import take_census
+from emfs_dask.engine.plan import Tiling
 from emfs_dask.engine.rows import Part, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sample import draw_sample
-from emfs_dask.engine.scoring import rank_features
-from emfs_dask.maps.kernels import PolynomialKernel
-from emfs_dask.methods.emfs import plan_job, pose_problem
-from emfs_dask.methods.preparation import prepare
-from emfs_dask.methods.recipe import Recipe
-from emfs_dask.methods.selection import balance_for, criterion_for, run_round
-from emfs_dask.methods.survey import Job
+from emfs_dask.engine.survey import Job
+from emfs_dask.model.kernels import PolynomialKernel
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
 

@@ -8,10 +8,11 @@ from distributed import Client, LocalCluster
 from landmark_data import assert_same_fit, sources
 
 from emfs_dask import LandmarkClassifier
-from emfs_dask.cluster import landmark_plan, plan
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import PlanError
+from emfs_dask.landmarks import plan
+from emfs_dask.landmarks import plan as landmark_plan
 
 X, Y, SOURCE = sources(n_sources=3, n_rows=1500, noise=2)
 PASSES = ["Comparing the sources", "Weighing each source's rows", "Collecting the landmarks"]

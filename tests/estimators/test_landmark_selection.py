@@ -6,8 +6,8 @@ import pytest
 from landmark_data import solve_qp, sources
 
 from emfs_dask import LandmarkClassifier
-from emfs_dask.cluster import landmark_plan
 from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.landmarks import plan as landmark_plan
 
 X, Y, SOURCE = sources()
 

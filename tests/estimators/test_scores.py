@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from emfs_dask import EMFSClassifier, EMFSRegressor
 from emfs_dask.estimators.scores import accuracy, r_squared
-from emfs_dask.maps.linear import LinearModel
+from emfs_dask.model.linear import LinearModel
 
 XS, YS, XT, YT = shifted_blobs()
 

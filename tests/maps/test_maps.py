@@ -11,8 +11,8 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from emfs_dask import GaussianTaylorMap, PolynomialMap, RandomFourierMap
 from emfs_dask.errors import InputError, PlanError
-from emfs_dask.maps import monomials
-from emfs_dask.maps.kernels import FourierKernel, KernelSum, PolynomialKernel, TaylorKernel
+from emfs_dask.model import monomials
+from emfs_dask.model.kernels import FourierKernel, KernelSum, PolynomialKernel, TaylorKernel
 
 X = np.random.default_rng(0).normal(size=(20, 5)) / 2
 

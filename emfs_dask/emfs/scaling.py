@@ -1,0 +1,111 @@
+"""Putting the columns on one scale, whatever their units, outliers and tails."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from emfs_dask.emfs.recipe import Recipe
+from emfs_dask.engine.census import Census, Moments
+from emfs_dask.engine.rows import TARGET, Block
+
+HEAVY_KURTOSIS = 10.0
+TAIL_DEVIATIONS = 3.0
+_SMALL_SHARE = 0.05
+_FEW_COLUMNS = 128
+_CLIP = 3
+"""How many ranges beyond its range a value may lie."""
+
+
+class Scaling(NamedTuple):
+    name: str
+    spreads: np.ndarray
+    """Each column's divisor."""
+    limits: np.ndarray | None
+    """(2, columns), to which the values are clipped first."""
+
+
+def scale_columns(census: Census, sample: Block, recipe: Recipe) -> Scaling:
+    """Unasked, tails are cut only if most of many columns have them, as word counts do.
+
+    Among few columns, or where few have one, a tail may be all that marks a rare class.
+    """
+    pooled, scale, limits = reduce(Moments.merge, census.domains), recipe.scale, None
+    if scale == "standard":
+        spreads = pooled.deviation
+    elif scale != "none":
+        ends = np.array([_trimmed_range(c) for c in np.ascontiguousarray(sample.x.T)]).T
+        ends = np.where(ends[1] > ends[0], ends, [pooled.low, pooled.high])
+        limits = (_covering_domains(ends, sample) + _CLIP * (ends - ends[::-1])).clip(-3e38, 3e38)
+        if scale == "clipped" or (scale == "auto" and sample.x.shape[1] > _FEW_COLUMNS):
+            is_heavy, cuts = _tails(sample, limits, ends[1] - ends[0])
+            if scale == "clipped" or 2 * is_heavy.sum() > (ends[1] > ends[0]).sum():
+                scale, limits = "clipped", np.where(is_heavy, limits.clip(*cuts), limits)
+                ends = np.where(is_heavy, np.clip([pooled.low, pooled.high], *limits), ends)
+        spreads, limits = ends[1] - ends[0], limits.astype(np.float32)
+    else:
+        # Unit rows undo any common factor. This one keeps their squares within float32.
+        low, high = pooled.low.astype(float), pooled.high.astype(float)
+        largest = np.abs([low, high] if recipe.paper else high - low).max()
+        spreads = np.full(len(pooled.mean), float(largest))
+    spreads = _divisors(spreads)
+    if not recipe.paper:  # a constant column counts for nothing, even if float32 has rounded it
+        spreads[pooled.high == pooled.low] = 1e38
+    return Scaling("range" if scale == "auto" else scale, spreads, limits)
+
+
+def clipped_means(census: Census, sample: Block, limits: np.ndarray | None) -> np.ndarray:
+    """Each domain's means: the census's, or the sample's in columns that have wild values."""
+    means = np.array([domain.mean for domain in census.domains])
+    if limits is None:
+        return means
+    for code, domain in enumerate(census.domains):
+        wild = (domain.low < limits[0]) | (domain.high > limits[1])
+        own = sample.domain == (code if code < len(census.sources) else TARGET)
+        values = sample.x[:, wild][own if own.any() else ...].clip(*limits[:, wild])
+        means[code, wild] = values.mean(axis=0, dtype=float)
+    return means
+
+
+def _divisors(spreads: np.ndarray) -> np.ndarray:
+    """Spreads by which float32 can divide."""
+    return np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0)
+
+
+def _trimmed_range(column: np.ndarray) -> tuple[float, float]:
+    """Without the outer 1% of the distinct values: outliers go, and a rare flag stays."""
+    values = np.unique(column)
+    cut = len(values) // 100
+    return float(values[cut]), float(values[-1 - cut])
+
+
+def _covering_domains(ends: np.ndarray, sample: Block) -> np.ndarray:
+    """Widened to the middle of each small domain, which would else pass for outliers if far."""
+    domains, counts = np.unique(sample.domain, return_counts=True)
+    small = domains[counts < _SMALL_SHARE * len(sample.x)]
+    middles = [np.median(sample.x[sample.domain == domain], axis=0) for domain in small]
+    return np.array([np.min([ends[0], *middles], axis=0), np.max([ends[1], *middles], axis=0)])
+
+
+def _tails(sample: Block, limits: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which columns have heavy tails, as counts do, and the (2, columns) ends of their bodies.
+
+    Each domain is measured from its own mean, so that a shifted one is not taken for a tail.
+    """
+    ends = np.outer([np.inf, -np.inf], np.ones(len(ranges)))
+    second, fourth = np.zeros((2, len(ranges)))
+    unit = _divisors(ranges).astype(np.float32)
+    for domain in np.unique(sample.domain):
+        x = sample.x[sample.domain == domain].clip(*limits.astype(np.float32)) / unit
+        mean = x.mean(axis=0, dtype=np.float64)
+        x -= mean.astype(np.float32)
+        x *= x
+        squares = x.sum(axis=0, dtype=np.float64)
+        second += squares / len(sample.x)
+        fourth += np.einsum("ij,ij->j", x, x) / len(sample.x)
+        reach = TAIL_DEVIATIONS * np.sqrt(squares / len(x))
+        ends[0] = np.minimum(ends[0], (mean - reach) * unit)
+        ends[1] = np.maximum(ends[1], (mean + reach) * unit)
+    return fourth > HEAVY_KURTOSIS * second**2, ends

@@ -1,0 +1,193 @@
+"""The scoring pass: three statistics of every feature, and the best features by them.
+
+Sums are reduced over the rows first, one band of features at a time. A band then shrinks to two
+numbers a feature, which stay on the workers until the totals that weigh them are known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from emfs_dask.emfs.coding import Coding
+from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.plan import Plan
+from emfs_dask.engine.rows import TARGET, Block, Rows
+from emfs_dask.engine.runner import Runner
+from emfs_dask.engine.sources import FeatureSource, Signals
+from emfs_dask.errors import InputError
+from emfs_dask.model.base import steps
+from emfs_dask.model.linear import LinearModel
+
+SumsAndCounts = tuple[np.ndarray, np.ndarray]
+Balance = Callable[[float, float], tuple[float, float]]
+"""From the totals of the distance and of the fit over all features, to their weights."""
+
+
+class Ranking(NamedTuple):
+    """The features with the smallest ``a * distance - b * fit``, best first, ties by index."""
+
+    indices: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """The statistics of one round, given the model so far.
+
+    The *fit* of a feature is its squared product with the residuals. Its *distance* is the squared
+    difference of its source and target means, plus the average of that over the classes. Distances
+    are averaged over the sources.
+    """
+
+    model: LinearModel
+    coding: Coding
+    n_sources: int
+    marginal: bool
+    conditional: bool
+    """Needs pseudo-labels, so it is off while the model is empty."""
+
+    @property
+    def _n_classes(self) -> int:
+        return self.coding.n_outputs if self.conditional else 1
+
+    def signals(self, block: Block) -> Signals:
+        lifted = self.model.lift(block.x, block.domain)
+        scores = self.model.lifted_scores(lifted)
+        is_source = block.domain != TARGET
+        residuals = self.coding(block.y[is_source]) - scores[is_source]
+        group = np.where(is_source, block.domain, self.n_sources) * self._n_classes
+        if self.conditional:
+            group += np.where(is_source, block.y, self.coding.classes(scores))
+        compared = self.marginal or self.conditional
+        n_groups = (self.n_sources + 1) * self._n_classes if compared else 0
+        return Signals(block.number, lifted, is_source, residuals, group, n_groups)
+
+    def statistics(self, reduced: SumsAndCounts) -> np.ndarray:
+        """(2, features): the distance and the fit, from a band's sums over all rows."""
+        sums, counts = reduced
+        products, group_sums = np.split(sums, [len(sums) - len(counts)])
+        out = np.zeros((2, sums.shape[1]))
+        out[1] = np.einsum("cj,cj->j", products, products)
+        if len(counts):
+            counts = counts.reshape(self.n_sources + 1, -1)
+            group_sums = group_sums.reshape(*counts.shape, -1)
+            for source in range(self.n_sources):
+                out[0] += self._distance(group_sums, counts, source) / self.n_sources
+        if not np.isfinite(out).all():
+            raise InputError(
+                "Some feature scores are not finite. The input changed during the fit, or the "
+                "kernel's settings overflow float32."
+            )
+        return out
+
+    def _distance(self, sums: np.ndarray, counts: np.ndarray, source: int) -> np.ndarray:
+        distance = np.zeros(sums.shape[2])
+        if self.conditional:
+            shared = np.flatnonzero((counts[source] > 0) & (counts[TARGET] > 0))
+            for c in shared:
+                gap = sums[source, c] / counts[source, c] - sums[TARGET, c] / counts[TARGET, c]
+                distance += gap * gap
+            distance /= max(1, len(shared))
+        if self.marginal:
+            own, target = (sums[d].sum(axis=0) / counts[d].sum() for d in (source, TARGET))
+            distance += (own - target) ** 2
+        return distance
+
+
+def rank_features(
+    runner: Runner,
+    rows: Rows,
+    plan: Plan,
+    source: FeatureSource,
+    criterion: Criterion,
+    balance: Balance,
+    n_best: int,
+    stage: str,
+) -> Ranking:
+    """The ``n_best`` features that the model does not have yet."""
+    bands = list(steps(0, plan.n_features, plan.band))
+
+    def build(graph: Graph) -> Delayed:
+        band_sums = RowSums(graph, rows, plan, source, criterion).of(source.sums)
+        finish = graph.tasks("statistics", criterion.statistics)
+        statistics = [finish(band_sums(band)) for band in bands]
+        total = graph.tasks("total", partial(np.sum, axis=1))
+        totals = graph.tree(graph.tasks("add", add_up), [total(band) for band in statistics])
+        best = graph.tasks("best", partial(best_of, balance, criterion.model.indices, n_best))
+        winners = [best(s, band, totals) for s, band in zip(statistics, bands, strict=True)]
+        return graph.tree(graph.tasks("merge", partial(merge_rankings, n_best)), winners)
+
+    ranking: Ranking = runner.run(stage, build)
+    return ranking
+
+
+class RowSums:
+    """Builds reductions over the prepared blocks, which they share if the plan has room."""
+
+    def __init__(
+        self, graph: Graph, rows: Rows, plan: Plan, source: FeatureSource, criterion: Criterion
+    ) -> None:
+        self._graph, self._rows = graph, rows
+        self._prepare = partial(_prepare, criterion, source)
+        self._blocks: Sequence[Any] = range(rows.n_blocks)
+        self._shared = plan.share_blocks
+        if self._shared:
+            self._blocks = list(
+                map(graph.block_tasks("prepare", rows, self._prepare), self._blocks)
+            )
+
+    def of(self, sums: Callable[[Any, Any], np.ndarray]) -> Callable[[Any], Delayed]:
+        """From ``features`` to all rows' ``sums(arranged, features)`` and group sizes."""
+        if self._shared:
+            task = self._graph.tasks("sums", partial(_sums, sums))
+        else:
+            task = self._graph.block_tasks("sums", self._rows, partial(_fused, self._prepare, sums))
+        add = self._graph.tasks("add", add_up)
+        return lambda features: self._graph.tree(add, [task(b, features) for b in self._blocks])
+
+
+def best_of(
+    balance: Balance,
+    taken: np.ndarray,
+    n_best: int,
+    statistics: np.ndarray,
+    features: slice | np.ndarray,
+    totals: np.ndarray,
+) -> Ranking:
+    distance_weight, fit_weight = balance(*totals)
+    scores = distance_weight * statistics[0] - fit_weight * statistics[1]
+    indices = np.r_[features].astype(np.int64)
+    free = ~np.isin(indices, taken)
+    return merge_rankings(n_best, [Ranking(indices[free], scores[free])])
+
+
+def merge_rankings(n_best: int, rankings: Sequence[Ranking]) -> Ranking:
+    indices, scores = (np.concatenate(column) for column in zip(*rankings, strict=True))
+    if len(scores) > n_best:
+        close = scores <= np.partition(scores, n_best)[n_best]
+        indices, scores = indices[close], scores[close]
+    order = np.lexsort((indices, scores))[:n_best]
+    return Ranking(indices[order], scores[order])
+
+
+def _prepare(criterion: Criterion, source: FeatureSource, block: Block) -> tuple[Any, np.ndarray]:
+    signals = criterion.signals(block)
+    counts = np.bincount(signals.group, minlength=signals.n_groups)[: signals.n_groups]
+    return source.arrange(signals), counts
+
+
+def _sums(sums: Callable[..., np.ndarray], prepared: Any, features: Any) -> SumsAndCounts:
+    arranged, counts = prepared
+    return sums(arranged, features), counts
+
+
+def _fused(
+    prepare: Callable[[Block], Any], sums: Callable[..., np.ndarray], block: Block, features: Any
+) -> SumsAndCounts:
+    return _sums(sums, prepare(block), features)

@@ -1,0 +1,1 @@
+"""Shared landmarks: learning from the rows that several sources have in common."""

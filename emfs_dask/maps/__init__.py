@@ -1,1 +1,0 @@
-"""Explicit maps of one block of rows. NumPy only."""

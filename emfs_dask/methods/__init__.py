@@ -1,1 +1,0 @@
-"""The algorithms, written on top of the engine."""

@@ -1,0 +1,1 @@
+"""The one form that rows have between an input and a fit: a lazy Table, read as Blocks."""
