@@ -44,6 +44,16 @@ class Reading:
     use: Annotated[
         list[str] | None, option("COLUMNS", "Features that only look like ids or times.")
     ] = None
+    categorical: Annotated[
+        list[str] | None, option("COLUMNS", "Features whose values are categories: text or codes.")
+    ] = None
+    weight: Annotated[
+        str | None, option("COLUMN", "How much each source row counts in the fit.")
+    ] = None
+    task: Annotated[
+        str | None,
+        option("classification|regression", "Whether the labels are classes or quantities."),
+    ] = None
     missing: Annotated[
         str | None,
         option("error|drop|mean|zero", "Stop at a missing value, drop its row, or fill it."),

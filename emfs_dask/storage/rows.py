@@ -16,7 +16,7 @@ from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
-from emfs_dask.table.columns import Coded
+from emfs_dask.table.columns import Coded, Matrix
 
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
@@ -97,6 +97,23 @@ class RowStore:
     @property
     def shape(self) -> tuple[int, int]:
         return self.x.shape[0], self.x.shape[1]
+
+    @property
+    def matrix(self) -> Matrix:
+        return Matrix(self.x, self.names)
+
+    @property
+    def labels(self) -> Coded | StoredArray | None:
+        """Classes, or a regression's float64 outputs with NaN for an unlabelled row."""
+        return self.categories.get("label") or self.numbers.get("label")
+
+    @property
+    def domains(self) -> Coded | None:
+        return self.categories.get("domain")
+
+    @property
+    def weights(self) -> StoredArray | None:
+        return self.numbers.get("weight")
 
     def slices(self) -> Iterator[slice]:
         """The row ranges of the chunks, in order."""

@@ -1,6 +1,6 @@
 """One reader for every command: files of any supported format in, batches of rows out.
 
-`files` finds the input's files, a module for each format opens one as a `table.Table`, `columns`
+`files` finds the input's files, a module for each format opens one as a `table.OpenFile`, `columns`
 gives each column its role, and `stream` joins them and deals with missing values.
 """
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import (
     Column,
-    Piece,
+    FileRows,
+    OpenFile,
     Request,
-    Table,
-    as_float32,
+    as_floats,
     batch_rows,
     check_width,
     fold,
@@ -80,7 +80,7 @@ class Array:
 
 def array_table(
     arrays: Mapping[str, Array], file: InputFile, request: Request, *, either_way: bool = False
-) -> Table:
+) -> OpenFile:
     """The table in a file of arrays. In MATLAB's files, samples may lie ``either_way``."""
     arrays = {name: array for name, array in arrays.items() if array.shape and array.size}
     key = _choose_key(arrays, file, request)
@@ -99,7 +99,7 @@ def array_table(
     width = matrix.width(axis)
     check_width(width, file)
 
-    def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
+    def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
         for name in side:
             if isinstance(name, str):
                 _check_vector(others[name], name, n_rows, file)
@@ -123,9 +123,11 @@ def array_table(
                 i: others[i].entries(rows) if isinstance(i, str) else _to_arrow(columns[i])
                 for i in side
             }
-            yield Piece(as_float32(x), beside, np.arange(start, rows.stop) + 1, rows.stop / n_rows)
+            yield FileRows(
+                as_floats(x), beside, np.arange(start, rows.stop) + 1, rows.stop / n_rows
+            )
 
-    return Table(
+    return OpenFile(
         [tidy(name) for name in fields] if fields else _stored_names(others, width),
         width,
         pieces,

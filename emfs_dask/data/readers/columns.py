@@ -14,7 +14,7 @@ from typing import Any
 from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.files import DATA_NAME, InputFile
 from emfs_dask.data.readers.options import Columns, ReadOptions
-from emfs_dask.data.readers.table import Column, Table, fold, listing, quoted, tidy
+from emfs_dask.data.readers.table import Column, OpenFile, fold, listing, quoted, tidy
 from emfs_dask.errors import AdaptationWarning, InputError
 
 
@@ -42,7 +42,9 @@ class Roles:
 class Finder:
     """Looks up the columns that a user names."""
 
-    def __init__(self, table: Table, file: InputFile, titles: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, table: OpenFile, file: InputFile, titles: Sequence[str] | None = None
+    ) -> None:
         self.table, self.file = table, file
         names = titles or table.names or [""] * table.width
         self.titles = [name or str(i + 1) for i, name in enumerate(names)]
@@ -108,7 +110,7 @@ class Finder:
 
 
 def assign_roles(
-    table: Table, file: InputFile, options: ReadOptions, columns: Columns | None
+    table: OpenFile, file: InputFile, options: ReadOptions, columns: Columns | None
 ) -> Roles:
     """The roles in a source if ``columns`` is None, or else in an input that must match them."""
     finder = Finder(table, file)
@@ -120,7 +122,7 @@ def assign_roles(
     return _roles_as_in_recipe(finder, options, count) or _roles_by_count(finder, options, count)
 
 
-def describe(roles: Roles, table: Table) -> dict[str, Any]:
+def describe(roles: Roles, table: OpenFile) -> dict[str, Any]:
     """The part of a recipe that lets later inputs be read like this one."""
     features = [roles.titles[i] for i in roles.features]
     used = {*roles.features, roles.label, roles.domain}

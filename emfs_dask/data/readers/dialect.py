@@ -211,7 +211,7 @@ def _is_asked_for(row: Row, request: Request) -> bool:
     cells = {fold(cell) for cell in row.cells}
     if isinstance(request.columns, Sequence) and cells.issuperset(map(fold, request.columns)):
         return True
-    names = [options.label, options.domain, *options.drop, *options.keep, *options.use]
+    names = options.named_columns
     names += _LABEL_NAMES if request.one_column else ()
     words = {fold(name) for name in names if name and is_text(name)} - {"first", "last"}
     return not cells.isdisjoint(words)

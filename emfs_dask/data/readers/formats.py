@@ -13,13 +13,13 @@ from emfs_dask.data.readers.matlab import open_mat, open_mat73
 from emfs_dask.data.readers.npy import open_npy, open_npz
 from emfs_dask.data.readers.parquet import open_parquet
 from emfs_dask.data.readers.stored import open_stored
-from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.data.readers.text import open_text
 from emfs_dask.data.readers.zarr_arrays import open_zarr
 from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
 
-Opener = Callable[[InputFile, Request], AbstractContextManager[Table]]
+Opener = Callable[[InputFile, Request], AbstractContextManager[OpenFile]]
 
 _MAGIC: dict[bytes, Opener] = {
     rb"\x93NUMPY": open_npy,

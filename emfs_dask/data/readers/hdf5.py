@@ -8,7 +8,7 @@ from typing import Any
 
 from emfs_dask.data.readers.arrays import Array, array_table
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
 
 
@@ -26,7 +26,7 @@ def open_nodes(file: InputFile) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def open_hdf5(file: InputFile, request: Request) -> Iterator[Table]:
+def open_hdf5(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with open_nodes(file) as nodes:
         if any("pandas_type" in node.attrs for node in nodes.values()):
             raise InputError(

@@ -14,10 +14,10 @@ from emfs_dask.data.readers.decoding import Block, open_blocks
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import (
     Column,
-    Piece,
+    FileRows,
+    OpenFile,
     Request,
-    Table,
-    as_float32,
+    as_floats,
     batch_rows,
     check_width,
     quoted,
@@ -37,13 +37,13 @@ def looks_like_libsvm(start: bytes) -> bool:
 
 
 @contextmanager
-def open_libsvm(file: InputFile, request: Request) -> Iterator[Table]:
+def open_libsvm(file: InputFile, request: Request) -> Iterator[OpenFile]:
     if "libsvm" not in request.memo:
         request.memo["libsvm"] = _extent(request)
     first, width = request.memo["libsvm"]
     check_width(width, file)
 
-    def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
+    def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
         step = batch_rows(width)
         with open_blocks(file, request.options.encoding) as blocks:
             for block in blocks:
@@ -58,9 +58,9 @@ def open_libsvm(file: InputFile, request: Request) -> Iterator[Table]:
                         for i in side
                     }
                     rows = np.array(numbers[part])
-                    yield Piece(as_float32(x[:, features]), others, rows, block.done)
+                    yield FileRows(as_floats(x[:, features]), others, rows, block.done)
 
-    yield Table(
+    yield OpenFile(
         None,
         width,
         pieces,

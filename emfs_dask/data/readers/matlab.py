@@ -11,12 +11,12 @@ import numpy as np
 from emfs_dask.data.readers.arrays import Array, array_table
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.hdf5 import open_nodes
-from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
 
 
 @contextmanager
-def open_mat(file: InputFile, request: Request) -> Iterator[Table]:
+def open_mat(file: InputFile, request: Request) -> Iterator[OpenFile]:
     from scipy.io import loadmat  # slow to import
 
     with file.seekable() as stream:
@@ -31,7 +31,7 @@ def open_mat(file: InputFile, request: Request) -> Iterator[Table]:
 
 
 @contextmanager
-def open_mat73(file: InputFile, request: Request) -> Iterator[Table]:
+def open_mat73(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with open_nodes(file) as nodes:
         arrays = {}
         for name, node in nodes.items():
@@ -48,7 +48,7 @@ def open_mat73(file: InputFile, request: Request) -> Iterator[Table]:
         yield _table(arrays, file, request)
 
 
-def _table(arrays: dict[str, Array], file: InputFile, request: Request) -> Table:
+def _table(arrays: dict[str, Array], file: InputFile, request: Request) -> OpenFile:
     if not arrays:
         raise InputError(
             f"{file} holds no plain matrix. Only MATLAB can read its tables and other objects: "

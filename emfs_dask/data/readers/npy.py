@@ -15,12 +15,12 @@ from numpy.lib import format as npy
 
 from emfs_dask.data.readers.arrays import Array, array_table
 from emfs_dask.data.readers.files import InputFile, temporary_copy
-from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
 
 
 @contextmanager
-def open_npy(file: InputFile, request: Request) -> Iterator[Table]:
+def open_npy(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with file.seekable() as stream, ExitStack() as stack:
 
         @contextmanager
@@ -33,7 +33,7 @@ def open_npy(file: InputFile, request: Request) -> Iterator[Table]:
 
 
 @contextmanager
-def open_npz(file: InputFile, request: Request) -> Iterator[Table]:
+def open_npz(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with file.seekable() as stream, zipfile.ZipFile(stream) as archive, ExitStack() as stack:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         if {"format.npy", "shape.npy", "data.npy"}.issubset(members):

@@ -54,6 +54,9 @@ class ReadOptions:
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     use: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    weight: str | None = None
+    task: str | None = None
     missing: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -68,7 +71,7 @@ class ReadOptions:
     fill: tuple[float, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        for name in ("drop", "keep", "use"):
+        for name in ("drop", "keep", "use", "categorical"):
             given = getattr(self, name) or ()
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         for name, choices in _CHOICES.items():
@@ -97,6 +100,12 @@ class ReadOptions:
                     f"--encoding is {self.encoding!r}, which is not a known text encoding. "
                     "Examples are utf-8, cp1251 and shift_jis."
                 ) from None
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Every column that an option names."""
+        single = filter(None, (self.label, self.domain, self.weight))
+        return [*single, *self.drop, *self.keep, *self.use, *self.categorical]
 
     def for_target(self, recipe: Mapping[str, Any], *, label: str | None = None) -> ReadOptions:
         """The options for an input that must match the one whose ``recipe`` this is.

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import (
     Column,
-    Piece,
+    FileRows,
+    OpenFile,
     Request,
-    Table,
-    as_float32,
+    as_floats,
     batch_rows,
     quoted,
     tidy,
@@ -33,13 +33,13 @@ _NUMERIC = (
 
 
 @contextmanager
-def open_parquet(file: InputFile, request: Request) -> Iterator[Table]:
+def open_parquet(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with file.seekable() as stream:
         parquet = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
         schema = parquet.schema_arrow
         index = [*(schema.pandas_metadata or {}).get("index_columns", []), "Unnamed: 0"]
 
-        def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
+        def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
             wanted = [schema.names[int(i)] for i in dict.fromkeys([*features, *side])]
             start = 0
             for batch in parquet.iter_batches(
@@ -51,9 +51,9 @@ def open_parquet(file: InputFile, request: Request) -> Iterator[Table]:
                 others = {i: _decoded(batch[schema.names[int(i)]]) for i in side}
                 rows = np.arange(start, start + len(batch)) + 1
                 start += len(batch)
-                yield Piece(as_float32(x.T), others, rows, start / parquet.metadata.num_rows)
+                yield FileRows(as_floats(x.T), others, rows, start / parquet.metadata.num_rows)
 
-        yield Table(
+        yield OpenFile(
             [tidy(name) for name in schema.names],
             len(schema),
             pieces,

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import Column, Piece, Request, Table
+from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request
 from emfs_dask.storage.rows import RowStore
 
 INPUT_ROW = "input_row"
@@ -24,7 +24,7 @@ def aliases(store: RowStore, role: str) -> list[str]:
 
 
 @contextmanager
-def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
+def open_stored(file: InputFile, request: Request) -> Iterator[OpenFile]:
     store = RowStore.open(file.location)
     recipe = store.info.get("recipe", {})
     stored = {name: name for name in (*store.categories, *store.numbers, *store.texts)}
@@ -45,7 +45,7 @@ def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
             return pa.array(store.texts[name][inputs], pa.string())
         return pa.array(values).take(pa.array(np.cumsum(present) - 1, mask=~present))
 
-    def pieces(features: list[int], side: list[Column]) -> Generator[Piece, None, None]:
+    def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
         for rows, inputs, present in _ranges(store, n_inputs):
             x = np.zeros((len(present), store.shape[1]), dtype=np.float32)
             x[present] = store.x[rows]
@@ -56,10 +56,10 @@ def open_stored(file: InputFile, request: Request) -> Iterator[Table]:
                 for i in side
             }
             numbers = np.arange(inputs.start, inputs.stop) + 1
-            yield Piece(x[:, features], others, numbers, inputs.stop / n_inputs, ~present)
+            yield FileRows(x[:, features], others, numbers, inputs.stop / n_inputs, ~present)
 
     facts = {name: recipe[name] for name in ("layout", "first_index") if name in recipe}
-    yield Table(
+    yield OpenFile(
         store.names,
         store.shape[1],
         pieces,

@@ -18,8 +18,9 @@ from emfs_dask.data.readers.labels import as_labels
 from emfs_dask.data.readers.options import Columns, ReadOptions
 from emfs_dask.data.readers.outside import OutsideColumn, outside_files
 from emfs_dask.data.readers.suspects import refuse_ids_and_times
-from emfs_dask.data.readers.table import Column, Piece, Request, Table, listing, quoted
+from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request, listing, quoted
 from emfs_dask.errors import InputError
+from emfs_dask.table.columns import Matrix
 
 OnRows = Callable[[int, float], None]
 """Told the number of rows so far, and the share of the whole that they are."""
@@ -70,6 +71,12 @@ class Batch:
     filled: int = 0
     done: float = 1.0
     recipe: dict[str, Any] = field(default_factory=dict, repr=False)
+    categories: dict[int, list[str]] = field(default_factory=dict, repr=False)
+    weights: np.ndarray | None = None
+
+    @property
+    def matrix(self) -> Matrix:
+        return Matrix(self.x, self.names, self.categories)
 
 
 def read_batches(
@@ -171,13 +178,13 @@ class _Reading:
         for column in self._outside.values():
             column.check_used_up()
 
-    def _must_judge(self, table: Table) -> bool:
+    def _must_judge(self, table: OpenFile) -> bool:
         """Ids can hide among a source's features, and among columns that are matched by place."""
         if self._recipe or self._options.recipe.get("vouched"):
             return False
         return not (table.names and isinstance(self._columns, Sequence))
 
-    def _roles(self, table: Table, file: InputFile) -> Roles:
+    def _roles(self, table: OpenFile, file: InputFile) -> Roles:
         roles = assign_roles(table, file, self._options, self._columns)
         if self._recipe:
             if self._is_source and roles.unused:
@@ -209,7 +216,7 @@ class _Reading:
             self._recipe["columns"] = self._columns
         return roles
 
-    def _batch(self, piece: Piece, roles: Roles, file: InputFile, done: float) -> Batch:
+    def _batch(self, piece: FileRows, roles: Roles, file: InputFile, done: float) -> Batch:
         n_rows = len(piece.x)
 
         def values(column: Column) -> pa.Array:
@@ -257,7 +264,7 @@ class _Reading:
         )
 
     def _treat_missing(
-        self, piece: Piece, dropped: np.ndarray, roles: Roles, file: InputFile
+        self, piece: FileRows, dropped: np.ndarray, roles: Roles, file: InputFile
     ) -> int:
         """Fill ``piece.x`` or add to ``dropped``, and return how many values were filled."""
         policy = self._options.missing or "error"

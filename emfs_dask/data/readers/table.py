@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import unicodedata
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ Column = int | str
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileRows:
     """Consecutive rows of one file.
 
     Attributes
@@ -48,7 +49,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Table:
+class OpenFile:
     """An open file.
 
     Attributes
@@ -66,7 +67,7 @@ class Table:
 
     names: list[str] | None
     width: int
-    pieces: Callable[[list[int], list[Column]], Generator[Piece, None, None]]
+    pieces: Callable[[list[int], list[Column]], Generator[FileRows, None, None]]
     vectors: Sequence[str] = ()
     index: frozenset[int] = frozenset()
     implied: dict[str, str] = field(default_factory=dict)
@@ -110,10 +111,19 @@ def check_width(width: int, file: object) -> None:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
-def as_float32(values: Any) -> np.ndarray:
+def as_floats(values: Any) -> np.ndarray:
     """A copy in which what is too large has become infinite, to be reported with its place."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.array(values, dtype=np.float32, order="C")
+
+
+def advice_for_text(name: str, options: ReadOptions) -> str:
+    """What to do about a column that holds no numbers."""
+    name = shlex.quote(name)
+    return (
+        f"Give --categorical {name} if its values are categories, --drop {name} to ignore it, "
+        f"--keep {name} to copy it to the predictions, or --label {name}."
+    )
 
 
 def tidy(name: str) -> str:

@@ -24,10 +24,10 @@ from emfs_dask.data.readers.dialect import Dialect, Row, sniff, split_rows, sque
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import (
     Column,
-    Piece,
+    FileRows,
+    OpenFile,
     Request,
-    Table,
-    as_float32,
+    as_floats,
     check_width,
     quoted,
     tidy,
@@ -40,13 +40,13 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 
 
 @contextmanager
-def open_text(file: InputFile, request: Request) -> Iterator[Table]:
+def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with open_blocks(file, request.options.encoding) as blocks:
         start = "".join(block.text for block in islice(blocks, 2))
     dialect = sniff(start, file, request)
     check_width(dialect.width, file)
     body = "".join(start.split("\n", dialect.start - 1)[dialect.start - 1 :])
-    yield Table(
+    yield OpenFile(
         dialect.header,
         dialect.width,
         partial(_pieces, file, request, dialect),
@@ -73,7 +73,7 @@ def _index_columns(dialect: Dialect, body: str) -> frozenset[int]:
 
 def _pieces(
     file: InputFile, request: Request, dialect: Dialect, features: list[int], side: list[Column]
-) -> Generator[Piece, None, None]:
+) -> Generator[FileRows, None, None]:
     parser = _Parser(file, dialect, features, [int(i) for i in side], request.options.decimal)
     with open_blocks(file, request.options.encoding) as blocks:
         for block in blocks:
@@ -100,7 +100,7 @@ class _Parser:
         self._decimal = decimal
         self._booleans: set[int] = set()
 
-    def parse(self, block: Block) -> Piece:
+    def parse(self, block: Block) -> FileRows:
         if self._decimal is None:
             self._decimal = self._find_decimal(block)
         self._refuse_totals(block)
@@ -131,7 +131,7 @@ class _Parser:
             line = block.line + text.count("\n")
             raise InputError(f"{self._file}, row {line}: this is a row of totals. Delete it.")
 
-    def _parse_quickly(self, block: Block) -> Piece | None:
+    def _parse_quickly(self, block: Block) -> FileRows | None:
         text, delimiter = block.text, self._dialect.delimiter
         if delimiter == " " and (text[0] == " " or re.search(r"\t| [ \n]|\n ", text)):
             text = squeeze(text)
@@ -176,9 +176,9 @@ class _Parser:
             i: table[str(i)].combine_chunks()[:n_lines].filter(filled) for i in self._side
         }
         rows = block.line + np.flatnonzero(filled)
-        return Piece(as_float32(x.T)[filled], side, rows, block.done, decimal=self._decimal)
+        return FileRows(as_floats(x.T)[filled], side, rows, block.done, decimal=self._decimal)
 
-    def _parse_carefully(self, block: Block) -> Piece:
+    def _parse_carefully(self, block: Block) -> FileRows:
         rows = list(self._rows(block))
         x = np.empty((len(rows), len(self._features)))
         for place, row in enumerate(rows):
@@ -196,7 +196,7 @@ class _Parser:
             if row.cells[i].lower() in ("true", "false")
         }
         lines = np.array([row.line for row in rows], dtype=np.int64)
-        return Piece(as_float32(x), side, lines, block.done, decimal=self._decimal)
+        return FileRows(as_floats(x), side, lines, block.done, decimal=self._decimal)
 
     def _rows(self, block: Block) -> Iterator[Row]:
         """The rows of data, all of the table's width."""

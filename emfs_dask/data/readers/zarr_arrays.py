@@ -17,7 +17,7 @@ from zarr.errors import ZarrUserWarning
 
 from emfs_dask.data.readers.arrays import Array, array_table
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import Request, Table
+from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 
@@ -25,7 +25,7 @@ _ABSENT = 2**64 - 1  # in a shard's index
 
 
 @contextmanager
-def open_zarr(file: InputFile, request: Request) -> Iterator[Table]:
+def open_zarr(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ZarrUserWarning)  # about stray files and unusual codecs
         root = zarr.open(file.location.zarr_store(read_only=True), mode="r")
