@@ -1,55 +1,98 @@
-"""Write the frozen stores of the current format, from made-up rows. It never overwrites."""
+"""Write the frozen stores of the current format, from made-up rows.
+
+It uses only the commands and the public names, and leaves alone whatever is there already.
+"""
 
 import json
-import shutil
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import emfs_dask
-from emfs_dask.data.readers import ReadOptions
-from emfs_dask.report.runs import report_run
 from emfs_dask.storage.format import FORMAT_VERSION
-from emfs_dask.workflows.runs import open_run
 
-folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
-folder.mkdir()
-rng = np.random.default_rng(0)
-y = np.arange(90) % 3
-x = (rng.normal(size=(90, 3)) + 4 * np.eye(3)[y]).round(2)
-labels, who = np.array(["007", "NA", "walk"])[y], np.arange(90) // 30
-frame = pd.DataFrame(x, columns=["a", "b", "c"])
-for name, shift in {"source": 0, "target": 1}.items():
-    (frame + shift).round(2).assign(y=labels).to_csv(folder / f"{name}.csv", index=False)
-
-models = {"run": emfs_dask.EMFSClassifier()}
-with open_run(str(folder / "run"), ReadOptions(label="y")) as run:
-    source = run.read_source(str(folder / "source.csv"))
-    target = run.read_target(str(folder / "target.csv"), source, None)
-    run.fit(models["run"], source, target)
-    report_run(run, models["run"], source, target, ["source.csv", "target.csv"])
-(folder / "run" / "report.html").unlink()
-for checkpoint in ("checkpoint.zarr", "embedding.zarr"):
-    shutil.rmtree(folder / "run" / checkpoint)
-
-kernels = ["gaussian", emfs_dask.RandomFourierMap(8)]
-models |= {
-    "regressor.zarr": emfs_dask.EMFSRegressor(kernel=kernels).fit(frame, x[:, 0] * x[:, 1]),
-    **{
-        f"landmarks-{head}.zarr": emfs_dask.LandmarkClassifier(n_components=16, head=head).fit(
-            frame, labels, sample_domain=who
-        )
-        for head in ("ridge", "knn")
-    },
-    "map.zarr": emfs_dask.PolynomialMap().fit(frame),
+# What each store is made by, less its "-o NAME".
+STORES = {
+    "rows.zarr": "ingest gappy.csv --label y --domain who --keep id --missing drop",
+    "windows.zarr": "windows recording.csv --length 2 --time t --label y",
 }
-expected = {}
-for name, model in models.items():
-    if name != "run":
-        emfs_dask.save(model, folder / name)
-    method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
-    expected[name] = {"method": method, "values": getattr(model, method)(frame[:4]).tolist()}
-(folder / "expected.json").write_text(json.dumps(expected) + "\n")
-for lock in folder.rglob("*.lock"):
-    lock.unlink()
+# Likewise for runs, each with the file whose predictions are recorded.
+RUNS = {
+    "run": ("fit source.csv target.csv --label y", "target.csv"),
+    "landmarks-run": ("landmarks rows.zarr --n-components 8", "target.csv"),
+    "windows-run": ("fit windows.zarr --degree 1 --no-store", "recording.csv"),
+}
+
+
+def made_up_tables():
+    rng = np.random.default_rng(0)
+    y = np.arange(90) % 3
+    x = pd.DataFrame((rng.normal(size=(90, 3)) + 4 * np.eye(3)[y]).round(2), columns=[*"abc"])
+    source = x.assign(y=np.array(["007", "NA", "walk"])[y])
+    gappy = source.assign(who=np.repeat(["p", "q", "r"], 30), id=[f"é{i:03}" for i in range(90)])
+    gappy.loc[[4, 61], "b"] = np.nan
+    time = np.arange(480) / 10
+    fast = time // 12 % 2 == 1
+    wave = np.sin(2 * np.pi * np.where(fast, 3, 1) * time) + rng.normal(0, 0.2, len(time))
+    recording = pd.DataFrame({"t": time, "acc": wave.round(2), "y": np.where(fast, "run", "sit")})
+    return {
+        "source.csv": source,
+        "target.csv": (x + 1).round(2).assign(y=source["y"]),
+        "gappy.csv": gappy,
+        "recording.csv": recording,
+    }
+
+
+def emfs(command, output):
+    if not Path(output).exists():
+        subprocess.run(
+            [sys.executable, "-m", "emfs_dask", *command.split(), "-o", output], check=True
+        )
+
+
+def save_models(source):
+    """A model of each class, and in expected.json its results for the first rows."""
+    x, y, who = source.drop(columns="y"), source["y"], np.arange(len(source)) // 30
+    kernels = ["gaussian", emfs_dask.RandomFourierMap(8)]
+    models = {
+        "regressor.zarr": emfs_dask.EMFSRegressor(kernel=kernels).fit(x, x["a"] * x["b"]),
+        "map.zarr": emfs_dask.PolynomialMap().fit(x),
+    }
+    for head in ("ridge", "knn"):
+        model = emfs_dask.LandmarkClassifier(n_components=16, head=head)
+        models[f"landmarks-{head}.zarr"] = model.fit(x, y, sample_domain=who)
+    for name, model in models.items():
+        emfs_dask.save(model, name)
+    expected = {}
+    for name, model in {"run": emfs_dask.load("run"), **models}.items():
+        method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
+        expected[name] = {"method": method, "values": getattr(model, method)(x[:4]).tolist()}
+    Path("expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def freeze():
+    tables = made_up_tables()
+    for name, table in tables.items():
+        if not Path(name).exists():
+            table.to_csv(name, index=False)
+    for name, command in STORES.items():
+        emfs(command, name)
+    for name, (command, data) in RUNS.items():
+        emfs(f"{command} --workers 1", name)
+        shares = "--probabilities" if hasattr(emfs_dask.load(name), "classes_") else ""
+        emfs(f"predict {name} {data} {shares}", f"predictions/{name}.csv")
+    if not Path("expected.json").exists():
+        save_models(tables["source.csv"])
+    for unwanted in (*Path().rglob("*.lock"), *Path().rglob("report.html")):
+        unwanted.unlink()
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    os.chdir(folder)
+    freeze()

@@ -1,39 +1,106 @@
-"""What each format version stored still opens, whole."""
+"""What each format version stored still opens whole, and its models predict as they did."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from report_pages import Page
+from typer.testing import CliRunner
 
 from emfs_dask import load
+from emfs_dask.cli import app
 from emfs_dask.report import load_findings
-from emfs_dask.storage.format import FORMAT_VERSION
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
 
+FORMATS = sorted((Path(__file__).parents[2] / "storage").glob("v*"))
+# For each frozen run, the command that made it and the file whose predictions are recorded.
+RUNS = {
+    "run": ("fit source.csv target.csv --label y", "target.csv"),
+    "landmarks-run": ("landmarks rows.zarr --n-components 8", "target.csv"),
+    "windows-run": ("fit windows.zarr --degree 1 --no-store", "recording.csv"),
+}
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def frozen(request):
-    return Path(__file__).parents[2] / "storage" / f"v{request.param}"
+
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name, autouse=True)
+def in_a_copy(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "frozen"))
 
 
-def table(folder):
-    return pd.read_csv(folder / "source.csv", keep_default_na=False, dtype={"y": str})
+def emfs(command):
+    done = CliRunner().invoke(app, [*command.split(), "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
 
 
-def test_models_give_their_recorded_results(frozen):
-    expected = json.loads((frozen / "expected.json").read_text())
+def table(path):
+    text = dict.fromkeys(["y", "prediction"], str)
+    return pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=text)
+
+
+def open_rows(path):
+    store = RowStore.open(Location.parse(path))
+    store.verify()
+    return store
+
+
+def test_models_give_their_recorded_results():
+    expected = json.loads(Path("expected.json").read_text())
     assert len(expected) >= 5
     for name, recorded in expected.items():
-        found = getattr(load(frozen / name), recorded["method"])(table(frozen)[:4])
+        found = getattr(load(name), recorded["method"])(table("source.csv")[:4])
         np.testing.assert_allclose(found, recorded["values"], atol=1e-5, err_msg=name)
-    assert list(load(frozen / "run").classes_) == ["007", "NA", "walk"]
+    assert list(load("run").classes_) == ["007", "NA", "walk"]
 
 
-def test_rows_and_the_summary(frozen):
-    store, rows = RowStore.open(Location.parse(frozen / "run" / "source.zarr")), table(frozen)
+def test_a_runs_rows_and_summary():
+    store, rows = open_rows("run/source.zarr"), table("source.csv")
     np.testing.assert_array_equal(store.x[:], rows[store.names].to_numpy(np.float32))
     assert list(store.categories["label"][:]) == list(rows["y"])
-    assert load_findings(frozen / "run").score["accuracy"] > 0.9
+    assert load_findings("run").score["accuracy"] > 0.9
+
+
+def test_a_row_store_keeps_its_text_and_knows_which_rows_were_dropped():
+    store, given = open_rows("rows.zarr"), table("gappy.csv")
+    complete = given.dropna()
+    np.testing.assert_array_equal(store.x[:], complete[[*"abc"]].to_numpy(np.float32))
+    assert list(store.categories["label"][:]) == list(complete["y"])
+    assert list(store.categories["domain"][:]) == list(complete["who"])
+    assert store.info["counts"]["dropped_rows"] == 2
+    emfs("predict run rows.zarr --keep id -o now.csv")
+    predicted = table("now.csv")
+    assert list(predicted["id"]) == list(given["id"])
+    assert list(predicted["prediction"].isna()) == list(given["b"].isna())
+
+
+def test_a_window_stores_recipe_gives_the_features_that_it_gave():
+    emfs("windows recording.csv --like windows.zarr -o again.zarr")
+    old, new = open_rows("windows.zarr"), open_rows("again.zarr")
+    assert new.names == old.names
+    np.testing.assert_allclose(new.x[:], old.x[:], atol=1e-5)
+    assert list(new.categories["label"][:]) == list(old.categories["label"][:])
+    emfs("predict windows-run windows.zarr -o now.csv")
+    assert table("now.csv")["prediction"].equals(table("predictions/windows-run.csv")["prediction"])
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_run_predicts_as_it_did_and_draws_its_report(run):
+    emfs(f"predict {run} {RUNS[run][1]} --probabilities -o now.csv")
+    pd.testing.assert_frame_equal(table("now.csv"), table(f"predictions/{run}.csv"), atol=1e-5)
+    figures = emfs(f"report {run}")
+    classes = load(run).classes_.tolist()
+    assert [entry["name"] for entry in figures["classes"]] == classes
+    page = Page(Path(figures["report"]).read_text(encoding="utf-8"))
+    assert set(classes) < set(page.pictures["Class shares"])
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_fit_can_be_repeated_into_an_old_runs_folder(run, local_cluster):
+    command, data = RUNS[run]
+    old_header = Path(run, "model.zarr", "zarr.json").read_text()
+    emfs(f"{command} -o {run} --no-report --scheduler {local_cluster.scheduler_address}")
+    assert Path(run, "model.zarr", "zarr.json").read_text() != old_header
+    assert emfs(f"predict {run} {data} -o now.csv")["accuracy"] > 0.9
