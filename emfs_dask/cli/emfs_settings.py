@@ -46,8 +46,9 @@ class EMFSSettings:
     random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
 
     def estimator(self, max_store: int | str = 0) -> EMFSClassifier:
-        """A classifier whose settings have been checked. `shares` waits for the classes."""
+        """A classifier whose settings have been checked."""
         from emfs_dask import EMFSClassifier
+        from emfs_dask.workflows.planning import check_settings
 
         same = (
             "degree",
@@ -65,22 +66,19 @@ class EMFSSettings:
             auto = self.regularization == "auto"
             params["regularization"] = "auto" if auto else _number(self.regularization)
         params |= {"adapt": not self.no_adapt, "max_store": max_store}
-        params["target_shares"] = self.shares([])
+        params["target_shares"] = self._shares()
         make = EMFSClassifier.paper if self.paper else EMFSClassifier
         model = make(**{name: value for name, value in params.items() if value is not None})
-        model._recipe()
+        check_settings(model)
         return model
 
-    def shares(self, classes: list[Any]) -> dict[Any, float] | None:
-        from emfs_dask.data.readers import match_labels
-
+    def _shares(self) -> dict[str, float] | None:
         if not self.target_shares:
             return None
         pairs = [pair.rpartition("=") for pair in self.target_shares]
         if not all(sign for _, sign, _ in pairs):
             raise InputError("--target-shares takes CLASS=SHARE, such as walking=0.8.")
-        labels = match_labels([label for label, _, _ in pairs], classes)
-        return {label: _number(pair[2]) for label, pair in zip(labels, pairs, strict=True)}
+        return {label: _number(share) for label, _, share in pairs}
 
 
 def _number(text: str) -> float:

@@ -39,6 +39,7 @@ class LandmarkSettings:
     def estimator(self, max_store: int | str = 0) -> LandmarkClassifier:
         """A classifier whose settings have been checked."""
         from emfs_dask import LandmarkClassifier
+        from emfs_dask.workflows.planning import check_settings
 
         params: dict[str, Any] = {
             "head": self.head,
@@ -53,7 +54,7 @@ class LandmarkSettings:
         }
         make = LandmarkClassifier.paper if self.paper else LandmarkClassifier
         model = make(**{name: value for name, value in params.items() if value is not None})
-        model._recipe()
+        check_settings(model)
         return model
 
 

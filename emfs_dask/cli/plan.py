@@ -33,21 +33,18 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
+    from emfs_dask.cli.results import summarize_plan
     from emfs_dask.engine.plan import DataShape
     from emfs_dask.storage.location import Location
-    from emfs_dask.workflows.planning import describe_plan
-    from emfs_dask.workflows.runs import full_shape, glance_at_source
+    from emfs_dask.workflows.planning import expected_resources, plan_files, plan_shape
 
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
     model, options = settings.estimator(storing.limit), reading.options()
-    resources = cluster.resources()
+    resources = expected_resources(cluster.options())
     if source is not None:
-        first, own = glance_at_source(source, options, has_target=target is not None)
-        model._plan(first, resources).require_fit(resources)
-        used = target if model.adapt else None
-        data = full_shape(source, used, options, source_options=own, target_label=target_label)
+        needs = plan_files(model, source, target, options, resources, output, target_label)
     elif shape is not None:
-        data = DataShape(*shape, has_target=model.adapt)
-    run = Location.parse(output, options.storage_options)
-    result(*describe_plan(model, data, resources, run), as_json=as_json)
+        run = Location.parse(output, options.storage_options)
+        needs = plan_shape(model, DataShape(*shape, has_target=model.adapt), resources, run)
+    result(*summarize_plan(needs), as_json=as_json)

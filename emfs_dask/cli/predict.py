@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from emfs_dask.cli.cutting import Cutting
+from emfs_dask.cli.display import showing_progress
 from emfs_dask.cli.groups import with_groups
 from emfs_dask.cli.output import JsonOption, result, say
 from emfs_dask.cli.reading import Reading
-from emfs_dask.cli.running import Cluster, showing_progress
+from emfs_dask.cli.running import Cluster
 from emfs_dask.errors import InputError
 
 

@@ -29,10 +29,10 @@ def report(
     """Write a run's report as one HTML page. It needs neither the inputs nor workers."""
     shape, options = _parse_shape(image_shape), parse_storage_options(storage_option)
 
+    from emfs_dask.cli.results import summarize_report
     from emfs_dask.report.page import write_report
-    from emfs_dask.report.runs import load_findings, redraw
-    from emfs_dask.report.summary import summarize_report
     from emfs_dask.storage.location import Location
+    from emfs_dask.workflows.reports import load_findings, redraw
 
     location = Location.parse(run, options)
     if output is None:

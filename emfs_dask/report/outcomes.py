@@ -8,20 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
-from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers.labels import label_text, match_labels
-from emfs_dask.engine.plan import DataShape
-from emfs_dask.engine.runner import active_client
 from emfs_dask.report.findings import Section
-from emfs_dask.report.sampling import Sample, choose
 
 CONFIDENCE_BINS = 20
 _MOST_CELLS = 10_000
 _MOST_CHANGED_ROWS = 200
-_BASELINE_FLOPS = 2e11
-_LEAST_BASELINE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -34,13 +27,13 @@ class Predictions:
     truth: np.ndarray
 
     @classmethod
-    def of(cls, model: Any, target: Sample) -> Predictions:
-        confidence = model.predict_proba(target.x).max(axis=1)
-        truth = np.full(len(target.x), -1)
-        if target.y is not None:
-            truth = class_numbers(target.y, model.classes_)
-            truth[(truth < 0) & pd.notna(target.y)] = len(model.classes_)
-        return cls(class_numbers(model.predict(target.x), model.classes_), confidence, truth)
+    def of(cls, model: Any, x: Any, y: np.ndarray | None) -> Predictions:
+        confidence = model.predict_proba(x).max(axis=1)
+        truth = np.full(len(x), -1)
+        if y is not None:
+            truth = class_numbers(y, model.classes_)
+            truth[(truth < 0) & pd.notna(y)] = len(model.classes_)
+        return cls(class_numbers(model.predict(x), model.classes_), confidence, truth)
 
 
 def class_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
@@ -49,9 +42,11 @@ def class_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
     return np.array([places.get(label, -1) for label in match_labels(labels, classes)], dtype=int)
 
 
-def count_sample(target: Sample, predicted: np.ndarray, n_classes: int) -> tuple[list, np.ndarray]:
+def count_sample(
+    y: np.ndarray | None, predicted: np.ndarray, n_classes: int
+) -> tuple[list, np.ndarray]:
     """The sample's distinct labels, and its counts in the form of `count_predictions`."""
-    codes, labels = pd.factorize(np.full(len(predicted), None) if target.y is None else target.y)
+    codes, labels = pd.factorize(np.full(len(predicted), None) if y is None else y)
     counts = np.zeros((len(labels) + 1, n_classes), dtype=int)
     np.add.at(counts, (codes, predicted), 1)
     return labels.tolist(), counts
@@ -88,17 +83,6 @@ def describe_confidence(found: Predictions) -> Section:
     return counts | {"mean": float(found.confidence.mean())}
 
 
-def fit_baseline(model: Any, source: Sample) -> tuple[Any, int]:
-    """The model's twin that never sees the target, and the number of rows that it learnt from."""
-    baseline = clone(model).set_params(adapt=False, store=None, storage_options=None)
-    shape = DataShape(len(source.x), source.x.shape[1], len(model.classes_))
-    flops = baseline._plan(shape, Resources.of(active_client())).flops
-    source = source.thinned(max(_LEAST_BASELINE_ROWS, int(shape.n_rows * _BASELINE_FLOPS / flops)))
-    if len(pd.unique(source.y)) < len(model.classes_):
-        baseline.set_params(target_shares=None)  # they name a class that the sample lacks
-    return baseline.fit(source.x, source.y, sample_domain=source.domain), len(source.x)
-
-
 def describe_changes(before: np.ndarray, found: Predictions, rows: np.ndarray) -> Section:
     """``before`` has the baseline's predictions, and ``rows`` each row's place in the target."""
     after, truth = found.predicted, found.truth
@@ -130,6 +114,6 @@ def describe_changes(before: np.ndarray, found: Predictions, rows: np.ndarray) -
                 "label": int(truth[i]),
                 "confidence": float(found.confidence[i]),
             }
-            for i in changed[choose(len(changed), _MOST_CHANGED_ROWS, seed=0)]
+            for i in np.sort(np.random.default_rng(0).permutation(changed)[:_MOST_CHANGED_ROWS])
         ],
     }

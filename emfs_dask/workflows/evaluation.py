@@ -5,8 +5,8 @@ from __future__ import annotations
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +19,14 @@ from scipy.stats import wilcoxon
 from sklearn.base import clone
 
 from emfs_dask.cluster.checks import check_workers
+from emfs_dask.cluster.connect import connect
+from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.ingest import ingest
-from emfs_dask.data.readers import OnRows, ReadOptions
+from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings, read_windows
 from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
 from emfs_dask.engine.rows import Part
 from emfs_dask.engine.runner import compute
@@ -32,14 +36,35 @@ from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.metrics import METRICS, count_outcomes, measure
+from emfs_dask.workflows.planning import peek_shape, require_feasible
 from emfs_dask.workflows.runs import source_names
 
 MOST_DOMAINS = 200
 
 
+def evaluate_files(
+    model: Any,
+    path: str,
+    options: ReadOptions,
+    *,
+    windows: WindowSettings,
+    scratch: str | None,
+    cluster: ClusterOptions,
+    display: Display,
+) -> dict[str, Any]:
+    """`leave_one_domain_out` on a table, or on raw recordings if ``windows`` has any setting."""
+    shape = peek_shape(path, options) if windows == WindowSettings() else DataShape(1, 1)
+    with _scratch_folder(scratch, options) as folder, connect(cluster) as client:
+        require_feasible(model, shape, Resources.of(client))
+        train, test = _read(path, options, windows, folder, client, display)
+        with display.stages():
+            return leave_one_domain_out(model, train, test)
+
+
 @contextmanager
-def scratch_folder(parent: str | None, options: ReadOptions) -> Iterator[Location]:
+def _scratch_folder(parent: str | None, options: ReadOptions) -> Iterator[Location]:
     """A new folder, in ``parent`` or among the temporary files, that is deleted afterwards."""
     if parent is None:
         with tempfile.TemporaryDirectory(prefix="emfs-") as private:
@@ -53,17 +78,17 @@ def scratch_folder(parent: str | None, options: ReadOptions) -> Iterator[Locatio
             folder.remove()
 
 
-def read_for_evaluation(
+def _read(
     path: str,
     options: ReadOptions,
     windows: WindowSettings,
     folder: Location,
     client: Client | None,
-    progress: Callable[[str], AbstractContextManager[OnRows]],
+    display: Display,
 ) -> tuple[RowStore, RowStore]:
     """The rows to train on, and the rows to test on. They differ only for raw recordings."""
     if windows == WindowSettings():
-        with progress("Reading") as report:
+        with display.reading("Reading") as report:
             store = ingest(path, folder / "rows.zarr", options, progress=report)
         if store.info.get("cut_by") == "label":
             warnings.warn(
@@ -74,13 +99,13 @@ def read_for_evaluation(
             )
         _require_usable(store, client)
         return store, store
-    with progress("Reading") as report:
+    with display.reading("Reading") as report:
         raw = folder / "raw.zarr"
         cut = read_windows(path, windows, options, by_label=True, store=raw, progress=report)
     _require_usable(RowStore.open(cut.source), client)
-    with progress("Cutting training windows") as report:
+    with display.reading("Cutting training windows") as report:
         train = cut.write(folder / "train.zarr", report)
-    with progress("Cutting test windows") as report:
+    with display.reading("Cutting test windows") as report:
         test = cut.recut(by_label=False).write(folder / "test.zarr", report)
     _require_usable(train, client)
     return train, test

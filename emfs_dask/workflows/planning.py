@@ -2,27 +2,99 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from emfs_dask.cluster.connect import connect
+from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.resources import Resources
-from emfs_dask.engine.plan import DataShape, ceil_div, format_size
+from emfs_dask.data.readers import ReadOptions, read_batches
+from emfs_dask.data.readers.columns import Finder
+from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.readers.formats import detect
+from emfs_dask.data.readers.table import Request
+from emfs_dask.engine.plan import DataShape, ceil_div
 from emfs_dask.engine.survey import why_streamed
+from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import byte_count
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
+from emfs_dask.workflows.runs import target_options
 
 
-def describe_plan(
-    model: Any, shape: DataShape, resources: Resources, run: Location
-) -> tuple[dict[str, Any], str]:
-    """The plan as JSON values and in words. A job that cannot fit is refused instead."""
+def check_settings(model: Any) -> None:
+    """Raise now what `fit` would raise about the model's parameters."""
+    model._recipe()
+
+
+def require_feasible(model: Any, shape: DataShape, resources: Resources) -> None:
+    model._plan(shape, resources).require_fit(resources)
+
+
+def expected_resources(cluster: ClusterOptions) -> Resources:
+    """What a fit would get. A running scheduler is asked, and no worker is started."""
+    if not cluster.joins:
+        return Resources.asked_for(cluster)
+    with connect(cluster) as client:
+        return Resources.of(client)
+
+
+def source_options(path: str, options: ReadOptions) -> ReadOptions:
+    """The options for a source, less the ``--keep`` columns that only its target has."""
+    if options.keep:
+        try:
+            peek_shape(path, options)
+        except InputError:
+            return replace(options, keep=_present_keep_columns(path, options))
+    return options
+
+
+def peek_shape(path: str, options: ReadOptions) -> DataShape:
+    """The shape of a source's first batch: enough to refuse a hopeless job before reading on."""
+    with closing(read_batches(path, _for_counting(options))) as batches:
+        batch = next(batches)
+    if batch.labels is None:
+        raise InputError(f"Say where the labels of {batch.file} are, with --label COLUMN.")
+    return DataShape(max(1, len(batch.x)), batch.x.shape[1])
+
+
+def plan_files(
+    model: Any,
+    source: str,
+    target: str | None,
+    options: ReadOptions,
+    resources: Resources,
+    output: str,
+    target_label: str | None = None,
+) -> dict[str, Any]:
+    """`plan_shape` for the rows, classes and domains that the files hold."""
+    for_source = source_options(source, options) if target else options
+    require_feasible(model, peek_shape(source, for_source), resources)
+    n_rows = 0
+    classes: set[Any] = set()
+    domains: set[Any] = set()
+    for batch in read_batches(source, _for_counting(for_source)):
+        n_rows += len(batch.x)
+        classes.update(() if batch.labels is None else batch.labels)
+        domains.update(() if batch.domains is None else batch.domains)
+    adapts = target is not None and model.adapt
+    if target is not None and adapts:
+        for_target = _for_counting(target_options(options, batch.recipe, target_label))
+        n_rows += sum(len(rows.x) for rows in read_batches(target, for_target))
+    n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
+    shape = DataShape(max(1, n_rows), batch.x.shape[1], n_classes, n_sources, adapts)
+    return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
+
+
+def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location) -> dict[str, Any]:
+    """The plan as JSON values. A job that cannot fit is refused instead."""
     max_store = byte_count("--max-store", model.max_store)
     plan = model._plan(replace(shape, stored=max_store > 0), resources)
     plan.require_fit(resources)
     streamed = why_streamed(plan, max_store, Workspace(run))
     tiling, row_bytes = plan.tiling, 4 * shape.n_rows * shape.n_columns
-    fields = {
+    return {
         "rows": shape.n_rows,
         "columns": shape.n_columns,
         "classes": shape.n_outputs,
@@ -35,6 +107,7 @@ def describe_plan(
         "tasks_per_pass": plan.tasks_per_pass,
         "flops": plan.flops,
         "stored": streamed is None,
+        "why_streamed": streamed if max_store else None,
         "map_bytes": plan.disk_bytes,
         "disk_bytes": row_bytes + (0 if streamed else plan.disk_bytes),
         "workers": resources.n_workers,
@@ -43,22 +116,16 @@ def describe_plan(
         "driver_peak_bytes": plan.driver_bytes,
         "driver_memory_bytes": resources.driver_memory,
     }
-    if streamed is None:
-        where = (
-            f"{format_size(plan.disk_bytes)} for the map, in {fields['map_chunks']:,} chunks "
-            f"of {tiling.rows:,} x {tiling.features:,}"
-        )
-    else:
-        where = "the map is streamed" + (f", because {streamed}" if max_store else "")
-    lines = {
-        "Data": f"{shape.n_rows:,} rows, {shape.n_columns:,} columns, {shape.n_outputs:,} classes",
-        "Features": f"{plan.n_features:,}",
-        "Tasks": f"{plan.tasks_per_pass:,} a pass, each on {plan.block_rows:,} rows "
-        f"and {plan.band:,} features",
-        "Disk": f"{format_size(row_bytes)} for the rows; {where}",
-        "Workers": f"{resources.n_workers:,}, each at most {format_size(plan.worker_bytes)} "
-        f"of {format_size(resources.worker_memory)}",
-        "Driver": f"at most {format_size(plan.driver_bytes)} "
-        f"of {format_size(resources.driver_memory)}",
-    }
-    return fields, "\n".join(f"{name + ':':<10}{text}" for name, text in lines.items())
+
+
+def _for_counting(options: ReadOptions) -> ReadOptions:
+    """Filling with zeros keeps the same rows as filling with means, and saves a pass."""
+    return replace(options, missing="zero") if options.missing == "mean" else options
+
+
+def _present_keep_columns(source: str, options: ReadOptions) -> tuple[str, ...]:
+    files = find_files(source, options.storage_options)
+    with files[0].errors(), detect(files[0])(files[0], Request(options, files)) as table:
+        finder = Finder(table, files[0])
+        present = finder.many(options.keep, "--keep", required=False)
+    return tuple(c if isinstance(c, str) else finder.titles[c] for c in present)

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from emfs_dask.data.ingest import ingest
-from emfs_dask.data.readers import OnRows, ReadOptions, read_batches
-from emfs_dask.data.readers.columns import Finder
+from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import find_files
-from emfs_dask.data.readers.formats import detect
 from emfs_dask.data.readers.outside import outside_paths
-from emfs_dask.data.readers.table import Request
 from emfs_dask.data.safety import refuse_overwriting
-from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.rows import is_target_id
-from emfs_dask.errors import InputError
 from emfs_dask.estimators.persistence import save
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import Category, RowStore
@@ -38,7 +33,7 @@ class Run:
         self, path: str, source: RowStore, label: str | None, progress: OnRows | None = None
     ) -> RowStore:
         """Its labels, if it has any, are stored for scoring. `fit` does not look at them."""
-        options = _for_target(self.options, source.info["recipe"], label)
+        options = target_options(self.options, source.info["recipe"], label)
         return ingest(path, self.workspace.location / "target.zarr", options, progress=progress)
 
     def fit(self, model: Any, source: RowStore, target: RowStore | None = None) -> None:
@@ -82,64 +77,18 @@ def source_ids(store: RowStore) -> Coded | None:
     return None if column is None else replace(column, values=source_names(column.values))
 
 
-def glance_at_source(
-    path: str, options: ReadOptions, *, has_target: bool
-) -> tuple[DataShape, ReadOptions]:
-    """`first_shape`, and the options without the ``--keep`` columns that only a target has."""
-    try:
-        return first_shape(path, options), options
-    except InputError:
-        if not (has_target and options.keep):
-            raise
-    options = _keeping_only_its_own(path, options)
-    return first_shape(path, options), options
+def reading_notes(source: RowStore, target: RowStore | None) -> list[str]:
+    notes = []
+    for name, store in {"source": source, "target": target}.items():
+        counts = store.info.get("counts", {}) if store else {}
+        dropped, filled = counts.get("dropped_rows", 0), counts.get("filled_values", 0)
+        if dropped or filled:
+            notes.append(f"In the {name}: {dropped:,} row(s) dropped, {filled:,} value(s) filled.")
+    return notes
 
 
-def first_shape(path: str, options: ReadOptions) -> DataShape:
-    """The shape of a source's first batch: enough to refuse a hopeless job before reading on."""
-    with closing(read_batches(path, _for_counting(options))) as batches:
-        batch = next(batches)
-    if batch.labels is None:
-        raise InputError(f"Say where the labels of {batch.file} are, with --label COLUMN.")
-    return DataShape(max(1, len(batch.x)), batch.x.shape[1])
-
-
-def full_shape(
-    source: str,
-    target: str | None,
-    options: ReadOptions,
-    *,
-    source_options: ReadOptions | None = None,
-    target_label: str | None = None,
-) -> DataShape:
-    """Count the rows, classes and domains, and store nothing."""
-    n_rows = 0
-    classes: set[Any] = set()
-    domains: set[Any] = set()
-    for batch in read_batches(source, _for_counting(source_options or options)):
-        n_rows += len(batch.x)
-        classes.update(() if batch.labels is None else batch.labels)
-        domains.update(() if batch.domains is None else batch.domains)
-    if target is not None:
-        options = _for_counting(_for_target(options, batch.recipe, target_label))
-        n_rows += sum(len(b.x) for b in read_batches(target, options))
-    n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
-    return DataShape(max(1, n_rows), batch.x.shape[1], n_classes, n_sources, target is not None)
-
-
-def _for_target(options: ReadOptions, recipe: Mapping[str, Any], label: str | None) -> ReadOptions:
+def target_options(
+    options: ReadOptions, recipe: Mapping[str, Any], label: str | None
+) -> ReadOptions:
     """A target may have the source's domain column, but a file of domains is the source's alone."""
     return replace(options.for_target(recipe, label=label), domain=recipe.get("domain"))
-
-
-def _for_counting(options: ReadOptions) -> ReadOptions:
-    """Zeros keep the same rows as means do, and need no pass of their own."""
-    return replace(options, missing="zero") if options.missing == "mean" else options
-
-
-def _keeping_only_its_own(source: str, options: ReadOptions) -> ReadOptions:
-    files = find_files(source, options.storage_options)
-    with files[0].errors(), detect(files[0])(files[0], Request(options, files)) as table:
-        finder = Finder(table, files[0])
-        own = finder.many(options.keep, "--keep", required=False)
-    return replace(options, keep=tuple(c if isinstance(c, str) else finder.titles[c] for c in own))

@@ -14,8 +14,9 @@ from sklearn.metrics import confusion_matrix
 
 from emfs_dask import EMFSClassifier, EMFSRegressor
 from emfs_dask.errors import InputError
-from emfs_dask.report import examine, geometry, outcomes, sampling
+from emfs_dask.report import examine, geometry
 from emfs_dask.report.cautions import cautions
+from emfs_dask.workflows import examining, sampling
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
 
@@ -92,8 +93,8 @@ def test_a_baseline_copes_with_a_sample_that_lacks_a_class(monkeypatch):
 
 
 def test_a_costly_baseline_gets_fewer_rows(model, monkeypatch):
-    monkeypatch.setattr(outcomes, "_BASELINE_FLOPS", 1)
-    monkeypatch.setattr(outcomes, "_LEAST_BASELINE_ROWS", 60)
+    monkeypatch.setattr(examining, "_BASELINE_FLOPS", 1)
+    monkeypatch.setattr(examining, "_LEAST_BASELINE_ROWS", 60)
     assert examine(model, XS, YS, X_target=XT).changes["baseline_rows"] == 60
 
 

@@ -16,9 +16,10 @@ from emfs_dask import EMFSClassifier, load, save
 from emfs_dask.cli import app
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.errors import InputError, StoreError
-from emfs_dask.report import load_findings, page, runs, sampling
+from emfs_dask.report import load_findings, page
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowWriter
+from emfs_dask.workflows import reports, sampling
 from emfs_dask.workflows.runs import open_run
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
@@ -69,7 +70,7 @@ def test_the_report_needs_only_the_model_and_the_summary(fit, tmp_path):
 @pytest.mark.usefixtures("no_drawing")
 def test_a_failed_report_hides_no_model_and_leaves_nothing_stale(fit, monkeypatch):
     fit()
-    monkeypatch.setattr(runs, "examine", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(reports, "examine", lambda *_, **__: 1 / 0)
     with pytest.warns(UserWarning, match="saved, but its report failed: ZeroDivisionError"):
         figures = json.loads(fit("--degree", "1", "--json").stdout)
     assert figures["report"] is None
@@ -104,7 +105,7 @@ def test_a_target_cut_at_its_labels_gets_a_warning(fit):
     writer.append(XT, {"label": YT})
     writer.finish({"cut_by": "label"})
     assert "warning: The target's windows were cut" in fit(target="windows.zarr").stderr
-    assert load_findings("run").about["notes"] == [runs.CUT_BY_LABEL]
+    assert load_findings("run").about["notes"] == [reports.CUT_BY_LABEL]
 
 
 def test_a_run_at_a_url_keeps_a_sample_but_counts_every_row(tmp_path, monkeypatch):
@@ -117,7 +118,9 @@ def test_a_run_at_a_url_keeps_a_sample_but_counts_every_row(tmp_path, monkeypatc
         source = run.read_source(files[0])
         target = run.read_target(files[1], source, None)
         run.fit(model := EMFSClassifier(), source, target)
-        reported = runs.report_run(run, model, source, target, ["s3://me:hunter2@b/s.csv?hunter2"])
+        reported = reports.report_run(
+            run, model, source, target, ["s3://me:hunter2@b/s.csv?hunter2"]
+        )
     html = reported.page.read_bytes().decode()
     assert "hunter2" not in html
     text = Page(html).text

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from emfs_dask.estimators.emfs_classifier import EMFSClassifier
-from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
+from emfs_dask.engine.plan import format_size
 from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import most_shifted
-from emfs_dask.report.runs import Reported, reading_notes
-from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.fitting import FinishedRun
 from emfs_dask.workflows.metrics import METRICS
-from emfs_dask.workflows.runs import Run
+from emfs_dask.workflows.runs import reading_notes
 
 _LISTED = 20
 _BASELINES = {
@@ -22,9 +20,8 @@ _BASELINES = {
 }
 
 
-def summarize_fit(
-    model: EMFSClassifier, run: Run, source: RowStore, target: RowStore | None, reported: Reported
-) -> tuple[dict[str, Any], str]:
+def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
+    model, source, target, reported = run.model, run.source, run.target, run.reported
     changes = reported.findings.changes if reported.findings else None
     fields = {
         "run": str(run.workspace.location),
@@ -98,9 +95,8 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
     return fields, "\n".join([*warned, f"Report: {page}"])
 
 
-def summarize_landmarks(
-    model: LandmarkClassifier, run: Run, store: RowStore, reported: Reported
-) -> tuple[dict[str, Any], str]:
+def summarize_landmarks(run: FinishedRun) -> tuple[dict[str, Any], str]:
+    model, store, reported = run.model, run.source, run.reported
     sources = model.source_report_
     totals = {n: sum(entry[n] for entry in sources) for n in ("rows", "landmarks", "suspect_rows")}
     suspects = [entry["source"] for entry in sources if entry["suspect"]]
@@ -151,6 +147,30 @@ def summarize_evaluation(method: str, found: dict[str, Any]) -> tuple[dict[str, 
     ]
     lines = [*_aligned(table), f"Scores are in %. The baseline is {_BASELINES[method]}."]
     return {"method": method, "baseline": _BASELINES[method], **found}, "\n".join(lines)
+
+
+def summarize_plan(plan: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    size = {name: format_size(value) for name, value in plan.items() if name.endswith("_bytes")}
+    row_bytes = plan["disk_bytes"] - (plan["map_bytes"] if plan["stored"] else 0)
+    if plan["stored"]:
+        height, width = plan["map_chunk"]
+        chunks = f"{plan['map_chunks']:,} chunks of {height:,} x {width:,}"
+        the_map = f"{size['map_bytes']} for the map, in {chunks}"
+    elif plan["why_streamed"]:
+        the_map = f"the map is streamed, because {plan['why_streamed']}"
+    else:
+        the_map = "the map is streamed"
+    lines = {
+        "Data": f"{plan['rows']:,} rows, {plan['columns']:,} columns, {plan['classes']:,} classes",
+        "Features": f"{plan['mapped_features']:,}",
+        "Tasks": f"{plan['tasks_per_pass']:,} a pass, each on {plan['block_rows']:,} rows "
+        f"and {plan['features_per_task']:,} features",
+        "Disk": f"{format_size(row_bytes)} for the rows; {the_map}",
+        "Workers": f"{plan['workers']:,}, each at most {size['worker_peak_bytes']} "
+        f"of {size['worker_memory_bytes']}",
+        "Driver": f"at most {size['driver_peak_bytes']} of {size['driver_memory_bytes']}",
+    }
+    return plan, "\n".join(f"{name + ':':<10}{text}" for name, text in lines.items())
 
 
 def _percent(share: float | None) -> str:

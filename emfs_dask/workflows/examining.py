@@ -10,27 +10,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask._version import __version__
+from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers.labels import label_text
+from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
 from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
+from emfs_dask.engine.runner import active_client
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.inputs import as_column, take_rows
 from emfs_dask.estimators.matrices import as_dask, known_lengths
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.report import outcomes
-from emfs_dask.report.counting import count_predictions
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.geometry import describe_columns, project
-from emfs_dask.report.sampling import Sample, count_values, take
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.workflows.counting import count_predictions
+from emfs_dask.workflows.sampling import Sample, count_values, take
 
 _DRAWN_ROWS = 1000
 _MOST_MARKED_ROWS = 100_000
 _MOST_FEATURES = 2000
+_BASELINE_FLOPS = 2e11
+_LEAST_BASELINE_ROWS = 2000
 _UNREPORTED_SETTINGS = ("store", "storage_options", "max_store")
 _ROUND_FIELDS = (
     "n_active",
@@ -71,7 +76,7 @@ def examine(
         )
     source = Sample.of(source_part, seed=0)
     target = Sample.of(target_part, seed=1) if target_part else None
-    found = outcomes.Predictions.of(model, target) if target else None
+    found = outcomes.Predictions.of(model, target.x, target.y) if target else None
     points, features = _draw(model, source, target, is_source)
     label_counts = count_values(source_part.y)
     findings = Findings(
@@ -96,7 +101,7 @@ def examine(
     if is_stored and y_target is X_target.categories.get("label"):
         labels, counts = y_target.values if y_target else [], count_predictions(model, X_target)
     else:
-        labels, counts = outcomes.count_sample(target, found.predicted, len(model.classes_))
+        labels, counts = outcomes.count_sample(target.y, found.predicted, len(model.classes_))
     for entry, count in zip(findings.classes, counts.sum(axis=0).tolist(), strict=True):
         entry["predicted_rows"] = count
     return replace(
@@ -230,6 +235,17 @@ def _changes(
     current_progress().start("Fitting without adaptation, to compare")
     # The twin's stages and warnings would be mistaken for those of the user's model.
     with reporting_to(Progress()), warnings.catch_warnings(action="ignore"):
-        baseline, n_rows = outcomes.fit_baseline(model, source)
+        baseline, n_rows = _fit_baseline(model, source)
     before = outcomes.class_numbers(baseline.predict(target.x), model.classes_)
     return outcomes.describe_changes(before, found, target.rows) | {"baseline_rows": n_rows}
+
+
+def _fit_baseline(model: Any, source: Sample) -> tuple[Any, int]:
+    """The model's twin that never sees the target, and the number of rows that it learnt from."""
+    baseline = clone(model).set_params(adapt=False, store=None, storage_options=None)
+    shape = DataShape(len(source.x), source.x.shape[1], len(model.classes_))
+    flops = baseline._plan(shape, Resources.of(active_client())).flops
+    source = source.thinned(max(_LEAST_BASELINE_ROWS, int(shape.n_rows * _BASELINE_FLOPS / flops)))
+    if len(pd.unique(source.y)) < len(model.classes_):
+        baseline.set_params(target_shares=None)  # they name a class that the sample lacks
+    return baseline.fit(source.x, source.y, sample_domain=source.domain), len(source.x)

@@ -14,17 +14,17 @@ import numpy as np
 from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import EMFSError, StoreError
-from emfs_dask.report.counting import store_accuracy
-from emfs_dask.report.examining import examine
 from emfs_dask.report.findings import Findings, Section
-from emfs_dask.report.sampling import take
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.bundle import read_bundle, write_bundle
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
-from emfs_dask.workflows.runs import Run, source_ids
+from emfs_dask.workflows.counting import store_accuracy
+from emfs_dask.workflows.examining import examine
+from emfs_dask.workflows.runs import Run, reading_notes, source_ids
+from emfs_dask.workflows.sampling import take
 
 PAGE = "report.html"
 _SUMMARY = "summary.zarr"
@@ -151,16 +151,6 @@ def _examine_stores(model: Any, source: RowStore, target: RowStore | None) -> Fi
     if target and findings.changes and findings.changes["examples"]:
         _identify(findings.changes, target)
     return findings
-
-
-def reading_notes(source: RowStore, target: RowStore | None) -> list[str]:
-    notes = []
-    for name, store in {"source": source, "target": target}.items():
-        counts = store.info.get("counts", {}) if store else {}
-        dropped, filled = counts.get("dropped_rows", 0), counts.get("filled_values", 0)
-        if dropped or filled:
-            notes.append(f"In the {name}: {dropped:,} row(s) dropped, {filled:,} value(s) filled.")
-    return notes
 
 
 def _identify(changes: Section, target: RowStore) -> None:

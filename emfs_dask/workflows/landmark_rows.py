@@ -1,59 +1,27 @@
-"""What a landmark run reads, and the file in which it lists its rows."""
+"""The file in which a landmark run lists its rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from distributed import Client
 
 from emfs_dask.data.predictions import PredictionWriter
-from emfs_dask.data.readers import OnRows, ReadOptions
+from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW
-from emfs_dask.data.windows import WindowSettings
-from emfs_dask.data.windows.writing import write_windows
 from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.model.base import steps
 from emfs_dask.storage.rows import RowStore
-from emfs_dask.workflows.runs import Run
 
 _BLOCKS_AT_ONCE = 4
 
 
-def read_sources(
-    run: Run,
-    path: str,
-    windows: WindowSettings,
-    client: Client | None,
-    progress: Callable[[str], AbstractContextManager[OnRows]],
-) -> RowStore:
-    """A table as it is, or the training windows of raw recordings."""
-    if windows != WindowSettings():
-        place = run.workspace.location / "windows.zarr"
-        write_windows(
-            path,
-            place,
-            windows,
-            run.options,
-            by_label=True,
-            like=None,
-            client=client,
-            progress=progress,
-        )
-        run = replace(run, options=ReadOptions(storage_options=run.options.storage_options))
-        path = place.url
-    with progress("Reading") as report:
-        return run.read_source(path, report)
-
-
 def row_writer(output: str, inputs: Sequence[str], options: ReadOptions) -> PredictionWriter:
-    """Making it checks the file's name, and writes nothing."""
+    """Check the file's name now, before the fit. Nothing is written yet."""
     inputs = [*inputs, *outside_paths(options)]
     return PredictionWriter(output, inputs=inputs, storage_options=options.storage_options)
 

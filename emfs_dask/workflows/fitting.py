@@ -1,0 +1,148 @@
+"""From input files to a run's folder, with its model and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distributed import Client
+
+from emfs_dask.cluster.connect import connect
+from emfs_dask.cluster.options import ClusterOptions
+from emfs_dask.cluster.resources import Resources
+from emfs_dask.data.demo import demo_tables
+from emfs_dask.data.readers import ReadOptions, match_labels
+from emfs_dask.data.windows import WindowSettings
+from emfs_dask.data.windows.writing import write_windows
+from emfs_dask.engine.plan import DataShape
+from emfs_dask.engine.progress import current_progress
+from emfs_dask.estimators.emfs_classifier import EMFSClassifier
+from emfs_dask.storage.rows import RowStore
+from emfs_dask.storage.workspace import Workspace
+from emfs_dask.workflows.display import Display
+from emfs_dask.workflows.landmark_rows import row_writer, write_rows
+from emfs_dask.workflows.planning import peek_shape, require_feasible, source_options
+from emfs_dask.workflows.reports import CUT_BY_LABEL, Reported, report_run
+from emfs_dask.workflows.runs import Run, open_run
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    workspace: Workspace
+    model: Any
+    source: RowStore
+    target: RowStore | None
+    reported: Reported
+
+
+def run_emfs(
+    model: Any,
+    source_path: str,
+    target_path: str | None,
+    output: str,
+    options: ReadOptions,
+    *,
+    target_label: str | None,
+    cluster: ClusterOptions,
+    display: Display,
+    with_report: bool,
+) -> FinishedRun:
+    for_source = source_options(source_path, options) if target_path else options
+    shape = peek_shape(source_path, for_source)
+    inputs = [source_path, target_path] if target_path else [source_path]
+    with open_run(output, options, inputs) as run, connect(cluster) as client:
+        require_feasible(model, shape, Resources.of(client))
+        with display.reading("Reading") as progress:
+            source = replace(run, options=for_source).read_source(source_path, progress)
+            target = None
+            if target_path:
+                target = run.read_target(target_path, source, target_label, progress)
+        _match_shares(model, source)
+        with display.stages():
+            if target and target.info.get("cut_by") == "label":
+                current_progress().note(f"warning: {CUT_BY_LABEL}")
+            return _fit_and_report(run, model, source, target, inputs, with_report)
+
+
+def run_demo(output: str, cluster: ClusterOptions, display: Display) -> FinishedRun:
+    with open_run(output, ReadOptions(label="digit")) as run, connect(cluster):
+        files = [run.workspace.location / f"{name}.csv" for name in ("source", "target")]
+        for file, table in zip(files, demo_tables(), strict=True):
+            file.write_bytes(table.to_csv(index=False).encode())
+        source = run.read_source(files[0].url)
+        target = run.read_target(files[1].url, source, None)
+        with display.stages():
+            inputs = [file.url for file in files]
+            return _fit_and_report(run, EMFSClassifier(), source, target, inputs, with_report=True)
+
+
+def run_landmarks(
+    model: Any,
+    path: str,
+    output: str,
+    options: ReadOptions,
+    *,
+    windows: WindowSettings,
+    rows_file: str | None,
+    cluster: ClusterOptions,
+    display: Display,
+    with_report: bool,
+) -> FinishedRun:
+    """If any of the ``windows`` settings is given, ``path`` holds raw recordings."""
+    shape = peek_shape(path, options) if windows == WindowSettings() else DataShape(1, 1)
+    writer = None if rows_file is None else row_writer(rows_file, [path], options)
+    with open_run(output, options, [path]) as run, connect(cluster) as client:
+        require_feasible(model, shape, Resources.of(client))
+        store = _read_sources(run, path, windows, client, display)
+        with display.stages():
+            if "domain" not in store.categories:
+                current_progress().note(
+                    "warning: Without --domain all rows are one source, and none can be checked."
+                )
+            finished = _fit_and_report(run, model, store, None, [path], with_report)
+            if writer:
+                write_rows(writer, model, store)
+    return finished
+
+
+def _fit_and_report(
+    run: Run,
+    model: Any,
+    source: RowStore,
+    target: RowStore | None,
+    inputs: Sequence[str],
+    with_report: bool,
+) -> FinishedRun:
+    run.fit(model, source, target)
+    reported = report_run(run, model, source, target, inputs, wanted=with_report)
+    return FinishedRun(run.workspace, model, source, target, reported)
+
+
+def _match_shares(model: Any, source: RowStore) -> None:
+    """The shares' classes were typed as text, but a file's classes may be numbers."""
+    if shares := getattr(model, "target_shares", None):
+        classes = match_labels(shares, source.categories["label"].values)
+        model.set_params(target_shares=dict(zip(classes, shares.values(), strict=True)))
+
+
+def _read_sources(
+    run: Run, path: str, windows: WindowSettings, client: Client, display: Display
+) -> RowStore:
+    """A table as it is, or the training windows of raw recordings."""
+    if windows != WindowSettings():
+        place = run.workspace.location / "windows.zarr"
+        write_windows(
+            path,
+            place,
+            windows,
+            run.options,
+            by_label=True,
+            like=None,
+            client=client,
+            progress=display.reading,
+        )
+        run = replace(run, options=ReadOptions(storage_options=run.options.storage_options))
+        path = place.url
+    with display.reading("Reading") as progress:
+        return run.read_source(path, progress)
