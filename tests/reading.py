@@ -16,7 +16,7 @@ def read(path, options=None, *, columns=None, **settings):
         return None if parts[0] is None else np.concatenate(parts).tolist()
 
     return SimpleNamespace(
-        x=np.concatenate([batch.x for batch in batches]),
+        x=np.concatenate([batch.x for batch in batches]).astype(np.float32),  # as it is stored
         names=batches[0].names,
         recipe=batches[0].recipe,
         kept=pd.concat([batch.kept for batch in batches], ignore_index=True),

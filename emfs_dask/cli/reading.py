@@ -34,8 +34,8 @@ class Reading:
         str | None, option("COLUMN", "The labels: a column, an array's key, or a file.")
     ] = None
     domain: Annotated[
-        str | None,
-        option("COLUMN", "The column that names each row's person or device, or @file."),
+        list[str] | None,
+        option("COLUMN", "Names each row's person or device, or @file. Repeat it for a pair."),
     ] = None
     drop: Annotated[list[str] | None, option("COLUMNS", "Columns to ignore.")] = None
     keep: Annotated[

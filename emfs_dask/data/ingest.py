@@ -16,7 +16,8 @@ import pandas as pd
 from emfs_dask._version import __version__
 from emfs_dask.data.readers import Batch, OnRows, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
-from emfs_dask.data.readers.outside import outside_files
+from emfs_dask.data.readers.options import ROLES
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW, aliases
 from emfs_dask.data.readers.table import listing
 from emfs_dask.data.safety import refuse_overwriting
@@ -34,7 +35,7 @@ def ingest(
     progress: OnRows | None = None,
     in_place: bool = True,
 ) -> RowStore:
-    """The input as a row store, with the side columns "label" and "domain" if it has them.
+    """The input as a row store, with its labels, domains and weights if it has them.
 
     A row store that needs no change is used where it is, if ``in_place``. An undamaged store at
     ``location`` is reused if it was made from the same unchanged files with the same options.
@@ -48,7 +49,8 @@ def ingest(
     location = Location.parse(location, options.storage_options)
     files = find_files(path, options.storage_options)
     stores = [RowStore.open(f.location) for f in files if f.is_zarr and read_header(f.location)]
-    files += outside_files(options.label, options) + outside_files(options.domain, options)
+    for other in outside_paths(options):
+        files += find_files(other, options.storage_options)
     alone = in_place and len(files) == len(stores) == 1
     if alone and (store := _in_place(stores[0], path, options)):
         return store
@@ -73,6 +75,8 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
         "features": store.shape[1],
         **counts,
         "feature_names": store.names,
+        "categorical_columns": recipe["categorical"],
+        "task": recipe["task"],
         "classes": values.get("label"),
         "domains": values.get("domain"),
         "kept_columns": list(store.texts),
@@ -82,11 +86,14 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
     for title, names in {
         "Classes": values.get("label"),
         "Domains": values.get("domain"),
+        "Categorical columns": recipe["categorical"],
         "Kept columns": store.texts,
         "Ignored columns": ignored,
     }.items():
         if names:
             lines.append(f"{title}: {listing(map(str, names))}")
+    if "label" in store.numbers:
+        lines.append("The labels are numbers, for a regression.")
     for title, name in {"Dropped rows": "dropped_rows", "Filled values": "filled_values"}.items():
         if counts[name]:
             lines.append(f"{title}: {counts[name]:,}")
@@ -97,8 +104,9 @@ def _in_place(store: RowStore, path: PathLike, options: ReadOptions) -> RowStore
     """The store with a recipe in its ``info``, if reading it would give just what it holds."""
     counts = store.info.get("counts", {})
     need = options.labels_needed(options.expected_columns(None))
-    # A store of `ingest`'s has a recipe, and says whether any row lacks a label.
-    known = "recipe" in store.info and not (counts.get("unlabelled_rows", 1) and need == "rows")
+    # `ingest` has judged the labels of a store with a task, and counted the rows that lack one.
+    judged = "task" in store.info.get("recipe", {})
+    known = judged and not (counts.get("unlabelled_rows", 1) and need == "rows")
     unfilled = replace(options, missing="drop") if options.missing == "mean" else options
     tally = _Tally()
     with closing(read_batches(path, unfilled)) as batches:
@@ -112,7 +120,9 @@ def _in_place(store: RowStore, path: PathLike, options: ReadOptions) -> RowStore
         if tally.rows != store.shape[0]:
             return None
         store.info.update({**tally.info(options), **store.info})
-    store.info["recipe"]["missing"] = options.missing or store.info["recipe"]["missing"]
+    recipe = store.info["recipe"]
+    recipe["missing"] = options.missing or recipe["missing"]
+    recipe["task"] = batch.recipe["task"]
     return store
 
 
@@ -120,10 +130,19 @@ def _is_unchanged(batch: Batch, store: RowStore) -> bool:
     same = batch.x.shape[1] == store.shape[1] and batch.names == store.names
     if not same or (store.names and batch.recipe["features"] != store.names):
         return False
+    if batch.categories.keys() != store.matrix.categories.keys():
+        return False
     return all(
-        values is None or (role in store.categories and batch.recipe[role] in aliases(store, role))
-        for role, values in {"label": batch.labels, "domain": batch.domains}.items()
+        role in (store.numbers if values.dtype.kind == "f" else store.categories)
+        and batch.recipe[role] in aliases(store, role)
+        for role, values in _by_role(batch).items()
     )
+
+
+def _by_role(batch: Batch) -> dict[str, np.ndarray]:
+    """Classes and domains, which are objects, and outputs and weights, which are floats."""
+    columns = zip(ROLES, (batch.labels, batch.domains, batch.weights), strict=True)
+    return {role: values for role, values in columns if values is not None}
 
 
 def _signature(files: Sequence[InputFile], options: ReadOptions) -> str | None:
@@ -162,14 +181,17 @@ def _write(
     info: dict[str, Any],
     progress: OnRows | None,
 ) -> RowStore:
-    found = {"label": first.labels, "domain": first.domains}
-    roles = [role for role, values in found.items() if values is not None]
+    roles = {role: values.dtype for role, values in _by_role(first).items()}
     tally = _Tally()
     with writing(location, first.x.shape[1], first.names) as writer:
         for batch in chain([first], rest):
-            categories = {role: _values(batch, role) for role in roles}
-            origins = {INPUT_ROW: tally.input_rows + np.flatnonzero(~batch.dropped)}
-            writer.append(batch.x, categories, origins)
+            categories: dict[str, np.ndarray] = {}
+            numbers = {INPUT_ROW: tally.input_rows + np.flatnonzero(~batch.dropped)}
+            for role, dtype in roles.items():
+                # Among a target's files, some may have labels and others none.
+                values = _by_role(batch).get(role, np.full(len(batch.x), np.nan))
+                (numbers if dtype.kind == "f" else categories)[role] = values
+            writer.append(batch.matrix, categories, numbers)
             writer.append_texts({name: _texts(column) for name, column in batch.kept.items()})
             tally.add(batch)
             if progress:
@@ -179,15 +201,9 @@ def _write(
                 f"Each of the {tally.input_rows:,} rows of {first.file} lacks a value, so none is "
                 "left. Leave out the emptiest columns with --drop, or give --missing mean."
             )
-        asked = {role: getattr(options, role) for role in roles}
+        asked = {role: ",".join(options.specs(role)) for role in roles}
         asked = {role: spec for role, spec in asked.items() if spec and "://" not in spec}
         return writer.finish({**info, **tally.info(options), "asked": asked})
-
-
-def _values(batch: Batch, role: str) -> np.ndarray:
-    """Among a target's files, some may have labels and others none."""
-    values = batch.labels if role == "label" else batch.domains
-    return np.full(len(batch.x), None) if values is None else values
 
 
 def _texts(column: pd.Series) -> np.ndarray:
@@ -208,8 +224,8 @@ class _Tally:
         self.rows += len(batch.x)
         self.input_rows += len(batch.dropped)
         self._filled += batch.filled
-        present = [values for values in (batch.labels, batch.domains) if values is not None]
-        self._unlabelled += int(np.any([pd.isna(values) for values in present], axis=0).sum())
+        empty = [pd.isna(values) for values in _by_role(batch).values()]
+        self._unlabelled += int(np.any(empty, axis=0).sum())
         self._sums += batch.x.sum(axis=0, dtype=np.float64)
         self._files.add(batch.file)
 

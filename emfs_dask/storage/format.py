@@ -19,7 +19,7 @@ from emfs_dask._version import __version__
 from emfs_dask.errors import StoreError
 from emfs_dask.storage.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MARKER = "emfs_dask"
 # Left by a killed first write or by a file browser: they do not make a folder someone else's.
 _LITTER = (".partial", ".DS_Store", ".lock")

@@ -1,4 +1,4 @@
-"""Tables of rows in Zarr: a float32 matrix, with side columns for labels, domains and ids."""
+"""Tables of rows in Zarr: a matrix of features, with side columns for labels, domains and ids."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
+from emfs_dask.storage.offsets import Offsets
 from emfs_dask.table.columns import Coded, Matrix
 
+MOST_CATEGORIES = 100_000
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
-_MOST_CATEGORIES = 100_000
 _NO_TEXT = "\uffff"  # what an absent chunk reads as: Unicode keeps it out of texts
 
 Category = str | int | float | bool
@@ -37,8 +38,38 @@ class StoredArray:
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
     def __getitem__(self, rows: slice) -> np.ndarray:
         return fmt.read_checked(self.array, rows, self.location)
+
+
+@dataclass(frozen=True)
+class StoredWithOffsets(StoredArray):
+    """float32 rows that read as float64, with the (chunks, columns) ``offsets`` added back."""
+
+    offsets: StoredArray
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        chunks = np.arange(*rows.indices(self.shape[0])) // self.array.chunks[0]
+        first = int(chunks.min(initial=self.offsets.shape[0]))
+        values = self.offsets[first : int(chunks.max(initial=0)) + 1][chunks - first]
+        values += super().__getitem__(rows)
+        return values
+
+
+class StoredNumbers(StoredArray):
+    """float64 values. An empty cell is stored as infinity, because NaN means a lost chunk."""
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        values = super().__getitem__(rows)
+        return np.where(np.isinf(values), np.nan, values)
 
 
 class StoredText(StoredArray):
@@ -58,13 +89,13 @@ class RowStore:
 
     Attributes
     ----------
-    x : (rows, columns) float32
+    x : (rows, columns) float32, or float64 if a column needed an offset
     names : the columns' names, or None if the input had none
-    categories : side columns with few distinct values. ``"label"`` and ``"domain"`` are the two
-        that a fit reads.
-    numbers : float64 side columns, such as times
+    categories : side columns with few distinct values, such as classes and domains
+    numbers : float64 side columns, such as times, weights and a regression's labels
     info : JSON values that the writer attached
     texts : the input's kept columns. They have an entry for each input row, even a dropped one.
+    vocabularies : the values of each categorical column of ``x``, by its position
     """
 
     location: Location
@@ -74,25 +105,31 @@ class RowStore:
     numbers: dict[str, StoredArray]
     info: dict[str, Any]
     texts: dict[str, StoredText] = field(default_factory=dict)
+    vocabularies: dict[int, list[str]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, location: Location) -> RowStore:
         header, folder = fmt.open_generation(location, "rows")
 
-        def column(name: str) -> StoredArray:
-            return StoredArray(folder / name, fmt.open_array(folder / name))
+        def array(name: str) -> tuple[Location, zarr.Array]:
+            return folder / name, fmt.open_array(folder / name)
 
+        x = StoredArray(*array("x"))
+        if header.get("offsets"):
+            x = StoredWithOffsets(x.location, x.array, StoredArray(*array("offsets")))
         categories = {
-            entry["name"]: Coded(column(f"category{number}"), entry["values"])
-            for number, entry in enumerate(header["categories"])
+            entry["name"]: Coded(StoredArray(*array(f"category{i}")), entry["values"])
+            for i, entry in enumerate(header["categories"])
         }
-        numbers = {name: column(f"number{i}") for i, name in enumerate(header["numbers"])}
+        numbers: dict[str, StoredArray] = {
+            name: StoredNumbers(*array(f"number{i}")) for i, name in enumerate(header["numbers"])
+        }
         texts = {
-            name: StoredText(folder / f"text{i}", fmt.open_array(folder / f"text{i}"))
-            for i, name in enumerate(header.get("texts", []))
+            name: StoredText(*array(f"text{i}")) for i, name in enumerate(header.get("texts", []))
         }
-        x = column("x")
-        return cls(location, x, header["names"], categories, numbers, header["info"], texts)
+        vocabularies = {entry["column"]: entry["values"] for entry in header.get("categorical", [])}
+        names, info = header["names"], header["info"]
+        return cls(location, x, names, categories, numbers, info, texts, vocabularies)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -100,7 +137,7 @@ class RowStore:
 
     @property
     def matrix(self) -> Matrix:
-        return Matrix(self.x, self.names)
+        return Matrix(self.x, self.names, self.vocabularies)
 
     @property
     def labels(self) -> Coded | StoredArray | None:
@@ -143,31 +180,42 @@ class RowWriter:
         self._names = None if names is None else list(names)
         self._chunk_rows = max(1, min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // (4 * max(1, n_columns))))
         self._vocabularies: dict[str, dict[Category, int]] = {}
+        self._feature_vocabularies: dict[int, dict[Category, int]] = {}
         self._numbers: list[str] = []
+        self._offsets = Offsets(n_columns)
         self._arrays: dict[str, zarr.Array] = {}
-        self._pending: list[dict[str, np.ndarray]] = []
-        self._n_pending = 0
+        self._chunk: dict[str, np.ndarray] = {}
         self._texts: dict[str, list[str]] = {}
         self.n_rows = 0
 
     def append(
         self,
-        x: np.ndarray,
+        x: np.ndarray | Matrix,
         categories: Mapping[str, Any] | None = None,
         numbers: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """Add finite rows. Every batch has the same side columns; None or NaN is no category."""
-        batch = {"x": np.array(x, dtype=np.float32)}
-        for number, (name, values) in enumerate((categories or {}).items()):
-            batch[f"category{number}"] = self._encode(name, values)
+        """Add finite rows. Every batch has the same side columns; None or NaN is an empty cell."""
+        batch = {"x": self._recode(x) if isinstance(x, Matrix) else np.asarray(x)}
+        for i, (name, values) in enumerate((categories or {}).items()):
+            codes, distinct = pd.factorize(np.asarray(values))
+            vocabulary = self._vocabularies.setdefault(name, {})
+            batch[f"category{i}"] = _extend(vocabulary, distinct.tolist(), f"The {name} column")[
+                codes
+            ]
         self._numbers = list(numbers or {})
-        for number, values in enumerate((numbers or {}).values()):
-            batch[f"number{number}"] = np.array(values, dtype=np.float64)
-        self._pending.append(batch)
-        self._n_pending += len(x)
-        self.n_rows += len(x)
-        if self._n_pending >= self._chunk_rows:
-            self._flush(self._n_pending - self._n_pending % self._chunk_rows)
+        for i, values in enumerate((numbers or {}).values()):
+            batch[f"number{i}"] = np.where(np.isnan(values), np.inf, values).astype(np.float64)
+        if batch["x"].dtype != np.float32:
+            batch["x"] = batch["x"].astype(np.float64, copy=False)
+        while len(batch["x"]):
+            filled = self.n_rows % self._chunk_rows
+            count = min(len(batch["x"]), self._chunk_rows - filled)
+            for name, values in batch.items():
+                self._chunk_for(name, values)[filled : filled + count] = values[:count]
+                batch[name] = values[count:]
+            self.n_rows += count
+            if filled + count == self._chunk_rows:
+                self._write_chunk(self._chunk_rows)
 
     def append_texts(self, texts: Mapping[str, Any]) -> None:
         """Add entries to columns of strings, whose length need not be that of the rows."""
@@ -184,14 +232,20 @@ class RowWriter:
     def finish(self, info: Mapping[str, Any] | None = None) -> RowStore:
         if self.n_rows == 0:
             raise InputError(f"There are no rows to write to {self._location}.")
+        rest = self.n_rows % self._chunk_rows
         self._chunk_rows = min(self._chunk_rows, self.n_rows)
-        self._flush(self._n_pending)
+        if rest:
+            self._write_chunk(rest)
         self._flush_texts(whole_chunks=False)
         fmt.finish_generation(
             self._location,
             "rows",
             self._generation,
             names=self._names,
+            offsets="offsets" in self._arrays,
+            categorical=[
+                {"column": k, "values": list(v)} for k, v in self._feature_vocabularies.items()
+            ],
             categories=[{"name": k, "values": list(v)} for k, v in self._vocabularies.items()],
             numbers=self._numbers,
             texts=list(self._texts),
@@ -199,33 +253,41 @@ class RowWriter:
         )
         return RowStore.open(self._location)
 
-    def _encode(self, name: str, values: Any) -> np.ndarray:
-        vocabulary = self._vocabularies.setdefault(name, {})
-        codes, distinct = pd.factorize(np.asarray(values))
-        plain = (v.item() if isinstance(v, np.generic) else v for v in distinct)
-        lookup = [vocabulary.setdefault(value, len(vocabulary)) for value in plain]
-        if len(vocabulary) > _MOST_CATEGORIES:
-            raise InputError(
-                f"The {name} column has more than {_MOST_CATEGORIES:,} distinct values, "
-                "so it looks like an id or a measurement."
-            )
-        return np.array([*lookup, -1], dtype=np.int32)[codes]
+    def _recode(self, matrix: Matrix) -> np.ndarray:
+        """The values, with each categorical column's codes as indices into the store's list."""
+        x = matrix.values.copy() if matrix.categories else matrix.values
+        for i, values in matrix.categories.items():
+            title = f"The column {self._names[i]!r}" if self._names else f"Feature {i + 1}"
+            vocabulary = self._feature_vocabularies.setdefault(i, {})
+            x[:, i] = _extend(vocabulary, values, title)[x[:, i].astype(np.intp)]
+        return x
 
-    def _flush(self, n_rows: int) -> None:
-        folder = self._location / self._generation
-        rest = {}
-        for name in self._pending[0]:
-            values = np.concatenate([batch[name] for batch in self._pending])
-            if name not in self._arrays:
-                width = values.shape[1:]
-                self._arrays[name] = fmt.create_array(
-                    folder / name, (0, *width), (self._chunk_rows, *width), values.dtype
-                )
-            with folder.errors("write"):
-                self._arrays[name].append(values[:n_rows])
-            rest[name] = values[n_rows:]
-        self._pending = [rest]
-        self._n_pending -= n_rows
+    def _chunk_for(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Where rows wait until a chunk is full. It turns to float64 when such rows arrive."""
+        if name not in self._chunk:
+            self._chunk[name] = np.zeros((self._chunk_rows, *values.shape[1:]), values.dtype)
+        elif not np.can_cast(values.dtype, self._chunk[name].dtype):
+            self._chunk[name] = self._chunk[name].astype(values.dtype)
+        return self._chunk[name]
+
+    def _write_chunk(self, n_rows: int) -> None:
+        chunk = {name: values[:n_rows] for name, values in self._chunk.items()}
+        chunk["x"], offsets = self._offsets.subtract(chunk["x"])
+        if offsets.any() and "offsets" not in self._arrays:
+            for _ in range((self.n_rows - n_rows) // self._chunk_rows):  # the earlier chunks
+                self._extend_array("offsets", np.zeros((1, len(offsets))), 1)
+        if offsets.any() or "offsets" in self._arrays:
+            self._extend_array("offsets", offsets[None], 1)
+        for name, values in chunk.items():
+            self._extend_array(name, values, self._chunk_rows)
+
+    def _extend_array(self, name: str, values: np.ndarray, chunk_rows: int) -> None:
+        place, width = self._location / self._generation / name, values.shape[1:]
+        if name not in self._arrays:
+            chunks = (chunk_rows, *width)
+            self._arrays[name] = fmt.create_array(place, (0, *width), chunks, values.dtype)
+        with place.errors("write"):
+            self._arrays[name].append(values)
 
     def _flush_texts(self, *, whole_chunks: bool) -> None:
         for number, pending in enumerate(self._texts.values()):
@@ -246,6 +308,18 @@ class RowWriter:
                     )
                 self._arrays[name].append(np.array(pending[:count], np.dtypes.StringDType()))
             del pending[:count]
+
+
+def _extend(vocabulary: dict[Category, int], values: Sequence[Any], title: str) -> np.ndarray:
+    """Add the new values, and return each value's code, followed by the -1 of an empty cell."""
+    plain = (value.item() if isinstance(value, np.generic) else value for value in values)
+    codes = [vocabulary.setdefault(value, len(vocabulary)) for value in plain]
+    if len(vocabulary) > MOST_CATEGORIES:
+        raise InputError(
+            f"{title} has more than {MOST_CATEGORIES:,} distinct values, "
+            "so it looks like an id or a measurement."
+        )
+    return np.array([*codes, -1], dtype=np.int32)
 
 
 @contextmanager

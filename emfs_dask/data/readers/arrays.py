@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.data.readers.table import (
     Column,
     FileRows,
     OpenFile,
     Request,
+    advice_for_text,
     as_floats,
     batch_rows,
     check_width,
@@ -108,7 +110,7 @@ def array_table(
             if features and dtype.kind not in _NUMBER_KINDS:
                 raise InputError(
                     f"{file}: {quoted(name)} has the type {dtype}, and features are real numbers."
-                    + (" Set it aside with --drop, --keep or --label." if fields else "")
+                    + (f" {advice_for_text(name, request.options)}" if fields else "")
                 )
         step = matrix.samples_per_read(axis)
         for start in range(0, n_rows, step):
@@ -153,6 +155,11 @@ def _lookup(arrays: Mapping[str, Array], key: str | None) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def _vector_names(options: ReadOptions) -> list[str]:
+    """The options' words that may be the keys of vectors with a value for each sample."""
+    return [name for name in options.named_columns if name not in options.drop]
+
+
 def _choose_key(arrays: Mapping[str, Array], file: InputFile, request: Request) -> str:
     if not arrays:
         raise InputError(f"{file} holds no array with any rows.")
@@ -162,7 +169,7 @@ def _choose_key(arrays: Mapping[str, Array], file: InputFile, request: Request) 
         return found
     if not file.key and len(arrays) == 1:
         return next(iter(arrays))
-    named = {_lookup(arrays, name) for name in (options.label, options.domain, *options.keep)}
+    named = {_lookup(arrays, name) for name in _vector_names(options)}
     unnamed = {name: array for name, array in arrays.items() if name not in named}
     candidates = [] if request.one_column else _matrices(unnamed)
     if not candidates and not request.one_column:  # a single sample, or a single feature
@@ -185,7 +192,7 @@ def _sample_axis(
     if options.layout:
         return axes[options.layout]
     learnt = options.recipe.get("layout")
-    named = [_lookup(others, name) for name in (options.label, options.domain, *options.keep)]
+    named = [_lookup(others, name) for name in _vector_names(options)]
     lengths = {others[name].size for name in named if name and others[name].is_vector}
     # Each clue in turn: the labels' length, the expected width, the length of any other vector.
     clues = [[a for a in axes.values() if matrix.shape[a] in {*lengths, request.n_rows}]]

@@ -1,42 +1,59 @@
-"""Give each column of a table its role: feature, label, domain, kept or ignored."""
+"""Give each column of a table its role: feature, label, domain, weight, kept or ignored."""
 
 from __future__ import annotations
 
 import difflib
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.files import DATA_NAME, InputFile
-from emfs_dask.data.readers.options import Columns, ReadOptions
+from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
 from emfs_dask.data.readers.table import Column, OpenFile, fold, listing, quoted, tidy
 from emfs_dask.errors import AdaptationWarning, InputError
 
 
 @dataclass(frozen=True)
 class Roles:
-    """``titles`` has a name for every column of the table: its number, if it has no other."""
+    """What each of a file's columns is for.
+
+    Attributes
+    ----------
+    titles : a name for every column of the table: its number, if it has no other
+    features : in the model's order. Only a categorical one can be a vector beside the table.
+    beside : the columns of each of the `ROLES` that the file has. A domain may have several.
+    categorical : the places of the categorical ones among ``features``
+    unused : columns that would be features, but that the source did not have
+    vouched : features that the user says are no ids or times
+    """
 
     titles: list[str]
-    features: list[int]
-    label: Column | None
-    domain: Column | None
+    features: list[Column]
+    beside: dict[str, list[Column]]
     kept: list[Column]
-    unused: list[int] = field(default_factory=list)
+    categorical: frozenset[int] = frozenset()
+    unused: list[Column] = field(default_factory=list)
     vouched: frozenset[Column] = frozenset()
 
     def title(self, column: Column) -> str:
         return column if isinstance(column, str) else self.titles[column]
 
+    @cached_property
+    def numeric(self) -> list[int]:
+        return [int(i) for place, i in enumerate(self.features) if place not in self.categorical]
+
     @property
     def side(self) -> list[Column]:
-        wanted = (self.label, self.domain, *self.kept)
-        return [column for column in dict.fromkeys(wanted) if column is not None]
+        """The columns that are read as they are, and not as numbers."""
+        categorical = [self.features[place] for place in sorted(self.categorical)]
+        return list(dict.fromkeys(chain(*self.beside.values(), self.kept, categorical)))
 
 
 class Finder:
@@ -116,71 +133,115 @@ def assign_roles(
     finder = Finder(table, file)
     if columns is None:
         return _source_roles(finder, options)
-    if table.names and isinstance(columns, Sequence):
-        return _roles_by_name(finder, options, columns)
     count = len(columns) if isinstance(columns, Sequence) else columns
-    return _roles_as_in_recipe(finder, options, count) or _roles_by_count(finder, options, count)
+    if table.names and isinstance(columns, Sequence):
+        roles = _roles_by_name(finder, options, columns)
+    else:
+        roles = _roles_as_in_recipe(finder, options, count) or _roles_by_count(
+            finder, options, count
+        )
+    if "categorical" in options.recipe:
+        names = columns if isinstance(columns, Sequence) else options.recipe["features"]
+        places = _places(names, options.recipe["categorical"])
+    else:
+        places = _places(roles.features, _categorical(finder, options, required=False))
+    for place, column in enumerate(roles.features):
+        if place not in places and (isinstance(column, str) or column in table.categorical):
+            raise InputError(
+                f"{file}, column {quoted(roles.title(column))}: it holds categories, where the "
+                "source had numbers. Give --categorical for both, or for neither."
+            )
+    return replace(roles, categorical=places)
 
 
 def describe(roles: Roles, table: OpenFile) -> dict[str, Any]:
     """The part of a recipe that lets later inputs be read like this one."""
-    features = [roles.titles[i] for i in roles.features]
-    used = {*roles.features, roles.label, roles.domain}
+    features = [roles.title(column) for column in roles.features]
+    used = {*roles.features, *chain(*roles.beside.values())}
+    for column, elements in table.lists.items():  # a list that is ignored is named only once
+        used.update(elements if used.isdisjoint(elements) else [column])
 
-    def title(column: Column | None) -> str | None:
+    def titles(role: str) -> str | list[str] | None:
+        columns = roles.beside.get(role, [])
         # Y_src is no label for X_tar, even where it has the right length.
-        shared = table.shares_vectors and column in table.vectors
-        return None if column is None or shared else roles.title(column)
+        if not columns or (table.shares_vectors and columns[0] in table.vectors):
+            return None
+        return roles.title(columns[0]) if len(columns) == 1 else list(map(roles.title, columns))
 
     return {
         "columns": features if table.names else len(features),
         "header": [title for i, title in enumerate(roles.titles) if i not in table.index],
         "features": features,
-        "label": title(roles.label),
-        "domain": title(roles.domain),
+        "categorical": [features[place] for place in sorted(roles.categorical)],
+        **{role: titles(role) for role in ROLES},
         "ignored": [title for i, title in enumerate(roles.titles) if i not in used],
         "vouched": bool(roles.vouched),
         **table.facts,
     }
 
 
+def _places(features: Sequence[Column], chosen: Sequence[Column]) -> frozenset[int]:
+    wanted = set(chosen)
+    return frozenset(place for place, column in enumerate(features) if column in wanted)
+
+
+def _categorical(finder: Finder, options: ReadOptions, *, required: bool) -> list[Column]:
+    named = finder.many(options.categorical, "--categorical", required=required)
+    return [*named, *finder.table.categorical]
+
+
+def _role_columns(finder: Finder, role: str, specs: Sequence[str], required: bool) -> list[Column]:
+    """The columns that ``specs`` name, or else the one that the file itself gives this role."""
+    table = finder.table
+    implied: list[Column] = [table.implied[role]] if role in table.implied else []
+    if not specs:
+        return implied
+    if len(specs) > 1 and (pair := finder.by_name(",".join(specs))) in table.vectors:
+        return [pair]  # a store holds a pair of columns as one
+    renamable = implied and table.renamable
+    found = []
+    for spec in specs:
+        is_name = is_text(spec) or spec in table.vectors
+        column = (finder.by_name(spec) if is_name else None) if renamable else finder.one(spec)
+        if column is not None:
+            found.append(column)
+            continue
+        if required and not renamable:
+            raise finder.unknown(spec, f"--{role}")
+        if required and finder.file.is_zarr:
+            warnings.warn(
+                f"{finder.file} has no column {quoted(spec)} for --{role}, so the {role}s "
+                "that it stores are used.",
+                AdaptationWarning,
+                stacklevel=1,
+            )
+        return implied
+    return found
+
+
 def _side_roles(
     finder: Finder, options: ReadOptions, *, is_source: bool
 ) -> tuple[Roles, set[Column]]:
     """The roles that the options give, with all else as features, and the columns set aside."""
-    found: dict[str, Column | None] = {}
-    for role, spec in {"label": options.label, "domain": options.domain}.items():
-        required = is_source if role == "domain" else options.need_labels != "no"
-        implied = finder.table.implied.get(role)
-        if spec is None:
-            column: Column | None = implied
-        elif implied and finder.table.renamable:
-            is_name = is_text(spec) or spec in finder.table.vectors
-            column = finder.by_name(spec) if is_name else None
-            if column is None and required and finder.file.is_zarr:
-                warnings.warn(
-                    f"{finder.file} has no column {quoted(spec)} for --{role}, so the {role}s "
-                    "that it stores are used.",
-                    AdaptationWarning,
-                    stacklevel=1,
-                )
-        else:
-            column = finder.one(spec)
-        if column is None and (finder.table.renamable or not required):
-            column = implied
-        if column is None and spec is not None and required:
-            raise finder.unknown(spec, f"--{role}")
-        found[role] = column
-    kept = finder.many(options.keep, "--keep", required=True)
+    table, beside = finder.table, {}
+    for role in ROLES:
+        required = options.need_labels != "no" if role == "label" else is_source
+        if found := _role_columns(finder, role, options.specs(role), required):
+            beside[role] = found
+    keep_flag = "--time or --recording" if options.for_windows else "--keep"
+    kept = finder.many(options.keep, keep_flag, required=True)
     aside = {*kept, *finder.many(options.drop, "--drop", required=is_source)}
     vouched = frozenset(finder.many(options.use, "--use", required=is_source))
-    taken = {*aside, *found.values()}
-    features = [
-        i
-        for i in range(finder.table.width)
-        if i not in taken and (i not in finder.table.index or i in vouched)
+    taken = {*aside, *chain(*beside.values())}
+    own = [
+        i for i in range(table.width) if i not in taken and (i not in table.index or i in vouched)
     ]
-    return Roles(finder.titles, features, found["label"], found["domain"], kept, [], vouched), aside
+    features: list[Column] = [e for i in own for e in table.lists.get(i, [i]) if e not in taken]
+    vectors = _categorical(finder, options, required=is_source)
+    features += [name for name in vectors if isinstance(name, str) and name not in taken]
+    if not is_source:
+        beside.pop("weight", None)
+    return Roles(finder.titles, features, beside, kept, vouched=vouched), aside
 
 
 def _source_roles(finder: Finder, options: ReadOptions) -> Roles:
@@ -190,9 +251,12 @@ def _source_roles(finder: Finder, options: ReadOptions) -> Roles:
             f"{finder.file} has no column left to be a feature. Its columns are "
             f"{listing(finder.titles)}. If those are several, give --delimiter."
         )
-    for i in roles.features:
-        finder.by_name(finder.titles[i])  # features are matched by name later, so no two share one
-    return roles
+    if "weight" in roles.beside and roles.beside["weight"] == roles.beside.get("label"):
+        raise InputError(f"{finder.file}: --weight and --label name the same column.")
+    for column in roles.features:  # features are matched by name later, so no two share one
+        finder.by_name(roles.title(column))
+    categorical = _categorical(finder, options, required=True)
+    return replace(roles, categorical=_places(roles.features, categorical))
 
 
 def _roles_by_name(finder: Finder, options: ReadOptions, names: Sequence[str]) -> Roles:
@@ -202,51 +266,50 @@ def _roles_by_name(finder: Finder, options: ReadOptions, names: Sequence[str]) -
         finder.titles.index(name) if column is None and name in finder.titles else column
         for name, column in zip(names, found, strict=True)
     ]
-    features = [column for column in found if isinstance(column, int)]
-    if len(set(features)) < len(names):
-        absent = [
-            name
-            for name, i in zip(names, found, strict=True)
-            if not isinstance(i, int) or found.count(i) > 1
-        ]
-        others = [finder.titles[i] for i in finder.visible if i not in found]
+    uses = Counter(found)
+    if absent := [name for name, i in zip(names, found, strict=True) if i is None or uses[i] > 1]:
+        others = [finder.titles[i] for i in finder.visible if i not in uses]
         raise InputError(
             f"{finder.file} lacks {len(absent):,} of the {len(names):,} feature columns: "
             f"{listing(absent)}." + (f" Its other columns are {listing(others)}." if others else "")
         )
+    for column, elements in finder.table.lists.items():
+        is_extra = elements[-1] not in uses and any(i in uses for i in elements)
+        if is_extra and finder.titles[elements[-1]] not in options.recipe.get("ignored", ()):
+            raise InputError(
+                f"{finder.file}, column {quoted(finder.titles[column])}: its lists have "
+                f"{len(elements):,} numbers, and the source's were shorter."
+            )
     roles, _ = _side_roles(finder, options, is_source=False)
-    chosen = set(features)
-    if roles.label in chosen and options.need_labels != "no":
+    beside = {role: own for role, own in roles.beside.items() if uses.keys().isdisjoint(own)}
+    if "label" in roles.beside and "label" not in beside and options.need_labels != "no":
         raise InputError(f"{finder.file}: {options.label!r} is a feature, so it is no label.")
-    return replace(
-        roles,
-        features=features,
-        label=None if roles.label in chosen else roles.label,
-        domain=None if roles.domain in chosen else roles.domain,
-        unused=[i for i in roles.features if i not in chosen],
-    )
+    features = [column for column in found if column is not None]
+    unused = [column for column in roles.features if column not in uses]
+    return replace(roles, features=features, beside=beside, unused=unused)
 
 
 def _roles_as_in_recipe(finder: Finder, options: ReadOptions, count: int) -> Roles | None:
-    """Take a table to have the source's columns, with or without its label, if the width fits."""
+    """Take a table to have the source's columns, less its label or weight, if the width fits."""
     recipe = options.recipe
     if len(recipe.get("features", ())) != count:
         return None
-    without_label = [title for title in recipe["header"] if title != recipe["label"]]
-    for header in (recipe["header"], without_label):
+    label, weight = recipe["label"], recipe.get("weight")
+    for absent in ([], [label], [label, weight]):
+        header = [title for title in recipe["header"] if title not in absent]
         if len(header) != len(finder.visible):
             continue
         titles = [""] * finder.table.width
         for i, title in zip(finder.visible, header, strict=True):
             titles[i] = title
         borrowed = Finder(finder.table, finder.file, titles)
-        features = [i for i in map(borrowed.by_name, recipe["features"]) if isinstance(i, int)]
+        features = [i for i in map(borrowed.by_name, recipe["features"]) if i is not None]
         if finder.table.names:  # the user's words are this file's names, not the source's numbers
             borrowed = finder
-        if header != recipe["header"] and options.label == recipe["label"]:
+        if header != recipe["header"] and options.label == label:
             options = replace(options, label=None)
         roles, aside = _side_roles(borrowed, options, is_source=False)
-        if {*aside, roles.label, roles.domain}.isdisjoint(features):
+        if len(features) == count and aside.union(*roles.beside.values()).isdisjoint(features):
             return replace(roles, features=features)
     return None
 

@@ -14,8 +14,12 @@ Columns = Sequence[str] | int
 
 Need = Literal["rows", "column", "no"]
 
+ROLES = ("label", "domain", "weight")
+"""The columns that a fit reads beside the features."""
+
 _CHOICES = {
     "missing": ("error", "drop", "mean", "zero", "pass"),
+    "task": ("classification", "regression"),
     "layout": ("rows", "columns"),
     "decimal": (".", ","),
 }
@@ -31,10 +35,14 @@ class ReadOptions:
 
     Attributes
     ----------
-    label, domain : a column, or another file as ``FILE`` or ``FILE::KEY``
+    label, weight : a column, or another file as ``FILE`` or ``FILE::KEY``
+    domain : likewise, or several of them, whose combinations of values are the domains
     drop : columns to ignore
     keep : columns that are no features, but are handed on as typed
     use : columns that are features although they look like ids or times
+    categorical : features whose values are categories
+    task : whether the labels are classes (``"classification"``) or numbers (``"regression"``).
+        By default they are classes, and a source's labels must not look continuous.
     missing : what a missing or infinite value does. ``"error"`` (the default) stops, ``"drop"``
         leaves its row out, ``"mean"`` and ``"zero"`` fill it, and ``"pass"`` hands it on.
     delimiter, decimal, encoding : the dialect of a text file
@@ -46,11 +54,12 @@ class ReadOptions:
     need_labels : whether all ``"rows"`` need a label, or the ``"column"`` must merely exist, or
         ``"no"`` label is needed. By default a source needs ``"rows"``, and an input that is
         matched to known columns ``"no"``.
+    for_windows : whether the rows are readings, whose time and recording are the kept columns
     recipe, fill : set by `for_target` and `for_prediction`
     """
 
     label: str | None = None
-    domain: str | None = None
+    domain: str | tuple[str, ...] | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     use: tuple[str, ...] = ()
@@ -67,6 +76,7 @@ class ReadOptions:
     allow_missing_chunks: bool = False
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     need_labels: Need | None = None
+    for_windows: bool = False
     recipe: Mapping[str, Any] = field(default_factory=dict, repr=False)
     fill: tuple[float, ...] | None = field(default=None, repr=False)
 
@@ -74,6 +84,14 @@ class ReadOptions:
         for name in ("drop", "keep", "use", "categorical"):
             given = getattr(self, name) or ()
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        if not isinstance(self.domain, str | None):
+            names = tuple(dict.fromkeys(self.domain))
+            object.__setattr__(self, "domain", names[0] if len(names) == 1 else names or None)
+        if self.for_windows and (self.categorical or self.weight or self.task == "regression"):
+            raise InputError(
+                "Windows are cut from numeric signals with classes as labels, so leave out "
+                "--categorical, --weight and --task."
+            )
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 listed = ", ".join(repr(choice) for choice in choices if choice != "pass")
@@ -101,22 +119,31 @@ class ReadOptions:
                     "Examples are utf-8, cp1251 and shift_jis."
                 ) from None
 
+    def specs(self, role: str) -> tuple[str, ...]:
+        """The columns or files that were given for one of the `ROLES`."""
+        given = getattr(self, role)
+        return (given,) if isinstance(given, str) else given or ()
+
     @property
     def named_columns(self) -> list[str]:
         """Every column that an option names."""
-        single = filter(None, (self.label, self.domain, self.weight))
-        return [*single, *self.drop, *self.keep, *self.use, *self.categorical]
+        with_role = [spec for role in ROLES for spec in self.specs(role)]
+        return [*with_role, *self.drop, *self.keep, *self.use, *self.categorical]
 
     def for_target(self, recipe: Mapping[str, Any], *, label: str | None = None) -> ReadOptions:
         """The options for an input that must match the one whose ``recipe`` this is.
 
         Its labels are in ``label``, which must then exist, or else in the column where the other
-        input had them, if it has that column. It fills missing values with its own means.
+        input had them, if it has that column. It fills missing values with its own means,
+        and its rows have no weights.
         """
         return replace(
             self,
             label=recipe.get("label") if label is None else label,
             need_labels="no" if label is None else "column",
+            weight=None if "weight" in recipe else self.weight,
+            categorical=recipe.get("categorical", self.categorical),
+            task=recipe.get("task") or self.task,
             missing=self.missing or recipe.get("missing"),
             recipe=recipe,
             fill=None,

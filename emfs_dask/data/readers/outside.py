@@ -1,4 +1,4 @@
-"""Labels or domains that are kept in a file of their own."""
+"""Labels, domains or weights that are kept in a file of their own."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ import re
 from collections.abc import Generator
 from dataclasses import replace
 
-import numpy as np
+import pyarrow as pa
 
 from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import DATA_NAME, InputFile, find_files
 from emfs_dask.data.readers.formats import detect, takes_key
-from emfs_dask.data.readers.labels import as_labels
-from emfs_dask.data.readers.options import ReadOptions
+from emfs_dask.data.readers.options import ROLES, ReadOptions
 from emfs_dask.data.readers.table import Request, listing
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import local_path
 
 
-def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
-    """The files that a ``--label`` or ``--domain`` names: none, if it names a column."""
-    if not spec or not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
+def outside_files(spec: str, options: ReadOptions) -> list[InputFile]:
+    """The files that an option such as ``--label`` names: none, if it names a column."""
+    if not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
         return []
     path = spec.partition("::")[0]
     is_path = (
@@ -33,9 +32,8 @@ def outside_files(spec: str | None, options: ReadOptions) -> list[InputFile]:
 
 
 def outside_paths(options: ReadOptions) -> list[str]:
-    """Those of ``--label`` and ``--domain`` that name files, which are then inputs too."""
-    specs = (options.label, options.domain)
-    return [spec for spec in specs if spec and outside_files(spec, options)]
+    """The labels, domains and weights that are given as files, which are then inputs too."""
+    return [spec for role in ROLES for spec in options.specs(role) if outside_files(spec, options)]
 
 
 class OutsideColumn:
@@ -44,19 +42,24 @@ class OutsideColumn:
     def __init__(self, files: list[InputFile], options: ReadOptions) -> None:
         self._files = files
         self._options = ReadOptions(
-            encoding=options.encoding, allow_missing_chunks=options.allow_missing_chunks
+            encoding=options.encoding,
+            decimal=options.decimal,
+            allow_missing_chunks=options.allow_missing_chunks,
         )
         self.size = sum(map(len, self._read()))
         self._parts = self._read()
-        self._ready = np.empty(0, dtype=object)
+        self._ready = pa.nulls(0)
         self._taken = 0
 
-    def take(self, count: int) -> np.ndarray:
+    def take(self, count: int) -> pa.Array:
         self._taken += count
         if self._taken > self.size:
             raise self._mismatch("more")
         while len(self._ready) < count:
-            self._ready = np.concatenate([self._ready, next(self._parts)])
+            parts = [part for part in (self._ready, next(self._parts)) if len(part)]
+            if len({part.type for part in parts}) > 1:  # files of different formats
+                parts = [part.cast(pa.string()) for part in parts]
+            self._ready = pa.concat_arrays(parts or [self._ready])
         values, self._ready = self._ready[:count], self._ready[count:]
         return values
 
@@ -73,7 +76,7 @@ class OutsideColumn:
             "If its first line is a name, give it as FILE::NAME."
         )
 
-    def _read(self) -> Generator[np.ndarray, None, None]:
+    def _read(self) -> Generator[pa.Array, None, None]:
         for file in self._files:
             opener = detect(file)
             name = None if takes_key(opener) else file.key
@@ -89,4 +92,4 @@ class OutsideColumn:
                 if column is None:
                     raise finder.unknown(str(name), "its values")
                 for piece in table.pieces([], [column]):
-                    yield as_labels(piece.side[column], str(file))
+                    yield piece.side[column]

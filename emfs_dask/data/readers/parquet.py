@@ -1,13 +1,13 @@
-"""Parquet, a few rows at a time."""
+"""Parquet, and what it shares with every format that is read as Arrow's record batches."""
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from emfs_dask.data.readers.files import InputFile
@@ -16,12 +16,16 @@ from emfs_dask.data.readers.table import (
     FileRows,
     OpenFile,
     Request,
-    as_floats,
+    advice_for_text,
     batch_rows,
+    check_width,
     quoted,
     tidy,
 )
 from emfs_dask.errors import InputError
+
+ReadColumns = Callable[[list[int], int], Iterable[tuple[pa.RecordBatch, float]]]
+"""Given columns' positions and a number of rows, yields batches and the share read so far."""
 
 _NUMERIC = (
     pa.types.is_integer,
@@ -30,48 +34,113 @@ _NUMERIC = (
     pa.types.is_decimal,
     pa.types.is_null,
 )
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_FEWEST_ROWS = 512
 
 
 @contextmanager
 def open_parquet(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with file.seekable() as stream:
-        parquet = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-        schema = parquet.schema_arrow
-        index = [*(schema.pandas_metadata or {}).get("index_columns", []), "Unnamed: 0"]
-
-        def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
-            wanted = [schema.names[int(i)] for i in dict.fromkeys([*features, *side])]
-            start = 0
-            for batch in parquet.iter_batches(
-                batch_rows(len(wanted)), columns=wanted, use_threads=False
-            ):
-                x = np.empty((len(features), len(batch)))
-                for place, i in enumerate(features):
-                    x[place] = _numbers(_decoded(batch[schema.names[i]]), schema.names[i], file)
-                others = {i: _decoded(batch[schema.names[int(i)]]) for i in side}
-                rows = np.arange(start, start + len(batch)) + 1
-                start += len(batch)
-                yield FileRows(as_floats(x.T), others, rows, start / parquet.metadata.num_rows)
-
-        yield OpenFile(
-            [tidy(name) for name in schema.names],
-            len(schema),
-            pieces,
-            index=frozenset(i for i, name in enumerate(schema.names) if name in index),
-            may_hold_ids=True,
+        parquet = pq.ParquetFile(
+            stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
         )
+        schema = parquet.schema_arrow
+        names = schema.names
+        # Some writers leave the file's own count of rows at 0.
+        total = sum(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))
+
+        def read(positions: list[int], n_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+            wanted, seen = [names[i] for i in positions], 0
+            for batch in parquet.iter_batches(n_rows, columns=wanted, use_threads=False):
+                seen += len(batch)
+                yield batch, seen / total
+            if seen != total:
+                raise InputError(f"{file} is damaged: {seen:,} of its {total:,} rows can be read.")
+
+        yield arrow_file(file, request, schema, read)
+
+
+def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadColumns) -> OpenFile:
+    """The table with this schema. A column ``v`` of lists gives ``v[0]``, ``v[1]`` and so on."""
+    own, types = schema.names, schema.types
+    names = [tidy(name) for name in own]
+    set_aside = ",".join((*request.options.drop, *request.options.keep)).split(",")
+    lists: dict[int, range] = {}
+    for i, kind in enumerate(types):
+        if isinstance(kind, _LISTS) and _is_numeric(kind.value_type) and names[i] not in set_aside:
+            lengths = (pc.list_value_length(batch[own[i]]) for batch, _ in read([i], 64))
+            if length := next((n for part in lengths for n in part.to_pylist() if n), 0):
+                check_width(len(names) + length, file)
+                lists[i] = range(len(names), len(names) + length)
+                names += [f"{names[i]}[{element}]" for element in range(length)]
+    parents = {element: i for i, elements in lists.items() for element in elements}
+
+    def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
+        for i in features:
+            if i not in parents and not _is_numeric(types[i]):
+                raise InputError(
+                    f"{file}, column {quoted(names[i])}: its type is {types[i]}, and features are "
+                    f"numbers. {advice_for_text(names[i], request.options)}"
+                )
+        wanted = list(dict.fromkeys(parents.get(int(i), int(i)) for i in (*features, *side)))
+        used_lists = {parents[i] for i in (*features, *side) if i in parents}
+        # Each batch costs some time for each column, so a wide table gets larger batches.
+        usual = batch_rows(len(features) + len(side))
+        start = 0
+        for batch, done in read(wanted, min(max(usual, _FEWEST_ROWS), 8 * usual)):
+            rows = np.arange(start, start + len(batch)) + 1
+            start += len(batch)
+            columns = {i: batch[own[i]] for i in wanted}
+            elements = {}
+            for i in used_lists:
+                matrix = _list_values(columns[i], len(lists[i]), names[i], rows, file)
+                elements.update(zip(lists[i], matrix.T, strict=True))
+            x = np.empty((len(features), len(batch)))
+            for place, i in enumerate(features):
+                x[place] = elements[i] if i in parents else _numbers(columns[i])
+            others = {
+                i: pa.array(elements[i]) if i in parents else _decoded(columns[int(i)])
+                for i in side
+            }
+            yield FileRows(x.T, others, rows, done)
+
+    index = [*(schema.pandas_metadata or {}).get("index_columns", []), "Unnamed: 0"]
+    return OpenFile(
+        names,
+        len(names),
+        pieces,
+        index=frozenset(i for i, name in enumerate(own) if name in index).union(parents),
+        lists=lists,
+        may_hold_ids=True,
+    )
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return any(test(kind) for test in _NUMERIC)
 
 
 def _decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _numbers(column: pa.Array, name: str, file: InputFile) -> np.ndarray:
-    if not any(test(column.type) for test in _NUMERIC):
-        flag = shlex.quote(tidy(name))
+def _numbers(column: pa.Array) -> np.ndarray:
+    if not pa.types.is_floating(column.type):
+        column = _decoded(column).cast(pa.float64(), safe=False)
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _list_values(
+    column: pa.Array, length: int, name: str, rows: np.ndarray, file: InputFile
+) -> np.ndarray:
+    """The lists as (rows, length). A null or empty list is a row of missing values."""
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    if (wrong := np.flatnonzero((lengths != length) & (lengths != 0))).size:
         raise InputError(
-            f"{file}, column {quoted(name)}: its type is {column.type}, and features are numbers. "
-            f"Give --drop {flag} to ignore it, --keep {flag} to copy it to the predictions, "
-            f"or --label {flag}."
+            f"{file}, row {rows[wrong[0]]}, column {quoted(name)}: the list has "
+            f"{lengths[wrong[0]]:,} numbers, and the first has {length:,}. Only lists of one "
+            "length can be features. Leave the column out with --drop."
         )
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    values = np.full((len(column), length), np.nan)
+    values[lengths > 0] = _numbers(column.flatten()).reshape(-1, length)
+    return values

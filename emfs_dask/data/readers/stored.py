@@ -4,66 +4,75 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.options import ROLES
 from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request
-from emfs_dask.storage.rows import RowStore
+from emfs_dask.storage.rows import RowStore, StoredText
 
 INPUT_ROW = "input_row"
 """The side column that says, in a store that dropped rows, which of the input's each row was."""
 
 
 def aliases(store: RowStore, role: str) -> list[str]:
-    """The names of the store's "label" or "domain": also the input's, and the user's word."""
+    """The names of the store's column with this role: also the input's, and the user's word."""
     info = store.info
     recipe = info.get("recipe") or info.get("windows", {}).get("columns", {}).get("reader", {})
-    return [role, *filter(None, (recipe.get(role), info.get("asked", {}).get(role)))]
+    names = filter(None, (recipe.get(role), info.get("asked", {}).get(role)))
+    return [role, *(name if isinstance(name, str) else ",".join(name) for name in names)]
 
 
 @contextmanager
 def open_stored(file: InputFile, request: Request) -> Iterator[OpenFile]:
     store = RowStore.open(file.location)
     recipe = store.info.get("recipe", {})
-    stored = {name: name for name in (*store.categories, *store.numbers, *store.texts)}
+    with_rows = {**store.categories, **store.numbers}
+    stored: dict[str, Any] = {**with_rows, **store.texts}
     stored.pop(INPUT_ROW, None)
-    implied: dict[str, str] = {
-        role: role for role in ("label", "domain") if role in store.categories
-    }
-    for role in implied:
-        stored = dict.fromkeys(aliases(store, role), role) | stored
+    implied = {}
+    for role in filter(with_rows.__contains__, ROLES):
+        implied[role] = f"@{role}" if role in store.texts else role  # a kept column's name wins
+        stored = dict.fromkeys(aliases(store, role), with_rows[role]) | stored
+        stored[implied[role]] = with_rows[role]
+    vocabularies = {i: pa.array(own, pa.string()) for i, own in store.matrix.categories.items()}
     n_inputs = store.info["counts"]["input_rows"] if INPUT_ROW in store.numbers else store.shape[0]
 
     def beside(name: str, rows: slice, inputs: slice, present: np.ndarray) -> pa.Array:
-        if name in store.categories:
-            values = store.categories[name][rows]
-        elif name in store.numbers:
-            values = store.numbers[name][rows]
-        else:
-            return pa.array(store.texts[name][inputs], pa.string())
-        return pa.array(values).take(pa.array(np.cumsum(present) - 1, mask=~present))
+        if isinstance(stored[name], StoredText):
+            return pa.array(stored[name][inputs], pa.string())
+        return pa.array(stored[name][rows]).take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+    def inside(i: int, values: np.ndarray, present: np.ndarray) -> pa.Array:
+        if i in vocabularies:
+            codes = values.astype(np.int32)
+            return vocabularies[i].take(pa.array(codes, mask=~present | (codes < 0)))
+        narrow = values.astype(np.float32)  # as it was stored, unless it has an offset
+        return pa.array(narrow if np.array_equal(narrow, values) else values, mask=~present)
 
     def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
         for rows, inputs, present in _ranges(store, n_inputs):
-            x = np.zeros((len(present), store.shape[1]), dtype=np.float32)
+            x = np.zeros((len(present), store.shape[1]), dtype=store.x.dtype)
             x[present] = store.x[rows]
             others = {
-                i: beside(stored[i], rows, inputs, present)
+                i: beside(i, rows, inputs, present)
                 if isinstance(i, str)
-                else pa.array(x[:, i], mask=~present)
+                else inside(i, x[:, i], present)
                 for i in side
             }
             numbers = np.arange(inputs.start, inputs.stop) + 1
             yield FileRows(x[:, features], others, numbers, inputs.stop / n_inputs, ~present)
 
-    facts = {name: recipe[name] for name in ("layout", "first_index") if name in recipe}
+    facts = {name: recipe[name] for name in ("layout", "first_index", "task") if name in recipe}
     yield OpenFile(
         store.names,
         store.shape[1],
         pieces,
         vectors=list(stored),
+        categorical=frozenset(vocabularies),
         implied=implied,
         renamable=not recipe,
         facts=facts,

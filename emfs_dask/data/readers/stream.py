@@ -1,7 +1,8 @@
-"""Stream an input's files as batches of float32 rows, with labels and kept columns beside them."""
+"""Stream an input's files as batches of rows, with labels and kept columns beside them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -14,17 +15,20 @@ import pyarrow as pa
 from emfs_dask.data.readers.columns import Roles, assign_roles, describe
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
 from emfs_dask.data.readers.formats import detect, takes_key
-from emfs_dask.data.readers.labels import as_labels
-from emfs_dask.data.readers.options import Columns, ReadOptions
+from emfs_dask.data.readers.labels import Classes, as_categories, combinations
+from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
 from emfs_dask.data.readers.outside import OutsideColumn, outside_files
+from emfs_dask.data.readers.quantities import Quantities
 from emfs_dask.data.readers.suspects import refuse_ids_and_times
 from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request, listing, quoted
 from emfs_dask.errors import InputError
+from emfs_dask.storage.rows import MOST_CATEGORIES
 from emfs_dask.table.columns import Matrix
 
 OnRows = Callable[[int, float], None]
 """Told the number of rows so far, and the share of the whole that they are."""
 
+_LARGEST = np.finfo(np.float32).max
 _KEPT_TYPES = {
     pa.string(): pd.StringDtype(),
     pa.large_string(): pd.StringDtype(),
@@ -41,14 +45,15 @@ _KEPT_TYPES = {
 class Batch:
     """Consecutive rows of one file.
 
-    ``x``, ``labels`` and ``domains`` have the rows that can be used, which may be none.
+    ``x``, ``labels``, ``domains`` and ``weights`` have the usable rows, which may be none.
     ``kept``, ``dropped`` and ``rows`` have an entry for every input row, dropped or not.
 
     Attributes
     ----------
-    x : (rows, features) float32
+    x : (rows, features) float32, or float64 if the file's values need it
     names : the features' names, or None if they have none
-    labels, domains : objects, with None for an empty cell; or None if there is no such column
+    labels, domains : objects, with None for an empty cell; or None if there is no such column.
+        A regression's labels are float64, with NaN for an empty cell.
     kept : the kept columns. Those of a text file are strings, as typed.
     dropped : which input rows were left out
     file : where the rows came from, without credentials
@@ -57,6 +62,8 @@ class Batch:
     filled : how many values were filled
     done : the share of the whole input that has been read
     recipe : how the input's first file was read
+    categories : as in a `Matrix`. Each batch has its own lists, of the values that it holds.
+    weights : float64, or None
     """
 
     x: np.ndarray
@@ -133,26 +140,35 @@ class _Reading:
         self, path: PathLike, options: ReadOptions, columns: Columns | None, stack: ExitStack
     ) -> None:
         self._files = find_files(path, options.storage_options)
-        self._outside: dict[str, OutsideColumn] = {}
-        for role in ("label", "domain"):
-            if files := outside_files(getattr(options, role), options):
-                self._outside[role] = stack.enter_context(closing(OutsideColumn(files, options)))
-                options = replace(options, **{role: None})  # type: ignore[arg-type]
-                apart = {(file.location.url, file.member) for file in files}
-                rest = [f for f in self._files if (f.location.url, f.member) not in apart]
-                self._files = rest or self._files
+        self._outside: dict[str, dict[str, OutsideColumn]] = {role: {} for role in ROLES}
+        for role, columns_apart in self._outside.items():
+            for spec in options.specs(role):
+                if files := outside_files(spec, options):
+                    columns_apart[spec] = stack.enter_context(
+                        closing(OutsideColumn(files, options))
+                    )
+                    apart = {(file.location.url, file.member) for file in files}
+                    rest = [f for f in self._files if (f.location.url, f.member) not in apart]
+                    self._files = rest or self._files
+            if columns_apart:
+                inside = tuple(spec for spec in options.specs(role) if spec not in columns_apart)
+                options = replace(options, **{role: inside or None})  # type: ignore[arg-type]
         self._options = options
         self._columns = columns
         self._is_source = columns is None
         self._openers = [detect(file) for file in self._files]
         self._mixed = len(set(self._openers)) > 1  # then 3 in one file must equal "3" in another
+        self._classes: dict[tuple[str, int], Classes] = defaultdict(
+            lambda: Classes(as_text=self._mixed)
+        )
         self._recipe: dict[str, Any] = {}
         self._kept_names: list[str] = []
         self._required: list[str] = []
 
     def batches(self) -> Iterator[Batch]:
-        sizes = [column.size for column in self._outside.values()]
-        request = Request(self._options, self._files, self._columns, sizes[0] if sizes else None)
+        outside = [column for own in self._outside.values() for column in own.values()]
+        expected_rows = outside[0].size if outside else None
+        request = Request(self._options, self._files, self._columns, expected_rows)
         total, before, n_rows = sum(file.size for file in self._files), 0, 0
         for file, opener in zip(self._files, self._openers, strict=True):
             if file.key and not takes_key(opener):
@@ -162,21 +178,34 @@ class _Reading:
                 judge = table.may_hold_ids and self._must_judge(table)
                 roles = self._roles(table, file)
                 inside = [c for c in roles.side if isinstance(c, int) or c in table.vectors]
-                with closing(table.pieces(roles.features, inside)) as pieces:
+                quantities = Quantities(self._options.decimal, table.facts.get("delimiter"))
+                with closing(table.pieces(roles.numeric, inside)) as pieces:
                     for piece in pieces:
                         if not len(piece.x):
                             continue
                         if judge:
-                            refuse_ids_and_times(piece.x, roles, file)
+                            refuse_ids_and_times(piece.x, roles, file, self._options)
                             judge = False
                         n_rows += len(piece.x)
                         done = (before + piece.done * file.size) / total
-                        yield self._batch(piece, roles, file, done)
+                        yield self._batch(piece, roles, file, quantities, done)
+
             before += file.size
         if not n_rows:
             raise InputError(f"{self._files[0]} has no rows of data.")
-        for column in self._outside.values():
+        for column in outside:
             column.check_used_up()
+        self._refuse_continuous_classes()
+
+    def _refuse_continuous_classes(self) -> None:
+        labels = self._classes["label", 0]
+        undecided = self._is_source and not self._recipe["task"] and not self._options.for_windows
+        if undecided and labels.look_continuous():
+            raise InputError(
+                f"The labels of {self._files[0]} are {len(labels):,} different numbers, which "
+                "look like a quantity. Give --task regression to predict it, or "
+                "--task classification if each number is a class."
+            )
 
     def _must_judge(self, table: OpenFile) -> bool:
         """Ids can hide among a source's features, and among columns that are matched by place."""
@@ -193,7 +222,7 @@ class _Reading:
                     f"{listing(map(roles.title, roles.unused))}. Leave them out with --drop."
                 )
             for role in self._required:
-                if getattr(roles, role) is None:
+                if role not in roles.beside:
                     raise InputError(f"{file} lacks the {role} column that {self._files[0]} has.")
             if len(roles.kept) != len(self._kept_names):
                 raise InputError(
@@ -202,10 +231,12 @@ class _Reading:
             return roles
         self._recipe = describe(roles, table)
         self._recipe["vouched"] |= bool(self._options.recipe.get("vouched"))
-        if self._options.need_labels != "no" and roles.label is not None:
-            self._required.append("label")
-        if self._is_source and roles.domain is not None:
-            self._required.append("domain")
+        stored_task = table.facts.get("task") if self._is_source else None
+        self._recipe["task"] = self._options.task or stored_task
+        if self._outside["domain"]:  # it describes this input alone
+            self._recipe["domain"] = None
+        needed = {"label": self._options.need_labels != "no"}
+        self._required = [role for role in roles.beside if needed.get(role, self._is_source)]
         self._kept_names = [roles.title(column) for column in roles.kept]
         if self._columns is None:
             self._columns = self._recipe["columns"]
@@ -216,7 +247,9 @@ class _Reading:
             self._recipe["columns"] = self._columns
         return roles
 
-    def _batch(self, piece: FileRows, roles: Roles, file: InputFile, done: float) -> Batch:
+    def _batch(
+        self, piece: FileRows, roles: Roles, file: InputFile, quantities: Quantities, done: float
+    ) -> Batch:
         n_rows = len(piece.x)
 
         def values(column: Column) -> pa.Array:
@@ -225,34 +258,35 @@ class _Reading:
             return pa.repeat(file.constants[str(column)], n_rows)
 
         dropped = np.zeros(n_rows, dtype=bool) if piece.absent is None else piece.absent.copy()
-        categories: dict[str, np.ndarray] = {}
-        for role, column in {"label": roles.label, "domain": roles.domain}.items():
-            title = role if column is None else roles.title(column)
-            if role in self._outside:
-                categories[role] = self._outside[role].take(n_rows)
-            elif column is not None:
-                where = f"{file}, column {quoted(title)}"
-                categories[role] = as_labels(values(column), where, as_text=self._mixed)
-            if role in categories and self._options.need_labels == "rows":
-                empty = pd.isna(categories[role]) & ~dropped
-                if empty.any() and self._options.missing in (None, "error"):
-                    raise InputError(
-                        f"{file}, row {piece.rows[empty.argmax()]}, column {quoted(title)}: the "
-                        f"{role} is missing. Fill it in, or leave its row out with --missing drop."
-                    )
-                dropped |= empty
+        beside = {}
+        for role in ROLES:
+            columns = {spec: apart.take(n_rows) for spec, apart in self._outside[role].items()}
+            if not columns or self._options.specs(role):
+                columns |= {roles.title(c): values(c) for c in roles.beside.get(role, [])}
+            if columns:
+                beside[role] = self._read_role(role, columns, piece, file, quantities, dropped)
         filled = self._treat_missing(piece, dropped, roles, file)
+        usable = ~dropped if dropped.any() else slice(None)
+        x, categories = piece.x[usable], {}
+        if roles.categorical:
+            places = sorted(roles.categorical)
+            x = np.insert(x, np.subtract(places, range(len(places))), 0, axis=1)
+            for place in places:
+                column = roles.features[place]
+                where = f"{file}, column {quoted(roles.title(column))}"
+                cells = values(column).filter(~dropped)
+                x[:, place], categories[place] = as_categories(cells, where, piece.decimal)
         kept = [values(column) for column in roles.kept]
         if self._mixed:
             kept = [column.cast(pa.string()) for column in kept]
         frame = pa.table(kept, names=self._kept_names).to_pandas(types_mapper=_kept_type)
-        usable = ~dropped if dropped.any() else slice(None)
         names = self._recipe["columns"]
+        beside = {role: column[usable] for role, column in beside.items()}
         return Batch(
-            x=piece.x[usable],
+            x=x,
             names=names if isinstance(names, list) else None,
-            labels=categories["label"][usable] if "label" in categories else None,
-            domains=categories["domain"][usable] if "domain" in categories else None,
+            labels=beside.get("label"),
+            domains=beside.get("domain"),
             kept=frame if kept else pd.DataFrame(index=range(n_rows)),
             dropped=dropped,
             file=str(file),
@@ -261,30 +295,64 @@ class _Reading:
             filled=filled,
             done=done,
             recipe=self._recipe,
+            categories=categories,
+            weights=beside.get("weight"),
         )
+
+    def _read_role(
+        self,
+        role: str,
+        columns: dict[str, pa.Array],
+        piece: FileRows,
+        file: InputFile,
+        quantities: Quantities,
+        dropped: np.ndarray,
+    ) -> np.ndarray:
+        """The labels, domains or weights. A row that needs one and has none joins ``dropped``."""
+        parts = []
+        for number, (title, column) in enumerate(columns.items()):
+            if role == "weight" or (role == "label" and self._recipe["task"] == "regression"):
+                part = quantities.read(column, role, piece, file, title)
+            else:
+                classes = self._classes[role, number]
+                part = classes.read(column, f"{file}, column {quoted(title)}", piece.decimal)
+                if role == "label" and len(classes) > MOST_CATEGORIES:
+                    self._refuse_continuous_classes()
+            if role == "weight" or self._options.need_labels == "rows":
+                empty = pd.isna(part) & ~dropped
+                if empty.any() and self._options.missing in (None, "error"):
+                    raise InputError(
+                        f"{file}, row {piece.rows[empty.argmax()]}, column {quoted(title)}: the "
+                        f"{role} is missing. Fill it in, or leave its row out with --missing drop."
+                    )
+                dropped |= empty
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else combinations(parts)
 
     def _treat_missing(
         self, piece: FileRows, dropped: np.ndarray, roles: Roles, file: InputFile
     ) -> int:
         """Fill ``piece.x`` or add to ``dropped``, and return how many values were filled."""
-        policy = self._options.missing or "error"
-        if policy == "pass":
+        x, policy = piece.x, self._options.missing or "error"
+        if x.min(initial=0) >= -_LARGEST and x.max(initial=0) <= _LARGEST:  # false with any NaN
             return 0
-        bad = ~np.isfinite(piece.x)
+        x[np.abs(x) > _LARGEST] = np.inf
+        bad = ~np.isfinite(x)
         bad[dropped] = False
-        if not bad.any():
+        if policy == "pass" or not bad.any():
             return 0
         if policy == "drop":
             dropped |= bad.any(axis=1)
             return 0
         if policy == "error":
             row, place = np.unravel_index(bad.argmax(), bad.shape)
-            what = "missing" if np.isnan(piece.x[row, place]) else "infinite or beyond 3.4e38"
-            title = roles.titles[roles.features[place]]
+            what = "missing" if np.isnan(x[row, place]) else "infinite or beyond 3.4e38"
+            title = roles.titles[roles.numeric[place]]
             raise InputError(
                 f"{file}, row {piece.rows[row]}, column {quoted(title)}: "
                 f"the value is {what}. Give --missing mean or --missing zero to fill such "
                 "values, or --missing drop to leave their rows out."
             )
-        np.copyto(piece.x, np.float32(self._options.fill if policy == "mean" else 0), where=bad)  # type: ignore[arg-type]
+        means = self._options.fill if policy == "mean" else None
+        np.copyto(x, 0 if means is None else np.delete(means, list(roles.categorical)), where=bad)
         return int(bad.sum())

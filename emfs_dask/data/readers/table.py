@@ -32,7 +32,7 @@ class FileRows:
 
     Attributes
     ----------
-    x : (rows, features) float32, with NaN for a missing value
+    x : (rows, features) float32 or float64, with NaN for a missing value
     side : the other columns that were asked for
     rows : the numbers by which a user finds the rows in the file, from 1
     done : the share of the file that has been read
@@ -58,7 +58,10 @@ class OpenFile:
     pieces : given the features' positions and the side columns, streams the rows
     vectors : named columns beside the table, which are never features
     index : columns that only number the rows or are blank, and are left out unasked
-    implied : the vectors that are the "label" and the "domain" unless the user names others
+    categorical : columns that the file itself records as categorical features
+    lists : for a column that holds lists of numbers, the columns that hold their elements. These
+        come after the file's own columns, and belong to ``index``.
+    implied : the vector that has each role, such as "label", unless the user names another
     renamable : whether those answer to any name, since the file does not record theirs
     may_hold_ids : whether this is the kind of file in which people keep ids and times
     shares_vectors : whether the vectors might belong to another table in the same file
@@ -70,6 +73,8 @@ class OpenFile:
     pieces: Callable[[list[int], list[Column]], Generator[FileRows, None, None]]
     vectors: Sequence[str] = ()
     index: frozenset[int] = frozenset()
+    categorical: frozenset[int] = frozenset()
+    lists: dict[int, range] = field(default_factory=dict)
     implied: dict[str, str] = field(default_factory=dict)
     renamable: bool = False
     may_hold_ids: bool = False
@@ -111,15 +116,20 @@ def check_width(width: int, file: object) -> None:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
-def as_floats(values: Any) -> np.ndarray:
-    """A copy in which what is too large has become infinite, to be reported with its place."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.array(values, dtype=np.float32, order="C")
+def as_floats(values: np.ndarray) -> np.ndarray:
+    """A writable copy, as float32 if that holds every value of the type, and else as float64."""
+    fits = np.can_cast(values.dtype, np.float32)
+    return np.array(values, dtype=np.float32 if fits else np.float64, order="C")
 
 
 def advice_for_text(name: str, options: ReadOptions) -> str:
     """What to do about a column that holds no numbers."""
     name = shlex.quote(name)
+    if options.for_windows:
+        uses = "or name it with --label, --domain, --time or --recording"
+        return f"Give --drop {name} to ignore it, {uses}."
+    if options.recipe.get("features"):
+        return "The source or the first file had numbers there."
     return (
         f"Give --categorical {name} if its values are categories, --drop {name} to ignore it, "
         f"--keep {name} to copy it to the predictions, or --label {name}."

@@ -42,7 +42,7 @@ def own_store(path: PathLike, options: ReadOptions) -> RowStore | None:
 
 
 def first_batch(path: PathLike, options: ReadOptions) -> Batch:
-    with closing(read_batches(path, replace(options, missing="pass"))) as batches:
+    with closing(read_batches(path, replace(options, missing="pass", for_windows=True))) as batches:
         return next(batches)
 
 
@@ -74,16 +74,10 @@ def store_recordings(
     refuse_overwriting(location, [file.location for file in files])
     keep = [columns.time] if columns.time else []
     keep += [*([FILE_COLUMN] if len(files) > 1 else []), *columns.recording]
-    options = replace(options, keep=tuple(keep), missing="pass")
+    options = replace(options, keep=tuple(keep), missing="pass", for_windows=True)
     converter = _Converter(columns, rate, progress)
     with closing(read_batches(path, options)) as batches:
-        try:
-            first = next(batches)
-        except InputError as error:  # the reader knows these columns only as kept ones
-            message = str(error).replace("for --keep", "for --time or --recording")
-            if "--keep" in message:
-                message += " For windows, use --time, --domain or --recording in place of --keep."
-            raise InputError(message) from None
+        first = next(batches)
         present = {
             "label": first.labels is not None,
             "domain": first.domains is not None,
@@ -120,7 +114,7 @@ class _Converter:
         else:
             time = self._count_rows(domain, recording) / self._rate
         label = nothing if batch.labels is None else self._without_markers(batch.labels)
-        x = np.where(np.isfinite(batch.x), batch.x, np.float32(np.nan))
+        x = np.where(np.isfinite(batch.x), batch.x, np.nan).astype(np.float32)
         self._rows_read += len(rows)
         if self._progress:
             self._progress(self._rows_read, batch.done)
