@@ -47,8 +47,8 @@ def test_categories_are_stored_by_their_text_with_empty_cells(tmp_path, store_of
 def test_a_text_column_needs_the_flag(store_of):
     path = CASES / "text_column.csv"
     with pytest.raises(InputError, match=r"--categorical hand.*--drop hand.*--keep hand"):
-        store_of(path, label="activity")
-    store = store_of(path, label="activity", categorical="hand")
+        store_of(path, label="y")
+    store = store_of(path, label="y", categorical="hand")
     assert list(cells(store.matrix).values()) == [pd.read_csv(path)["hand"].tolist()]
 
 

@@ -108,7 +108,7 @@ class Classes:
     def look_continuous(self) -> bool:
         """Whether the values are many numbers that behave like a measurement.
 
-        Classes recur, and many classes are usually numbered without gaps. A measurement has
+        Classes recur, and many classes are usually numbered from 0 or 1. A measurement has
         values that occur only once, or more values than anyone would give classes.
         """
         counts = {str(value): n for value, n in self._counts.items() if not is_missing(str(value))}
@@ -117,14 +117,15 @@ class Classes:
             return False
         values, sizes = np.array(numbers), np.array(list(counts.values()))
         whole = bool((values == values.round()).all())
-        few, too_many = (20, 1000) if whole else (10, 100)
-        if len(values) <= few:
+        if len(values) <= (20 if whole else 10):
             return False
         if sizes.mean() < 2:
             return True
-        if whole and len(values) >= 0.9 * np.ptp(values):
+        if whole and len(values) >= 0.9 * np.ptp([0, *values]):
             return False
-        return len(values) > too_many or bool(np.mean(sizes == 1) >= 0.2)
+        # Fractions are seldom codes, and neither are prices rounded to the hundred.
+        may_be_codes = whole and (values % 10).any()
+        return len(values) > (500 if may_be_codes else 100) or bool(np.mean(sizes == 1) >= 0.2)
 
 
 def _usual_spelling(value: Any, decimal: str | None) -> str:

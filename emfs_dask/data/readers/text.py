@@ -22,11 +22,13 @@ from emfs_dask.data.readers.cells import decimal_evidence, is_number, is_text, p
 from emfs_dask.data.readers.decoding import Block, open_blocks
 from emfs_dask.data.readers.dialect import Dialect, Row, sniff, split_rows, squeeze
 from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.data.readers.table import (
     Column,
     FileRows,
     OpenFile,
     Request,
+    advice_for_text,
     as_floats,
     check_width,
     quoted,
@@ -52,6 +54,7 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
         partial(_pieces, file, request, dialect),
         index=_index_columns(dialect, body),
         may_hold_ids=True,
+        facts={"delimiter": dialect.delimiter},
     )
 
 
@@ -74,7 +77,7 @@ def _index_columns(dialect: Dialect, body: str) -> frozenset[int]:
 def _pieces(
     file: InputFile, request: Request, dialect: Dialect, features: list[int], side: list[Column]
 ) -> Generator[FileRows, None, None]:
-    parser = _Parser(file, dialect, features, [int(i) for i in side], request.options.decimal)
+    parser = _Parser(file, dialect, features, [int(i) for i in side], request.options)
     with open_blocks(file, request.options.encoding) as blocks:
         for block in blocks:
             if (skip := dialect.start - block.line) > 0:
@@ -91,13 +94,14 @@ class _Parser:
         dialect: Dialect,
         features: list[int],
         side: list[int],
-        decimal: str | None,
+        options: ReadOptions,
     ) -> None:
         self._file = file
         self._dialect = dialect
         self._features = features
         self._side = side
-        self._decimal = decimal
+        self._options = options
+        self._decimal = options.decimal
         self._booleans: set[int] = set()
 
     def parse(self, block: Block) -> FileRows:
@@ -256,10 +260,7 @@ class _Parser:
         elif 2 * sum(is_text(other.cells[column]) for other in rows) <= len(rows):
             advice = f"Mend or empty the cell, delete the row, or give --drop {flag}."
         else:
-            advice = (
-                f"Text and times cannot be features. Give --drop {flag} to ignore the column, "
-                f"--keep {flag} to copy it to the predictions, or --label {flag}."
-            )
+            advice = advice_for_text(name, self._options)
         return InputError(
             f"{self._file}, row {row.line}, column {quoted(name)}: "
             f"{quoted(cell)} is not a number. {advice}"
