@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 from scipy import signal, stats
+from scipy.spatial.transform import Rotation
 
-from emfs_dask.data.windows.features import axis_pairs, feature_names, window_features
+from emfs_dask.data.windows.axes import find_axes
+from emfs_dask.data.windows.features import feature_names, window_features
 from emfs_dask.data.windows.resampling import oversampling, resample
 
 CHANNELS = ["acc_x", "pulse", "acc_z", "acc_y"]
 
 
 def named(window, rate=25):
-    values = window_features(window[None], axis_pairs(CHANNELS))[0]
+    values = window_features(window[None], CHANNELS)[0]
     return dict(zip(feature_names(CHANNELS, window.shape[1], rate), values, strict=True))
 
 
@@ -42,7 +44,72 @@ def test_a_constant_channel_has_finite_features_and_no_shape(value):
 
 def test_axes_are_paired_by_name_alone():
     names = ["GyroZ", "flex", "box_x", "GyroX", "box_y", "GyroY"]
-    assert axis_pairs(names).tolist() == [[3, 5], [5, 0], [3, 0]]
+    sensors, axes = find_axes(names)
+    assert (sensors, axes.tolist()) == (["GyroXYZ"], [[3, 5, 0]])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["acc_{}", "a{}", "{}", "{}1", "Acceleration {} (m/s^2)", "{}-axis (g)", "flex.{}"]
+)
+@pytest.mark.parametrize("letters", ["xyz", "XYZ"])
+def test_axes_are_found_as_people_name_them(pattern, letters):
+    sensors, axes = find_axes(["pulse", *(pattern.format(axis) for axis in letters[::-1])])
+    assert (sensors, axes.tolist()) == ([pattern.format(letters)], [[3, 2, 1]])
+
+
+def test_unnamed_channels_are_axes_only_if_they_come_in_threes():
+    assert find_axes(list("234567"))[0] == ["2-4", "5-7"]
+    assert find_axes(list("2345"))[0] == find_axes(["emg1", "emg2", "emg3"])[0] == []
+    assert len(feature_names(list("123"), 50, 25, feature_set=1)) == 3 * 16
+
+
+@pytest.mark.parametrize("channels", [["pulse"], CHANNELS, ["x", "y", "z", "gx", "gy", "gz"]])
+def test_the_second_feature_set_starts_with_the_first(channels):
+    windows = np.random.default_rng(0).normal(size=(3, len(channels), 40))
+    first, second = (window_features(windows, channels, number) for number in (1, 2))
+    names = feature_names(channels, 40, 25)
+    assert len(set(names)) == second.shape[1] > first.shape[1]
+    assert names[: first.shape[1]] == feature_names(channels, 40, 25, feature_set=1)
+    np.testing.assert_array_equal(second[:, : first.shape[1]], first)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_turning_a_sensor_changes_its_axes_but_not_its_own_features(seed):
+    rng = np.random.default_rng(seed)
+    window = rng.gamma(2, size=(4, 100))
+    turned, xyz = window.copy(), [0, 3, 2]
+    turned[xyz] = Rotation.from_rotvec(rng.normal(size=3)).as_matrix() @ window[xyz]
+    before, after = named(window), named(turned)
+    own = [name for name in before if name.startswith("acc_xyz_")]
+    assert len(own) == 45
+    assert [after[name] for name in own] == pytest.approx([before[name] for name in own], abs=1e-5)
+    assert after["acc_x_mean"] != pytest.approx(before["acc_x_mean"], rel=0.01)
+
+    vectors = window[xyz].T
+    variances = np.linalg.svd(np.cov(vectors.T), compute_uv=False)
+    expected = {
+        "length_max": np.linalg.norm(vectors, axis=1).max(),
+        "motion_mean": np.linalg.norm(vectors - vectors.mean(axis=0), axis=1).mean(),
+        "major_share": variances[0] / variances.sum(),
+    }
+    assert {kind: before[f"acc_xyz_{kind}"] for kind in expected} == pytest.approx(expected)
+
+
+def test_the_rhythm_of_a_sawtooth_matches_numpy_and_scipy():
+    window = np.random.default_rng(0).normal(size=(4, 200))
+    window[1] = 5 + 3 * (np.arange(200) % 25)
+    features, z = named(window), stats.zscore(window[1])
+    slope = np.diff(z)
+    expected = {
+        "roughness": np.log(np.mean(slope**2)),
+        "slope_skew": np.arcsinh(np.mean(slope**3) / np.mean(slope**2) ** 1.5),
+        "periodicity": z[25:] @ z[:-25] / 200,
+        "period": np.log(1 + 25),
+        "entropy": stats.entropy(np.abs(np.fft.rfft(z, 400)) ** 2),
+    }
+    found = {kind: features[f"pulse_{kind}"] for kind in expected}
+    assert found == pytest.approx(expected, rel=1e-3)
+    assert features["acc_x_periodicity"] < 0.3 < 0.8 < features["pulse_periodicity"]
 
 
 @pytest.mark.parametrize("native", [50, 64, 100, 137.3, 200])

@@ -176,7 +176,7 @@ def test_a_lost_chunk_is_an_error_and_never_a_missing_reading(tmp_path):
 def test_a_recipe_from_a_later_version_is_refused():
     stored = by_time(recording(3)).recipe.to_json()
     with pytest.raises(StoreError, match="upgrade"):
-        WindowRecipe.from_json({**stored, "feature_set": 2})
+        WindowRecipe.from_json({**stored, "feature_set": 3})
 
 
 @pytest.mark.parametrize(

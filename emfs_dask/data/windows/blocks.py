@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from emfs_dask.data.windows.cutting import Piece, earliness
-from emfs_dask.data.windows.features import axis_pairs, window_features
+from emfs_dask.data.windows.features import window_features
 from emfs_dask.data.windows.filling import group_rows
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, stream_codes
@@ -101,7 +101,6 @@ class BlockTask:
         recipe = self.recipe
         elapsed = rows["time"] - piece.origin
         factor = oversampling(piece.period, recipe.rate)
-        pairs = axis_pairs(recipe.channels)
         values_each = len(recipe.channels) * max(recipe.samples, recipe.stride * factor)
         at_once = max(1, _VALUES_AT_ONCE // values_each)
         parts = []
@@ -112,7 +111,7 @@ class BlockTask:
             )
             signal = resample(elapsed, rows["x"], samples, recipe.rate, factor)
             views = sliding_window_view(signal, recipe.samples, axis=0)[:: recipe.stride]
-            parts.append(window_features(views, pairs))
+            parts.append(window_features(views, recipe.channels, recipe.feature_set))
         return np.concatenate(parts)
 
 

@@ -1,4 +1,9 @@
-"""Statistical and spectral features of evenly sampled windows, and their names."""
+"""Statistical and spectral features of evenly sampled windows, and their names.
+
+Stored recipes name their feature set, so a set's definitions never change. Set 1 has each
+channel's distribution and band powers, and the correlations between axes. Set 2 appends each
+channel's rhythm, and features that stay the same when a sensor is turned.
+"""
 
 from __future__ import annotations
 
@@ -6,56 +11,106 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy.fft import rfft
+from scipy.fft import irfft, rfft
+
+from emfs_dask.data.windows.axes import find_axes
+
+FEATURE_SET = 2
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
+_RHYTHM = ("roughness", "slope_skew", "periodicity", "period", "entropy")
 _N_BANDS = 6
 _LEAST_POWER = 1e-16  # keeps the logarithm finite for a constant channel
+_AXIS_PAIRS = [[0, 1], [1, 2], [0, 2]]
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def feature_names(channels: Sequence[str], samples: int, rate: float) -> list[str]:
+def feature_names(
+    channels: Sequence[str], samples: int, rate: float, feature_set: int = FEATURE_SET
+) -> list[str]:
     hertz = [(edge - 1) * rate / samples for edge in _band_edges(samples)]
-    kinds = [
-        "mean",
-        "std",
-        "skew",
-        *_PERCENTILES,
-        *(f"power_{low:.3g}-{high:.3g}Hz" for low, high in pairwise(hertz)),
-    ]
-    names = [f"{channel}_{kind}" for channel in channels for kind in kinds]
-    return names + [f"{channels[a]}_{channels[b]}_corr" for a, b in axis_pairs(channels)]
+    bands = [f"power_{low:.3g}-{high:.3g}Hz" for low, high in pairwise(hertz)]
+    statistics = ["mean", "std", "skew", *_PERCENTILES, *bands]
+    sensors, axes = find_axes(channels, unnamed=feature_set > 1)
+    pairs = axes[:, _AXIS_PAIRS].reshape(-1, 2)
+    names = _each(channels, statistics) + [f"{channels[a]}_{channels[b]}_corr" for a, b in pairs]
+    if feature_set > 1:
+        magnitudes = _each(sensors, ["length", "motion"])
+        names += _each(magnitudes, statistics) + _each([*channels, *magnitudes], _RHYTHM)
+        names += _each(sensors, ["major_share", "middle_share", "minor_share"])
+    return names
 
 
-def axis_pairs(channels: Sequence[str]) -> np.ndarray:
-    """The xy, yz and xz pairs of every three channels whose names differ only in that letter."""
-    position = {name: i for i, name in enumerate(channels)}
-    pairs = []
-    for name in channels:
-        for at, letter in enumerate(name):
-            if letter in "xX":
-                axes = "xyz" if letter == "x" else "XYZ"
-                x, y, z = (position.get(name[:at] + axis + name[at + 1 :]) for axis in axes)
-                if y is not None and z is not None:
-                    pairs += [(x, y), (y, z), (x, z)]
-    return np.array(pairs, dtype=np.intp).reshape(-1, 2)
+def _each(owners: Sequence[str], kinds: Sequence[str]) -> list[str]:
+    return [f"{owner}_{kind}" for owner in owners for kind in kinds]
 
 
-def window_features(windows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """(windows, channels, samples) to (windows, features) float32, in the order of the names.
-
-    ``pairs`` holds the channels to correlate. A constant channel has no skew and no correlation.
-    """
+def window_features(
+    windows: np.ndarray, channels: Sequence[str], feature_set: int = FEATURE_SET
+) -> np.ndarray:
+    """(windows, channels, samples) to (windows, features) float32, in the order of the names."""
     windows = np.ascontiguousarray(windows, dtype=np.float64)
-    samples = windows.shape[2]
-    ordered = np.sort(windows, axis=2)
-    mean = windows.mean(axis=2, keepdims=True).clip(ordered[..., :1], ordered[..., -1:])
-    centred = windows - mean
+    _, axes = find_axes(channels, unnamed=feature_set > 1)
+    statistics, centred, scores = _describe(windows)
+    first, second = axes[:, _AXIS_PAIRS].reshape(-1, 2).T
+    parts = [statistics, np.vecdot(scores[:, first], scores[:, second]) / windows.shape[2]]
+    if feature_set > 1:
+        moving = centred[:, axes]  # (windows, sensors, 3, samples)
+        magnitudes = np.stack([_length(windows[:, axes]), _length(moving)], axis=2)
+        magnitudes = magnitudes.reshape(len(windows), 2 * len(axes), windows.shape[2])
+        of_magnitudes, _, their_scores = _describe(magnitudes)
+        parts += [of_magnitudes, _rhythm(scores), _rhythm(their_scores), _principal_shares(moving)]
+    features = np.hstack([part.reshape(len(windows), -1) for part in parts])
+    return features.clip(-_LARGEST, _LARGEST).astype(np.float32)
+
+
+def _describe(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each signal's statistics, the signals less their means, and their z-scores.
+
+    A constant signal's z-scores are exactly 0, so it has no skew, correlation or rhythm.
+    """
+    samples = signals.shape[2]
+    ordered = np.sort(signals, axis=2)
+    mean = signals.mean(axis=2, keepdims=True).clip(ordered[..., :1], ordered[..., -1:])
+    centred = signals - mean
     std = np.sqrt(np.vecdot(centred, centred) / samples)
-    scores = centred / np.where(std > 0, std, 1)[..., None]
-    simple = [mean[..., 0], std, np.vecdot(scores * scores, scores) / samples]
-    by_channel = np.dstack([*simple, _percentiles(ordered), _log_band_power(centred)])
-    correlations = np.vecdot(scores[:, pairs[:, 0]], scores[:, pairs[:, 1]]) / samples
-    return np.hstack([by_channel.reshape(len(windows), -1), correlations], dtype=np.float32)
+    scores = _divide(centred, std[..., None])
+    moments = [mean[..., 0], std, np.vecdot(scores * scores, scores) / samples]
+    return np.dstack([*moments, _percentiles(ordered), _log_band_power(centred)]), centred, scores
+
+
+def _divide(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return values / np.where(by > 0, by, 1)
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("wsat,wsat->wst", vectors, vectors))
+
+
+def _principal_shares(moving: np.ndarray) -> np.ndarray:
+    """The shares of each sensor's variance along its principal directions, largest first."""
+    variances = np.linalg.eigvalsh(moving @ moving.mT)[..., ::-1].clip(0)
+    return _divide(variances, variances.sum(axis=2, keepdims=True))
+
+
+def _rhythm(scores: np.ndarray) -> np.ndarray:
+    """The features of `_RHYTHM`. They come from z-scores, so a movement's vigour is not in them."""
+    samples = scores.shape[2]
+    slope = np.diff(scores, axis=2)
+    mean_square = np.vecdot(slope, slope) / (samples - 1)
+    roughness = np.log(mean_square + samples**-2.0)  # the floor is below any changing signal's
+    slope_skew = _divide(np.vecdot(slope * slope, slope) / (samples - 1), mean_square**1.5)
+
+    spectrum = rfft(scores, 2 * samples, axis=2)  # padded, so that no lag wraps around
+    power = spectrum.real**2 + spectrum.imag**2
+    autocorrelation = irfft(power, axis=2)[..., : samples // 2] / samples
+    # Every signal resembles itself at short lags. A repeat is a peak after the first fall below 0.
+    repeats = autocorrelation * np.logical_or.accumulate(autocorrelation < 0, axis=2)
+    periodicity, period = repeats.max(axis=2), np.log1p(repeats.argmax(axis=2))
+
+    shares = _divide(power, power.sum(axis=2, keepdims=True))
+    entropy = -np.vecdot(shares, np.log(shares + _LEAST_POWER))
+    return np.dstack([roughness, np.arcsinh(slope_skew), periodicity, period, entropy])
 
 
 def _percentiles(ordered: np.ndarray) -> np.ndarray:

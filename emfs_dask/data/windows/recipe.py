@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from emfs_dask.data.windows.features import FEATURE_SET
 from emfs_dask.errors import InputError, StoreError
 
-FEATURE_SET = 1
 FEWEST_SAMPLES = 12  # two for each frequency band
 MOST_SAMPLES = 2**17
 SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -90,10 +90,10 @@ class WindowRecipe:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> WindowRecipe:
-        if fields.get("feature_set") != FEATURE_SET:
+        if fields.get("feature_set") not in range(1, FEATURE_SET + 1):
             raise StoreError(
                 f"These windows have feature set {fields.get('feature_set')}, and this version of "
-                f"emfs-dask computes set {FEATURE_SET}: upgrade."
+                f"emfs-dask computes sets 1 to {FEATURE_SET}: upgrade."
             )
         try:
             channels, columns = tuple(fields["channels"]), Columns(**fields["columns"])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from emfs_dask.data.readers.table import listing, quoted
+from emfs_dask.data.windows.axes import find_axes
 from emfs_dask.data.windows.recordings import INFO_KEY
 from emfs_dask.storage.rows import RowStore
 
@@ -52,6 +53,8 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
             f"Input: {counts['input_rows']:,} rows at {rates} Hz",
             f"Channels: {listing(recipe['channels'])}",
         ]
+        if sensors := find_axes(recipe["channels"], unnamed=recipe["feature_set"] > 1)[0]:
+            lines.append(f"Sensors with three axes: {listing(sensors)}")
     for title, name in {"classes": "label", "domains": "domain"}.items():
         fields[title] = store.categories[name].values if name in store.categories else None
         if fields[title]:

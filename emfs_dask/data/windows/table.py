@@ -77,7 +77,7 @@ class Windows:
             )
         self.recipe = recipe
         self.by_label = by_label
-        self.names = feature_names(recipe.channels, recipe.samples, recipe.rate)
+        self.names = feature_names(recipe.channels, recipe.samples, recipe.rate, recipe.feature_set)
         self.source = recordings.store.location
         self._recordings = recordings
         self._clocks = clocks or read_clocks(recordings)
