@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from accuracy import image_tasks
 from baselines import jda_iterations, pca_rows, unit_rows
+from emfs_dask.engine.rows import TARGET
 from jda import nearest_labels
 from matplotlib.figure import Figure
 from measure import print_table
@@ -22,7 +23,6 @@ from emfs_dask import EMFSClassifier
 from emfs_dask.emfs.diagnostics import mean_distance
 from emfs_dask.emfs.scoring import rank_features
 from emfs_dask.emfs.selection import balance_for, criterion_for, run_round
-from emfs_dask.engine.rows import TARGET
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 RECIPES = {".paper()": EMFSClassifier.paper, "Default": EMFSClassifier}

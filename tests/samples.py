@@ -21,3 +21,10 @@ def assert_same_model(first, second, x, atol=2e-3):
     """The same features were selected, and they give the same scores up to rounding."""
     np.testing.assert_array_equal(np.sort(first.selected_), np.sort(second.selected_))
     np.testing.assert_allclose(first.decision_function(x), second.decision_function(x), atol=atol)
+
+
+def expected_failures(estimator):
+    """Weights are relative here, and samples are drawn by row, as in scikit-learn's forests."""
+    kinds = ("dense", "sparse")
+    reason = "A weight of 2 is close to a repeated row, but not the same to seven digits."
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}

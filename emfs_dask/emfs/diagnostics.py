@@ -5,23 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from emfs_dask.emfs.coding import Coding
-from emfs_dask.engine.rows import TARGET, Block
 from emfs_dask.model.linear import LinearModel
-
-
-def thin(sample: Block, most: int, seed: int) -> Block:
-    """At most ``most`` of the sample's source rows, and as many of its target rows."""
-    rng = np.random.default_rng(seed)
-    sides = (np.flatnonzero(sample.domain != TARGET), np.flatnonzero(sample.domain == TARGET))
-    keep = np.concatenate([np.sort(rng.permutation(side)[:most]) for side in sides])
-    return Block(0, sample.x[keep], sample.y[keep], sample.domain[keep])
+from emfs_dask.table.block import Block
 
 
 def describe_round(
     rows: Block, before: LinearModel, model: LinearModel, coding: Coding
 ) -> dict[str, float | None]:
     """The two distances, and the share of pseudo-labels that changed. None where undefined."""
-    is_target = rows.domain == TARGET
+    is_target = ~rows.labelled
     marginal = conditional = changed = None
     if is_target.any():
         lifted = model.lift(rows.x, rows.domain)

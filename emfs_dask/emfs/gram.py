@@ -8,15 +8,16 @@ from functools import partial
 import numpy as np
 
 from emfs_dask.emfs.coding import Coding
-from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.linear import LinearModel
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 
 @dataclass(frozen=True)
 class GramSums:
-    """Sums over the source rows of the selected features F, less their ``means``.
+    """Weighted sums over the source rows of the selected features F, less their ``means``.
 
     Attributes
     ----------
@@ -39,7 +40,7 @@ class GramSums:
 
 def extend_gram(
     runner: Runner,
-    rows: Rows,
+    table: Table,
     model: LinearModel,
     coding: Coding,
     known: GramSums,
@@ -53,10 +54,10 @@ def extend_gram(
     With ``centre``, the coding must be centred too.
     """
     chunk = partial(_sum_block, model, coding, new_indices)
-    products, cross, totals, n_rows = runner.reduce(stage, rows, chunk)
-    new_means = totals / n_rows if centre else np.zeros_like(totals)
+    products, cross, totals, weight = runner.reduce(stage, table, chunk)
+    new_means = totals / weight if centre else np.zeros_like(totals)
     means = np.concatenate([known.means, new_means])
-    products -= n_rows * np.outer(new_means, means)
+    products -= weight * np.outer(new_means, means)
     with_known, with_new = np.split(products, [len(model.indices)], axis=1)
     gram = np.block([[known.gram, with_known.T], [with_known, (with_new + with_new.T) / 2]])
     return GramSums(gram, np.vstack([known.cross, cross]), means)
@@ -64,17 +65,17 @@ def extend_gram(
 
 def _sum_block(
     model: LinearModel, coding: Coding, new_indices: np.ndarray, block: Block
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     indices = np.concatenate([model.indices, new_indices])
     products = np.zeros((len(new_indices), len(indices)))
     cross = np.zeros((len(new_indices), coding.n_outputs))
     totals = np.zeros(len(new_indices))
-    source = np.flatnonzero(block.domain != TARGET)
+    source = np.flatnonzero(block.labelled)
     for some in steps(0, len(source), ROW_STEP):
         rows = source[some]
         features = model.map.pick(model.lift(block.x[rows], block.domain[rows]), indices)
-        new = features[len(model.indices) :]
+        new = features[len(model.indices) :] * block.weight[rows]
         products += new @ features.T
         cross += new @ coding(block.y[rows])
         totals += new.sum(axis=1)
-    return products, cross, totals, len(source)
+    return products, cross, totals, block.weight[source].sum(dtype=float)

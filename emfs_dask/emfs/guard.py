@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfs_dask.emfs.origins import Origins, centred_on
-from emfs_dask.engine.rows import TARGET
 from emfs_dask.model.embedding import unit_rows
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.solvers.neighbours import nearest
@@ -71,7 +70,7 @@ class _Outlook:
 
 def judge(model: LinearModel, origins: Origins, known_shares: np.ndarray | None) -> Verdict:
     """``model`` centres the target fully."""
-    n_rows = (origins.sample.domain == TARGET).sum()
+    n_rows = (~origins.sample.labelled).sum()
     partial, reason = None, None
     if n_rows < _LEAST_CENTRED_ROWS:
         origin, reason = origins.none, _TOO_FEW_TO_CENTRE
@@ -94,8 +93,8 @@ def _judge_shares(
     model: LinearModel, origins: Origins, partial: np.ndarray | None, reason: str | None
 ) -> Verdict:
     """``model`` has the best-fitting origin, and ``reason`` says why if that is not the mean."""
-    x = origins.sample.x[origins.sample.domain == TARGET]
-    domain, origin = np.full(len(x), TARGET), model.embedding.origins[TARGET]
+    x = origins.sample.x[~origins.sample.labelled]
+    domain, origin = np.full(len(x), -1), model.embedding.origins[-1]
     points = unit_rows(model.embedding(x, domain))
     near = nearest(points, points, NEIGHBOURS, skip_self=True)[0]
     expected = origins.census.class_shares

@@ -11,10 +11,10 @@ import numpy as np
 from emfs_dask.emfs.preparation import N_AXES, median_length, projecting
 from emfs_dask.emfs.recipe import COEF0
 from emfs_dask.engine.census import Census
-from emfs_dask.engine.rows import TARGET, Block
 from emfs_dask.model.embedding import Embedding, on_sphere
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.solvers.centring import explain_gap, mixture_misfit
+from emfs_dask.table.block import Block
 
 _MOST_JUDGED_CLASSES = 200
 
@@ -31,17 +31,17 @@ class Origins:
     @property
     def full(self) -> np.ndarray:
         """The target's mean, which takes the whole gap to the source for a shift."""
-        return self.embedding.origins[TARGET]
+        return self.embedding.origins[-1]
 
     @property
     def none(self) -> np.ndarray:
         """The sources' mean, which takes none of it for a shift."""
         counts = [source.count for source in self.census.sources]
-        return np.average(self.embedding.origins[:TARGET], axis=0, weights=counts)
+        return np.average(self.embedding.origins[:-1], axis=0, weights=counts)
 
     def given(self, shares: np.ndarray) -> np.ndarray:
         """Where the target's mean would be if it had the source's class shares, and not these."""
-        x, classes, domain = (field[self.sample.domain != TARGET] for field in self.sample[1:])
+        x, classes, _, domain, _, _ = self.sample.take(self.sample.labelled)
         weights = (shares - self.census.class_shares)[classes] / np.bincount(classes)[classes]
         if self.embedding.limits is not None:
             x.clip(*self.embedding.limits, out=x)
@@ -71,7 +71,7 @@ class Origins:
         return float(np.linalg.norm(self._offset(self.none))) / self._radius
 
     def _offset(self, origin: np.ndarray) -> np.ndarray:
-        return -self._narrow.coordinates(origin[None], np.array([TARGET]))[0].astype(np.float32)
+        return -self._narrow.coordinates(origin[None], np.array([-1]))[0].astype(np.float32)
 
     @cached_property
     def _narrow(self) -> Embedding:
@@ -85,7 +85,7 @@ class Origins:
     def _points(self) -> tuple[np.ndarray, np.ndarray]:
         embedding = replace(self._narrow, limits=self.embedding.limits)
         points = embedding.coordinates(self.sample.x, self.sample.domain)
-        is_target = self.sample.domain == TARGET
+        is_target = ~self.sample.labelled
         return points[~is_target], points[is_target]
 
     @cached_property
@@ -98,7 +98,7 @@ class Origins:
 
     @cached_property
     def _classes(self) -> tuple[np.ndarray, np.ndarray]:
-        labels = self.sample.y[self.sample.domain != TARGET]
+        labels = self.sample.y[self.sample.labelled]
         return np.unique(labels if self._by_class else np.zeros(len(labels)), return_inverse=True)
 
     @cached_property
@@ -116,5 +116,5 @@ class Origins:
 
 def centred_on(model: LinearModel, origin: np.ndarray) -> LinearModel:
     """The model with this origin for the target. The source's features stay as they are."""
-    origins = np.vstack([model.embedding.origins[:TARGET], origin])
+    origins = np.vstack([model.embedding.origins[:-1], origin])
     return replace(model, embedding=replace(model.embedding, origins=origins))

@@ -29,14 +29,14 @@ def sample_rows(n_columns: int) -> int:
     return min(SAMPLE_ROWS, max(256, _SAMPLE_BYTES // (4 * n_columns)))
 
 
-def plan_emfs(job: EMFSJob, resources: Resources, block_rows: int | None = None) -> Plan:
+def plan_emfs(job: EMFSJob, resources: Resources) -> Plan:
     data = job.data
     n_features, n_lifted, map_bytes = job.map
     n_groups = (data.n_sources + 1) * data.n_outputs if data.has_target else 0
     tiling = Tiling.of(data.n_rows, data.n_columns, n_features)
     prepared_row = 4 * (n_lifted + data.n_outputs) + 16
     row_bytes = 8 * data.n_columns + 2 * prepared_row + 32
-    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources, block_rows)
+    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
     n_blocks = ceil_div(data.n_rows, block_rows)
 
     budget = planning.block_budget(resources)

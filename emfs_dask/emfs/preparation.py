@@ -13,8 +13,8 @@ from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.scaling import clipped_means, scale_columns
 from emfs_dask.engine.blas import factorising
 from emfs_dask.engine.census import Census, Moments
-from emfs_dask.engine.rows import Block
 from emfs_dask.model.embedding import Embedding, row_lengths, unit_rows
+from emfs_dask.table.block import Block
 
 N_AXES = 128
 WHITENING = 0.2
@@ -31,14 +31,14 @@ def embedded_width(n_columns: int, recipe: Recipe) -> int:
     return (N_AXES if _projects(n_columns, recipe) else n_columns) + (not recipe.paper)
 
 
-def prepare(census: Census, sample: Block, recipe: Recipe) -> Preparation:
+def prepare(census: Census, sample: Block, offsets: np.ndarray, recipe: Recipe) -> Preparation:
     """Each domain is centred on its own mean. The guard may move the target's origin later."""
-    scale, spreads, limits = scale_columns(census, sample, recipe)
+    scale, spreads, limits = scale_columns(census, sample, offsets, recipe)
     means = clipped_means(census, sample, limits)
-    source_mean = np.average(means[: len(census.sources)], 0, [s.count for s in census.sources])
+    source_mean = np.average(means[: len(census.sources)], 0, [s.weight for s in census.sources])
     origins = np.vstack([means[: len(census.sources)], means[-1] if census.target else source_mean])
     if recipe.paper:
-        origins[:] = reduce(Moments.merge, census.domains).mean if scale == "standard" else 0
+        origins[:] = reduce(Moments.merge, census.domains).mean if scale == "standard" else -offsets
     embedding = Embedding(limits, origins, spreads)
     if _projects(len(source_mean), recipe):
         embedding = projecting(embedding, sample, recipe.seed)

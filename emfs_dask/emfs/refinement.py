@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from emfs_dask.emfs.diagnostics import thin
 from emfs_dask.emfs.guard import Verdict, judge
 from emfs_dask.emfs.origins import Origins
 from emfs_dask.emfs.plan import sample_rows
 from emfs_dask.emfs.selection import Problem, Selection
 from emfs_dask.engine.blas import factorising
-from emfs_dask.engine.rows import TARGET, Block
+from emfs_dask.engine.sample import thin
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.solvers.calibration import fit_temperature, leave_one_out, leverages
 from emfs_dask.solvers.self_training import Aim, Neighbourhood, self_train
+from emfs_dask.table.block import Block
 
 _CALIBRATION_ROWS = 2000
 _NEVER = -100.0
@@ -51,7 +51,7 @@ def refine(
         return Refined(model, held_back=verdict.held_back)
 
     # A tall source counts as much as a full sample, so that it does not drown the target's.
-    weight = min(1, sample_rows(problem.rows.n_columns) / problem.census.n_source_rows)
+    weight = min(1, sample_rows(sample.x.shape[1]) / problem.census.n_source_rows)
     system = weight * (sums.gram + np.diag(penalties[active]))
     if verdict.aim is None:
         inverse = _inverse(system)
@@ -60,7 +60,7 @@ def refine(
         model, inverse = _adapt(model, sample, system, weight * sums.cross, verdict.aim)
 
     few = thin(sample, _CALIBRATION_ROWS, problem.recipe.seed)
-    own = few.domain != TARGET
+    own = few.labelled
     features = model.features(few.x[own], few.domain[own])
     leverage = weight * leverages(features - sums.means.astype(np.float32), inverse)
     one_hot = coding(few.y[own]) + coding.offset
@@ -74,7 +74,7 @@ def _adapt(
     model: LinearModel, sample: Block, system: np.ndarray, cross: np.ndarray, aim: Aim
 ) -> tuple[LinearModel, np.ndarray]:
     """The self-trained model, and the inverse of its ridge system."""
-    is_target = sample.domain == TARGET
+    is_target = ~sample.labelled
     points = model.embedding(sample.x, sample.domain)
     neighbourhood = Neighbourhood.of(
         points[~is_target], sample.y[~is_target], cross.shape[1], points[is_target]

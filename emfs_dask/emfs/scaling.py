@@ -9,7 +9,7 @@ import numpy as np
 
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.engine.census import Census, Moments
-from emfs_dask.engine.rows import TARGET, Block
+from emfs_dask.table.block import Block
 
 HEAVY_KURTOSIS = 10.0
 TAIL_DEVIATIONS = 3.0
@@ -27,7 +27,7 @@ class Scaling(NamedTuple):
     """(2, columns), to which the values are clipped first."""
 
 
-def scale_columns(census: Census, sample: Block, recipe: Recipe) -> Scaling:
+def scale_columns(census: Census, sample: Block, offsets: np.ndarray, recipe: Recipe) -> Scaling:
     """Unasked, tails are cut only if most of many columns have them, as word counts do.
 
     Among few columns, or where few have one, a tail may be all that marks a rare class.
@@ -48,7 +48,7 @@ def scale_columns(census: Census, sample: Block, recipe: Recipe) -> Scaling:
     else:
         # Unit rows undo any common factor. This one keeps their squares within float32.
         low, high = pooled.low.astype(float), pooled.high.astype(float)
-        largest = np.abs([low, high] if recipe.paper else high - low).max()
+        largest = np.abs([low + offsets, high + offsets] if recipe.paper else high - low).max()
         spreads = np.full(len(pooled.mean), float(largest))
     spreads = _divisors(spreads)
     if not recipe.paper:  # a constant column counts for nothing, even if float32 has rounded it
@@ -63,7 +63,7 @@ def clipped_means(census: Census, sample: Block, limits: np.ndarray | None) -> n
         return means
     for code, domain in enumerate(census.domains):
         wild = (domain.low < limits[0]) | (domain.high > limits[1])
-        own = sample.domain == (code if code < len(census.sources) else TARGET)
+        own = sample.domain == code
         values = sample.x[:, wild][own if own.any() else ...].clip(*limits[:, wild])
         means[code, wild] = values.mean(axis=0, dtype=float)
     return means

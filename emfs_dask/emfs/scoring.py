@@ -15,14 +15,15 @@ import numpy as np
 from dask.delayed import Delayed
 
 from emfs_dask.emfs.coding import Coding
-from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.graph import Graph, add_up, tree
 from emfs_dask.engine.plan import Plan
-from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import FeatureSource, Signals
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
 from emfs_dask.model.linear import LinearModel
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 SumsAndCounts = tuple[np.ndarray, np.ndarray]
 Balance = Callable[[float, float], tuple[float, float]]
@@ -59,14 +60,14 @@ class Criterion:
     def signals(self, block: Block) -> Signals:
         lifted = self.model.lift(block.x, block.domain)
         scores = self.model.lifted_scores(lifted)
-        is_source = block.domain != TARGET
-        residuals = self.coding(block.y[is_source]) - scores[is_source]
-        group = np.where(is_source, block.domain, self.n_sources) * self._n_classes
+        own = block.labelled
+        residuals = (self.coding(block.y[own]) - scores[own]) * block.weight[own, None]
+        group = block.domain * self._n_classes
         if self.conditional:
-            group += np.where(is_source, block.y, self.coding.classes(scores))
+            group += np.where(own, block.y, self.coding.classes(scores))
         compared = self.marginal or self.conditional
         n_groups = (self.n_sources + 1) * self._n_classes if compared else 0
-        return Signals(block.number, lifted, is_source, residuals, group, n_groups)
+        return Signals(block.place[0], lifted, own, residuals, group, n_groups)
 
     def statistics(self, reduced: SumsAndCounts) -> np.ndarray:
         """(2, features): the distance and the fit, from a band's sums over all rows."""
@@ -87,22 +88,22 @@ class Criterion:
         return out
 
     def _distance(self, sums: np.ndarray, counts: np.ndarray, source: int) -> np.ndarray:
-        distance = np.zeros(sums.shape[2])
+        distance, target = np.zeros(sums.shape[2]), self.n_sources
         if self.conditional:
-            shared = np.flatnonzero((counts[source] > 0) & (counts[TARGET] > 0))
+            shared = np.flatnonzero((counts[source] > 0) & (counts[target] > 0))
             for c in shared:
-                gap = sums[source, c] / counts[source, c] - sums[TARGET, c] / counts[TARGET, c]
+                gap = sums[source, c] / counts[source, c] - sums[target, c] / counts[target, c]
                 distance += gap * gap
             distance /= max(1, len(shared))
         if self.marginal:
-            own, target = (sums[d].sum(axis=0) / counts[d].sum() for d in (source, TARGET))
-            distance += (own - target) ** 2
+            own, other = (sums[d].sum(axis=0) / counts[d].sum() for d in (source, target))
+            distance += (own - other) ** 2
         return distance
 
 
 def rank_features(
     runner: Runner,
-    rows: Rows,
+    table: Table,
     plan: Plan,
     source: FeatureSource,
     criterion: Criterion,
@@ -114,14 +115,14 @@ def rank_features(
     bands = list(steps(0, plan.n_features, plan.band))
 
     def build(graph: Graph) -> Delayed:
-        band_sums = RowSums(graph, rows, plan, source, criterion).of(source.sums)
+        band_sums = RowSums(graph, table, plan, source, criterion).of(source.sums)
         finish = graph.tasks("statistics", criterion.statistics)
         statistics = [finish(band_sums(band)) for band in bands]
         total = graph.tasks("total", partial(np.sum, axis=1))
-        totals = graph.tree(graph.tasks("add", add_up), [total(band) for band in statistics])
+        totals = tree(graph.tasks("add", add_up), [total(band) for band in statistics])
         best = graph.tasks("best", partial(best_of, balance, criterion.model.indices, n_best))
         winners = [best(s, band, totals) for s, band in zip(statistics, bands, strict=True)]
-        return graph.tree(graph.tasks("merge", partial(merge_rankings, n_best)), winners)
+        return tree(graph.tasks("merge", partial(merge_rankings, n_best)), winners)
 
     ranking: Ranking = runner.run(stage, build)
     return ranking
@@ -131,15 +132,15 @@ class RowSums:
     """Builds reductions over the prepared blocks, which they share if the plan has room."""
 
     def __init__(
-        self, graph: Graph, rows: Rows, plan: Plan, source: FeatureSource, criterion: Criterion
+        self, graph: Graph, table: Table, plan: Plan, source: FeatureSource, criterion: Criterion
     ) -> None:
-        self._graph, self._rows = graph, rows
+        self._graph, self._table = graph, table
         self._prepare = partial(_prepare, criterion, source)
-        self._blocks: Sequence[Any] = range(rows.n_blocks)
+        self._blocks: Sequence[Any] = range(table.n_blocks)
         self._shared = plan.share_blocks
         if self._shared:
             self._blocks = list(
-                map(graph.block_tasks("prepare", rows, self._prepare), self._blocks)
+                map(graph.block_tasks("prepare", table, self._prepare), self._blocks)
             )
 
     def of(self, sums: Callable[[Any, Any], np.ndarray]) -> Callable[[Any], Delayed]:
@@ -147,9 +148,11 @@ class RowSums:
         if self._shared:
             task = self._graph.tasks("sums", partial(_sums, sums))
         else:
-            task = self._graph.block_tasks("sums", self._rows, partial(_fused, self._prepare, sums))
+            task = self._graph.block_tasks(
+                "sums", self._table, partial(_fused, self._prepare, sums)
+            )
         add = self._graph.tasks("add", add_up)
-        return lambda features: self._graph.tree(add, [task(b, features) for b in self._blocks])
+        return lambda features: tree(add, [task(b, features) for b in self._blocks])
 
 
 def best_of(

@@ -20,13 +20,14 @@ from emfs_dask.emfs.shortlist import Shortlist
 from emfs_dask.engine.blas import factorising
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.plan import Plan
-from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import FeatureSource
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.solvers.apg import solve_apg
 from emfs_dask.solvers.moreau import group_norms
 from emfs_dask.solvers.warm_start import ridge_guesses
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 DISTANCE_WEIGHT = 0.25
 _LEAST_PROGRESS = 1e-4
@@ -62,7 +63,7 @@ class Selection:
 @dataclass(frozen=True)
 class Problem:
     runner: Runner
-    rows: Rows
+    table: Table
     census: Census
     plan: Plan
     source: FeatureSource
@@ -77,7 +78,7 @@ def run_round(problem: Problem, state: Selection) -> Selection:
     new = best_features(problem, state)
     sums = extend_gram(
         problem.runner,
-        problem.rows,
+        problem.table,
         state.model,
         problem.coding,
         state.sums,
@@ -93,7 +94,7 @@ def best_features(problem: Problem, state: Selection) -> np.ndarray:
     rank = problem.shortlist.rank_features if problem.shortlist else rank_features
     return rank(
         problem.runner,
-        problem.rows,
+        problem.table,
         problem.plan,
         problem.source,
         criterion_for(problem, state.model),

@@ -25,13 +25,13 @@ from emfs_dask.emfs.scoring import (
     best_of,
     merge_rankings,
 )
-from emfs_dask.engine.graph import Graph
+from emfs_dask.engine.graph import Graph, tree
 from emfs_dask.engine.plan import Plan
-from emfs_dask.engine.rows import Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import FeatureSource
 from emfs_dask.model.base import ExplicitMap, steps, sum_tiles
 from emfs_dask.model.polynomial import MonomialMap
+from emfs_dask.table.table import Table
 
 _RANK = 144
 _PROBES = 32
@@ -78,7 +78,7 @@ class Shortlist:
     def rank_features(
         self,
         runner: Runner,
-        rows: Rows,
+        table: Table,
         plan: Plan,
         source: FeatureSource,
         criterion: Criterion,
@@ -90,12 +90,12 @@ class Shortlist:
         length, taken = _LENGTH * n_best, criterion.model.indices
 
         def build(graph: Graph) -> Delayed:
-            row_sums = RowSums(graph, rows, plan, source, criterion)
+            row_sums = RowSums(graph, table, plan, source, criterion)
             compact = row_sums.of(self._compact_sums)(slice(0, _COMPACT.n_features))
             estimate = graph.tasks("estimate", partial(self._best_estimates, taken, length))
             bands = steps(0, plan.n_features, _ESTIMATED_AT_ONCE)
             merge = graph.tasks("merge", partial(merge_rankings, length))
-            listed = graph.tree(merge, [estimate(compact, band) for band in bands])
+            listed = tree(merge, [estimate(compact, band) for band in bands])
             exact = row_sums.of(self._listed_sums)(listed)
             finish = partial(_rank_listed, criterion, balance, n_best)
             return graph.tasks("best", finish)(compact, listed, exact)

@@ -5,9 +5,6 @@ It tells changed data from unchanged. It is not cryptographic.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from pandas.util import hash_array
 
@@ -15,14 +12,11 @@ from emfs_dask.model.base import steps
 
 
 def hash_rows(x: np.ndarray) -> np.ndarray:
-    """A uint64 for each row of a float32 matrix, from the bits of its values."""
-    multipliers = hash_array(np.arange(1, x.shape[1] + 1)) | np.uint64(1)
-    pieces = steps(0, len(x), max(1, 2**18 // x.shape[1]))
-    return hash_array(np.concatenate([x[rows].view(np.uint32) @ multipliers for rows in pieces]))
-
-
-def hash_values(values: Sequence[Any]) -> np.ndarray:
-    return hash_array(np.array([repr(value) for value in values], dtype=object))
+    """A uint64 for each row of a float matrix, from the bits of its values."""
+    bits = x.view(np.uint32) if x.itemsize == 4 else np.ascontiguousarray(x).view(np.uint32)
+    multipliers = hash_array(np.arange(1, bits.shape[1] + 1)) | np.uint64(1)
+    pieces = steps(0, len(x), max(1, 2**18 // bits.shape[1]))
+    return hash_array(np.concatenate([bits[rows] @ multipliers for rows in pieces]))
 
 
 def digest_of(hashes: np.ndarray, places: np.ndarray) -> int:

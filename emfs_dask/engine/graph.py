@@ -12,7 +12,7 @@ from dask.delayed import Delayed, delayed
 
 from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.plan import FAN_IN
-from emfs_dask.engine.rows import Block, Rows, Vocabulary, load_block
+from emfs_dask.table.table import BlockLoader, Reference, Table
 
 _MOST_GRAPH_BYTES = 2 * 2**20
 
@@ -51,25 +51,21 @@ class Graph:
 
         return task
 
-    def references(self, rows: Rows) -> list[Any]:
-        """An argument for each block, which `rows.load_pieces` turns into arrays."""
-        return rows.references(self._send or list)
-
     def block_tasks(
-        self, name: str, rows: Rows, function: Callable[..., Any]
+        self, name: str, table: Table, function: Callable[..., Any]
     ) -> Callable[..., Delayed]:
         """``task(number, *rest)`` loads that block and calls ``function(block, *rest)``."""
-        assert rows.vocabulary is not None, "the census comes first"
-        references = self.references(rows)
-        task = self.tasks(name, partial(_on_block, function, rows.vocabulary))
-        return lambda number, *rest: task(number, references[number], *rest)
+        references = table.references(self._send or list)
+        task = self.tasks(name, partial(_on_block, function, table.loader()))
+        return lambda number, *rest: task(references[number], *rest)
 
-    def tree(self, combine: Callable[..., Delayed], items: Sequence[Delayed]) -> Delayed:
-        """Reduce in a fixed order, so that a rerun gives the same bits."""
-        while len(items) > 1:
-            batches = [list(items[i : i + FAN_IN]) for i in range(0, len(items), FAN_IN)]
-            items = [combine(batch) if len(batch) > 1 else batch[0] for batch in batches]
-        return items[0]
+
+def tree(combine: Callable[..., Delayed], items: Sequence[Delayed]) -> Delayed:
+    """Reduce in a fixed order, so that a rerun gives the same bits."""
+    while len(items) > 1:
+        batches = [list(items[i : i + FAN_IN]) for i in range(0, len(items), FAN_IN)]
+        items = [combine(batch) if len(batch) > 1 else batch[0] for batch in batches]
+    return items[0]
 
 
 class _Sealed:
@@ -92,10 +88,9 @@ _delayed_call = delayed(_call, pure=False)
 
 
 def _on_block(
-    function: Callable[..., Any], vocabulary: Vocabulary, number: int, reference: Any, *rest: Any
+    function: Callable[..., Any], load: BlockLoader, reference: Reference, *rest: Any
 ) -> Any:
-    block: Block = load_block(number, reference, vocabulary)
-    return function(block, *rest)
+    return function(load(reference), *rest)
 
 
 def add_up(partials: Sequence[Any]) -> Any:

@@ -116,17 +116,11 @@ def block_budget(resources: Resources) -> int:
     return int(min(max(spare / 5, 4 * MIB), 256 * MIB))
 
 
-def choose_block_rows(
-    n_rows: int, row_bytes: int, tiling: Tiling, resources: Resources, current: int | None
-) -> int:
-    """Few, large tasks, but enough of them to share a tall table among the workers.
-
-    The ``current`` size stays unless it is far too large, since cutting again costs a pass.
-    """
+def choose_block_rows(n_rows: int, row_bytes: int, tiling: Tiling, resources: Resources) -> int:
+    """Few, large tasks, but enough of them to share a tall table among the workers."""
     most_rows = min(block_budget(resources) // row_bytes, max(16_000, n_rows // 64))
     n_tiles = ceil_div(n_rows, tiling.rows)
-    best = tiling.rows * even_share(n_tiles, max(1, most_rows // tiling.rows))
-    return current if current and current <= 2 * best else best
+    return tiling.rows * even_share(n_tiles, max(1, most_rows // tiling.rows))
 
 
 def waiting_partials(n_blocks: int) -> int:

@@ -15,10 +15,11 @@ from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
 from emfs_dask.cluster.waiting import wait_for_workers, worker_threads
-from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.graph import Graph, add_up, tree
 from emfs_dask.engine.progress import Progress, current_progress
-from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.errors import ClusterError
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 _ATTEMPTS = 4
 _POLL_SECONDS = 2
@@ -75,16 +76,16 @@ class Runner:
     def reduce(
         self,
         stage: str,
-        rows: Rows,
+        table: Table,
         chunk: Callable[[Block], Any],
         combine: Callable[[Sequence[Any]], Any] = add_up,
     ) -> Any:
         """Apply ``chunk`` to every block, and ``combine`` the results in the blocks' order."""
 
         def build(graph: Graph) -> Delayed:
-            task = graph.block_tasks("block", rows, chunk)
-            partials = [task(number) for number in range(rows.n_blocks)]
-            return graph.tree(graph.tasks("combine", combine), partials)
+            task = graph.block_tasks("block", table, chunk)
+            partials = [task(number) for number in range(table.n_blocks)]
+            return tree(graph.tasks("combine", combine), partials)
 
         return self.run(stage, build)
 

@@ -1,43 +1,73 @@
-"""The only rows that reach the driver: a bounded, seeded sample of the sources and the target."""
+"""The only rows that reach the driver: a bounded, seeded sample.
+
+Whether a row is drawn depends on its place in the table alone, and so not on the blocks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
+from pandas.util import hash_array
 
 from emfs_dask.engine.census import Census
-from emfs_dask.engine.rows import TARGET, Block, Rows
 from emfs_dask.engine.runner import Runner
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
+
+_EVEN_SHARE = 0.1
 
 
-def draw_sample(runner: Runner, rows: Rows, census: Census, most: int, seed: int) -> Block:
-    """Up to ``most`` source rows and ``most`` target rows, whatever the size of the blocks."""
-    totals = census.block_counts.sum(axis=0)
-    ranks = [_choose(int(total), most, seed + side) for side, total in enumerate(totals)]
-    firsts = np.cumsum(census.block_counts, axis=0) - census.block_counts
-    return runner.reduce("Sampling rows", rows, partial(_take, ranks, firsts), _join)
+class Purpose(IntEnum):
+    """Each has random numbers of its own."""
+
+    SAMPLE = 0
+    FOLD = 1
+    LANDMARK = 2
 
 
-def _choose(total: int, most: int, seed: int) -> np.ndarray:
-    if total <= most:
-        return np.arange(total)
-    return np.sort(np.random.default_rng(seed).choice(total, most, replace=False, shuffle=False))
+def uniform_per_row(places: np.ndarray, seed: int, purpose: Purpose) -> np.ndarray:
+    """A number in [0, 1) for each row."""
+    salt = hash_array(np.array([len(Purpose) * seed + purpose + 1], dtype=np.uint64))
+    return (hash_array(places.astype(np.uint64) + salt) >> np.uint64(11)) / 2.0**53
 
 
-def _take(ranks: list[np.ndarray], firsts: np.ndarray, block: Block) -> Block:
-    sides = (np.flatnonzero(block.domain != TARGET), np.flatnonzero(block.domain == TARGET))
-    chosen = []
-    for side, wanted, first in zip(sides, ranks, firsts[block.number], strict=True):
-        low, high = np.searchsorted(wanted, [first, first + len(side)])
-        chosen.append(side[wanted[low:high] - first])
-    keep = np.concatenate(chosen)
-    return Block(0, block.x[keep], block.y[keep], block.domain[keep])
+def sampling_rates(counts: np.ndarray, most: int) -> np.ndarray:
+    """The chance for the rows of each stratum that gives about ``most`` rows, or all there are.
+
+    A tenth of the sample is shared evenly among the strata, so that small ones are in it.
+    """
+    if counts.sum() <= most:
+        return np.ones(counts.shape)
+    even = _EVEN_SHARE / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    return np.minimum(1, most * (even + (1 - _EVEN_SHARE) / counts.sum()))
 
 
-def _join(blocks: Sequence[Block]) -> Block:
-    shape = max(block.y.shape[1:] for block in blocks)  # a block of target rows has no outputs
-    y = [b.y if b.y.shape[1:] == shape else np.zeros((len(b.y), *shape), b.y.dtype) for b in blocks]
-    x, domain = [block.x for block in blocks], [block.domain for block in blocks]
-    return Block(0, np.concatenate(x), np.concatenate(y), np.concatenate(domain))
+def rates_by_domain(census: Census, most: int) -> np.ndarray:
+    """(domains, classes) chances that give about ``most`` source rows and ``most`` target rows."""
+    sources = sampling_rates(census.class_counts, most)
+    if census.target is None:
+        return sources
+    return np.vstack([sources, np.full(sources.shape[1], min(1, most / census.target.count))])
+
+
+def rate_of_rows(rates: np.ndarray, block: Block) -> np.ndarray:
+    return rates[block.domain, block.y if block.y.ndim == 1 else 0]
+
+
+def sample_block(rates: np.ndarray, seed: int, block: Block) -> Block:
+    """The block's part of the sample with these (domains, classes) ``rates``."""
+    chance = uniform_per_row(block.place, seed, Purpose.SAMPLE)
+    return block.take(chance < rate_of_rows(rates, block))
+
+
+def draw_sample(runner: Runner, table: Table, rates: np.ndarray, seed: int) -> Block:
+    return runner.reduce("Sampling rows", table, partial(sample_block, rates, seed), Block.join)
+
+
+def thin(sample: Block, most: int, seed: int) -> Block:
+    """At most ``most`` of the sample's labelled rows, and as many of its others."""
+    rng = np.random.default_rng(seed)
+    sides = np.flatnonzero(sample.labelled), np.flatnonzero(~sample.labelled)
+    return sample.take(np.concatenate([np.sort(rng.permutation(side)[:most]) for side in sides]))

@@ -13,12 +13,12 @@ from emfs_dask.model.base import ExplicitMap
 class Signals(NamedTuple):
     """What a scoring pass knows about the rows of one block."""
 
-    number: int
+    first_row: int
     lifted: np.ndarray
     """(width, rows)"""
-    is_source: np.ndarray
+    labelled: np.ndarray
     weights: np.ndarray
-    """(source rows, channels), such as residuals."""
+    """(labelled rows, channels), such as residuals."""
     group: np.ndarray
     """(rows,), numbered so that the target's groups come last."""
     n_groups: int
@@ -40,7 +40,7 @@ class StreamedSource:
     def arrange(self, signals: Signals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Sort the rows by group, so that a group is a range and the source rows come first."""
         order = np.argsort(signals.group, kind="stable")
-        weights = signals.weights[np.argsort(signals.group[signals.is_source], kind="stable")]
+        weights = signals.weights[np.argsort(signals.group[signals.labelled], kind="stable")]
         bounds = np.searchsorted(signals.group[order], np.arange(signals.n_groups + 1))
         return signals.lifted.take(order, axis=1), np.ascontiguousarray(weights.T), bounds
 

@@ -11,14 +11,15 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from emfs_dask.engine.graph import Graph
+from emfs_dask.engine.graph import Graph, tree
 from emfs_dask.engine.plan import Plan
-from emfs_dask.engine.rows import Block, Rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import Signals
 from emfs_dask.model.base import ExplicitMap, steps
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.tiles import TileStore
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 _logger = logging.getLogger("emfs_dask")
 
@@ -27,7 +28,6 @@ _logger = logging.getLogger("emfs_dask")
 class StoredSource:
     map: ExplicitMap
     tiles: TileStore
-    block_rows: int
 
     def arrange(self, signals: Signals) -> Signals:
         return signals
@@ -35,9 +35,9 @@ class StoredSource:
     def sums(self, arranged: Signals, features: slice) -> np.ndarray:
         n_channels = arranged.weights.shape[1]
         out = np.zeros((n_channels + arranged.n_groups, features.stop - features.start))
-        sources_before = np.concatenate([[0], np.cumsum(arranged.is_source)])
-        for i, rows in self.row_tiles(arranged.number, len(arranged.group)):
-            source_rows = _as_slice(np.flatnonzero(arranged.is_source[rows]))
+        sources_before = np.concatenate([[0], np.cumsum(arranged.labelled)])
+        for i, rows in self.row_tiles(arranged.first_row, len(arranged.group)):
+            source_rows = _as_slice(np.flatnonzero(arranged.labelled[rows]))
             weights = arranged.weights[sources_before[rows.start] : sources_before[rows.stop]]
             present, members = _membership(arranged.group[rows])
             for j, place in self.feature_tiles(features):
@@ -48,10 +48,10 @@ class StoredSource:
                     out[n_channels + present, place] += members @ tile
         return out
 
-    def row_tiles(self, number: int, n_rows: int) -> list[tuple[int, slice]]:
+    def row_tiles(self, first_row: int, n_rows: int) -> list[tuple[int, slice]]:
         """The tile rows of a block, each with its range in the block."""
         height = self.tiles.array.chunks[0]
-        return list(enumerate(steps(0, n_rows, height), number * self.block_rows // height))
+        return list(enumerate(steps(0, n_rows, height), int(first_row) // height))
 
     def feature_tiles(self, features: slice) -> list[tuple[int, slice]]:
         """The tile columns of a band, each with its range in the band."""
@@ -78,7 +78,7 @@ class StoredSource:
 
 def store_map(
     runner: Runner,
-    rows: Rows,
+    table: Table,
     embed: Callable[[np.ndarray, np.ndarray], np.ndarray],
     feature_map: ExplicitMap,
     plan: Plan,
@@ -89,20 +89,20 @@ def store_map(
     tiles = TileStore.reopen(location, fingerprint)
     resuming = tiles is not None
     if tiles is None:
-        shape, tile = (rows.n_rows, plan.n_features), (plan.tiling.rows, plan.tiling.features)
+        shape, tile = (table.n_rows, plan.n_features), (plan.tiling.rows, plan.tiling.features)
         tiles = TileStore.create(location, fingerprint, shape, tile)
     tiles.remove_partial_files()
-    source = StoredSource(feature_map, tiles, rows.block_rows)
+    source = StoredSource(feature_map, tiles)
 
     def build(graph: Graph) -> Delayed:
-        task = graph.block_tasks("write-map", rows, partial(_write_band, source, embed))
+        task = graph.block_tasks("write-map", table, partial(_write_band, source, embed))
         bands = list(steps(0, plan.n_features, plan.band))
-        written = [task(number, band) for number in range(rows.n_blocks) for band in bands]
-        return graph.tree(graph.tasks("count", sum), written)
+        written = [task(number, band) for number in range(table.n_blocks) for band in bands]
+        return tree(graph.tasks("count", sum), written)
 
     n_written = runner.run("Writing the map", build)
     if resuming:
-        n_tiles = plan.tiling.n_chunks(rows.n_rows, plan.n_features)
+        n_tiles = plan.tiling.n_chunks(table.n_rows, plan.n_features)
         runner.progress.note(f"Reused {n_tiles - n_written:,} of the map's {n_tiles:,} tiles.")
     return source
 
@@ -114,7 +114,7 @@ def _write_band(
     features: slice,
 ) -> int:
     n_written = 0
-    for i, rows in source.row_tiles(block.number, len(block.x)):
+    for i, rows in source.row_tiles(block.place[0], len(block.x)):
         absent = [j for j, _ in source.feature_tiles(features) if not source.tiles.has(i, j)]
         if absent:
             lifted = source.map.lift(embed(block.x[rows], block.domain[rows]))

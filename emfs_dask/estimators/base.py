@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.engine.job import Job
+from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.engine.runner import Runner, active_client
-from emfs_dask.engine.survey import Job
-from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.inputs import Inputs
+from emfs_dask.estimators.inputs import Inputs, usable_rows
 from emfs_dask.estimators.matrices import store_of
+from emfs_dask.estimators.missing import POLICIES, with_fills
+from emfs_dask.estimators.rowwise import RowFunction, fitted_matrix, map_rows
+from emfs_dask.estimators.tables import make_table
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import open_workspace
 
 ROW_METADATA = {"sample_domain": True, "allow_source": True}
 """What skada routes to a fitted estimator. Source rows are always allowed, whatever it passes."""
-LEAST_ROWS_TO_JUDGE = 30
 
 
 class _HiddenOptions(dict[str, Any]):
@@ -37,16 +39,20 @@ class _HiddenURL(str):
 
 
 class EngineEstimator(BaseEstimator):
+    missing: str
     store: Any
     storage_options: Mapping[str, Any] | None
     max_store: int | str
 
     # skada drops the target's rows unless the estimator asks for their domain.
-    __metadata_request__fit: ClassVar = {"sample_domain": True}
+    __metadata_request__fit: ClassVar = {"sample_domain": True, "sample_weight": True}
+    __metadata_request__predict: ClassVar = ROW_METADATA
+    __metadata_request__score: ClassVar = ROW_METADATA | {"sample_weight": True}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -58,34 +64,37 @@ class EngineEstimator(BaseEstimator):
         super().__setattr__(name, value)
 
     @contextmanager
-    def _job(self, inputs: Inputs, *, classify: bool) -> Iterator[Job]:
-        """Hold the store, and check that the workers can do their part."""
+    def _job(self, given: Inputs, *, use_target: bool) -> Iterator[tuple[Job, Inputs]]:
+        """Hold the store, check that the workers can do their part, and make the table."""
         max_store = settings.byte_count("max_store", self.max_store)
+        missing = settings.one_of("missing", self.missing, POLICIES)
         client = active_client()
         with ExitStack() as stack:
             workspace = check = None
             if self.store is not None:
                 workspace = stack.enter_context(open_workspace(self._location()))
             if client is not None:
-                stores = [store_of(part.x) for part in inputs.parts]
+                stores = [store_of(part.x) for part in given.parts]
                 stores.append(workspace.location if workspace and max_store else None)
                 check = check_workers(client, [store for store in stores if store is not None])
-            resources = Resources.of(client)
-            runner = Runner(client, check=check)
-            yield Job(inputs.parts, inputs.names, classify, runner, resources, workspace, max_store)
+            resources, runner = Resources.of(client), Runner(client, check=check)
+            # The smallest that the job can be, so that a hopeless one is refused unread.
+            self._plan(DataShape(*given.parts[0].x.shape), resources).require_fit(resources)
+            used = usable_rows(given, use_target=use_target, missing=missing)
+            table = with_fills(runner, make_table(used, classify=is_classifier(self)), missing)
+            yield Job(table, runner, resources, workspace, max_store), used
+
+    def _plan(self, shape: DataShape, resources: Resources) -> Plan:
+        raise NotImplementedError
+
+    def _map_rows(self, function: RowFunction, X: Any, sample_domain: Any) -> Any:
+        return map_rows(function, self, X, sample_domain)
+
+    def _score(self, metric: Callable[..., float], X: Any, y: Any, weights: Any, ids: Any) -> float:
+        return metric(y, self.predict(X, ids), weights, partial(fitted_matrix, self, X))
 
     def _location(self) -> Location:
         try:
             return Location.parse(self.store, self.storage_options)
         except TypeError:
             raise InputError(f"store must be a path or a URL, not {self.store!r}.") from None
-
-
-def warn_if_collapsed(classes: np.ndarray, predicted_shares: np.ndarray, n_rows: int) -> None:
-    if n_rows >= LEAST_ROWS_TO_JUDGE and predicted_shares.max() == 1:
-        warnings.warn(
-            f"The model has collapsed: it predicts {classes.tolist()[predicted_shares.argmax()]!r} "
-            "for every row that was checked. Do the columns tell the classes apart?",
-            AdaptationWarning,
-            stacklevel=3,
-        )

@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.fit import EMFSFit, plan_shape
 from emfs_dask.emfs.recipe import COEF0, Recipe
-from emfs_dask.engine.census import Census
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator
-from emfs_dask.estimators.inputs import Inputs
 from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
 from emfs_dask.estimators.rowwise import (
-    RowFunction,
-    fitted_matrix,
-    input_names,
-    map_rows,
-    remember_columns,
+    encoded_names,
+    remember_schema,
 )
 from emfs_dask.model.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
 from emfs_dask.model.linear import LinearModel
+from emfs_dask.table.table import Table
 
 _KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
 _FOURIER_FEATURES = 8192
@@ -45,26 +41,29 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
     adapt: bool
     random_state: Any
 
-    __metadata_request__predict: ClassVar = ROW_METADATA
     __metadata_request__transform: ClassVar = ROW_METADATA
-    __metadata_request__score: ClassVar = ROW_METADATA | {"sample_weight": True}
 
     def transform(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """The selected features, as (rows, len(selected_))."""
-        return self._map_rows(LinearModel.features, X, sample_domain)
+        check_is_fitted(self)
+        return self._map_rows(self._model.features, X, sample_domain)
 
     def fit_transform(
-        self, X: Any, y: Any = None, *, X_target: Any = None, sample_domain: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_target: Any = None,
+        sample_domain: Any = None,
+        sample_weight: Any = None,
     ) -> Any:
         """Fit, and return the selected features of X, each row as a row of its own domain."""
-        self.fit(X, y, X_target=X_target, sample_domain=sample_domain)
-        if sample_domain is not None:
-            return self.transform(X, sample_domain)
-        return self._map_rows(_source_features, X, None)
+        self.fit(X, y, X_target=X_target, sample_domain=sample_domain, sample_weight=sample_weight)
+        return self.transform(X, self.sources_[0] if sample_domain is None else sample_domain)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The selected features, such as ``acc_x*gyro_z``. Principal axes are ``pc0``, ``pc1``."""
-        names = input_names(self, input_features)
+        names = encoded_names(self, input_features)
         embedding = self._model.embedding
         if embedding.axes is not None:
             names = [f"pc{axis}" for axis in range(embedding.n_coordinates)]
@@ -72,12 +71,6 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         while amplitude in names:
             amplitude += "_"
         return np.array(self._model.map.names(self.selected_, [*names, amplitude]), dtype=object)
-
-    def _map_rows(self, function: Any, X: Any, sample_domain: Any) -> Any:
-        """Apply ``function(model, x, domain)`` to each row."""
-        matrix = fitted_matrix(self, X)
-        bound: RowFunction = partial(function, self._model)
-        return map_rows(bound, matrix, sample_domain, self.sources_)
 
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
         return plan_shape(shape, self._recipe(), resources)
@@ -122,10 +115,10 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
             raise InputError("kernel is an empty list.")
         return KernelSum(kernels) if len(kernels) > 1 else next(iter(kernels.values()))
 
-    def _adopt_fit(self, inputs: Inputs, census: Census, fit: EMFSFit) -> None:
-        remember_columns(self, inputs.n_columns, inputs.names)
+    def _adopt_fit(self, table: Table, fit: EMFSFit) -> None:
+        remember_schema(self, table.schema)
         self._adopt_model(fit.refined.model)
-        self.sources_ = list(census.vocabulary.sources)
+        self.sources_ = table.sources
         self.scale_ = fit.scale
         self.history_ = fit.history
         self.held_back_ = fit.refined.held_back
@@ -152,7 +145,3 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         self.scale_ = state["scale"]
         self.history_ = state["history"]
         self.held_back_ = state.get("held_back")
-
-
-def _source_features(model: LinearModel, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-    return model.features(x, np.zeros_like(domain))

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.emfs.fit import fit_emfs, survey_emfs
+from emfs_dask.emfs.fit import fit_emfs
 from emfs_dask.errors import InputError
-from emfs_dask.estimators import outputs, settings
-from emfs_dask.estimators.base import ROW_METADATA, warn_if_collapsed
+from emfs_dask.estimators import settings
+from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
-from emfs_dask.estimators.labels import labels_state, restore_labels
-from emfs_dask.estimators.rowwise import fitted_matrix
-from emfs_dask.estimators.scores import accuracy
-from emfs_dask.model.linear import LinearModel
+from emfs_dask.estimators.rowwise import RowFunction
 
 
-class EMFSClassifier(ClassifierMixin, EMFSEstimator):
+class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     """Classify an unlabelled target with features that it shares with the labelled sources.
 
     Parameters
@@ -42,6 +36,8 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         stores no map.
     adapt : False ignores the target, which gives the baseline
     algorithm : "default", or "paper" for the published steps. See `paper`.
+    missing : what a NaN or an infinity does: "error"; "drop", which leaves its row out of the fit
+        and gives it no prediction; or "mean" or "zero", which fill it
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
     storage_options : for fsspec, when ``store`` is a URL. They are never saved or printed.
     max_store : a larger map is streamed even with a ``store``
@@ -59,9 +55,6 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
     held_back_ : why the fit adapted less than it could, or None
     """
 
-    __metadata_request__predict_proba: ClassVar = ROW_METADATA
-    __metadata_request__decision_function: ClassVar = ROW_METADATA
-
     def __init__(
         self,
         *,
@@ -76,6 +69,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         scoring: str = "exact",
         adapt: bool = True,
         algorithm: str = "default",
+        missing: str = "error",
         store: Any = None,
         storage_options: Mapping[str, Any] | None = None,
         max_store: int | str = "50GB",
@@ -92,6 +86,7 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         self.scoring = scoring
         self.adapt = adapt
         self.algorithm = algorithm
+        self.missing = missing
         self.store = store
         self.storage_options = storage_options
         self.max_store = max_store
@@ -103,57 +98,36 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         published = cls(algorithm="paper", basis="input", scale="none", regularization=1.0)
         return published.set_params(**params)
 
-    def fit(self, X: Any, y: Any, *, X_target: Any = None, sample_domain: Any = None) -> Self:
-        """Learn from the labelled rows of X, adapted to a target if there is one.
-
-        The target is ``X_target``, or the rows of X with a negative ``sample_domain``. Their y is
-        never read. Other values of ``sample_domain`` tell the sources apart.
-        """
-        recipe = self._recipe()
-        inputs = gather_inputs(X, y, X_target, sample_domain, use_target=self.adapt)
-        with self._job(inputs, classify=True) as job:
-            rows, census, plan = survey_emfs(job, recipe)
-            classes = inputs.classes_as_given(census.vocabulary.classes or [])
-            shares = self._target_shares(classes) if self.adapt else None
-            fit = fit_emfs(job, recipe, rows, census, plan, shares)
-        self._adopt_fit(inputs, census, fit)
-        self.classes_ = classes
-        self._temperature = fit.refined.temperature
-        n_judged = census.target.count if census.target else census.n_source_rows
-        if shares is None or shares.max() < 1:
-            warn_if_collapsed(classes, fit.predicted_shares, n_judged)
-        return self
-
-    def decision_function(
-        self, X: Any, sample_domain: Any = None, *, allow_source: bool = True
-    ) -> Any:
-        """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
-        return self._map_scores(outputs.decisions, X, sample_domain)
-
-    def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
-        """Rows are taken as the target's, unless ``sample_domain`` names a source."""
-        check_is_fitted(self)
-        return self._map_scores(partial(outputs.best_classes, self.classes_), X, sample_domain)
-
-    def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
-        """(rows, classes), calibrated on source rows that were each left out of the weights."""
-        check_is_fitted(self)
-        return self._map_scores(partial(outputs.probabilities, self._temperature), X, sample_domain)
-
-    def score(
+    def fit(
         self,
         X: Any,
         y: Any,
-        sample_weight: Any = None,
-        sample_domain: Any = None,
         *,
-        allow_source: bool = True,
-    ) -> float:
-        rows = partial(fitted_matrix, self, X)
-        return accuracy(y, self.predict(X, sample_domain), sample_weight, rows)
+        X_target: Any = None,
+        sample_domain: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Learn from the labelled rows of X, adapted to a target if there is one.
 
-    def _map_scores(self, finish: outputs.Finish, X: Any, sample_domain: Any) -> Any:
-        return self._map_rows(partial(_finished_scores, finish), X, sample_domain)
+        The target is ``X_target``, or the rows of X with a negative ``sample_domain``. Their y is
+        never read. Other values of ``sample_domain`` tell the sources apart. ``sample_weight``
+        says how much each source row counts, relative to the others.
+        """
+        recipe = self._recipe()
+        given = gather_inputs(X, y, X_target if self.adapt else None, sample_domain, sample_weight)
+        with self._job(given, use_target=self.adapt) as (job, _):
+            classes = given.classes_as_given(job.table.classes or [])
+            shares = self._target_shares(classes) if self.adapt else None
+            fit = fit_emfs(job, recipe, shares)
+        self._adopt_fit(job.table, fit)
+        self.classes_ = classes
+        self._temperature = fit.refined.temperature
+        if shares is None or shares.max() < 1:
+            self._warn_if_collapsed(fit.predicted_counts)
+        return self
+
+    def _scores_function(self) -> RowFunction:
+        return self._model.scores
 
     def _is_paper(self) -> bool:
         paper = settings.one_of("algorithm", self.algorithm, ["default", "paper"]) == "paper"
@@ -179,16 +153,10 @@ class EMFSClassifier(ClassifierMixin, EMFSEstimator):
         return shares / shares.sum()
 
     def _fitted_state(self) -> dict[str, Any]:
-        own = {"temperature": self._temperature, "classes": labels_state(self.classes_)}
+        own = {"temperature": self._temperature, "classes": self._classes_state()}
         return super()._fitted_state() | own
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self.classes_ = restore_labels(state["classes"])
+        self._restore_classes(state["classes"])
         self._temperature = state["temperature"]
-
-
-def _finished_scores(
-    finish: outputs.Finish, model: LinearModel, x: np.ndarray, domain: np.ndarray
-) -> np.ndarray:
-    return finish(model.scores(x, domain))

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.emfs.fit import fit_emfs, survey_emfs
+from emfs_dask.emfs.fit import fit_emfs
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
-from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.estimators.scores import r_squared
-from emfs_dask.model.linear import LinearModel
 
 
 class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
@@ -38,6 +35,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         regularization: float | str = "auto",
         scoring: str = "exact",
         adapt: bool = True,
+        missing: str = "error",
         store: Any = None,
         storage_options: Mapping[str, Any] | None = None,
         max_store: int | str = "50GB",
@@ -52,28 +50,35 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         self.regularization = regularization
         self.scoring = scoring
         self.adapt = adapt
+        self.missing = missing
         self.store = store
         self.storage_options = storage_options
         self.max_store = max_store
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, X_target: Any = None, sample_domain: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_target: Any = None,
+        sample_domain: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """As `EMFSClassifier.fit`, with y of shape (rows,) or (rows, outputs)."""
         recipe = self._recipe()
-        inputs = gather_inputs(
-            X, y, X_target, sample_domain, use_target=self.adapt, one_output=False
-        )
-        with self._job(inputs, classify=False) as job:
-            rows, census, plan = survey_emfs(job, recipe)
-            fit = fit_emfs(job, recipe, rows, census, plan, None)
-        self._adopt_fit(inputs, census, fit)
-        self._flat = len(inputs.parts[0].y.shape) == 1
+        target = X_target if self.adapt else None
+        given = gather_inputs(X, y, target, sample_domain, sample_weight, classify=False)
+        with self._job(given, use_target=self.adapt) as (job, _):
+            fit = fit_emfs(job, recipe, None)
+        self._adopt_fit(job.table, fit)
+        self._flat = len(given.parts[0].y.shape) == 1
         return self
 
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """Rows are taken as the target's, unless ``sample_domain`` names a source."""
         check_is_fitted(self)
-        outputs = self._map_rows(LinearModel.scores, X, sample_domain)
+        outputs = self._map_rows(self._model.scores, X, sample_domain)
         return outputs[:, 0] if self._flat else outputs
 
     def score(
@@ -85,8 +90,8 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         *,
         allow_source: bool = True,
     ) -> float:
-        rows = partial(fitted_matrix, self, X)
-        return r_squared(y, self.predict(X, sample_domain), sample_weight, rows)
+        """R², on the rows that get a prediction."""
+        return self._score(r_squared, X, y, sample_weight, sample_domain)
 
     def _fitted_state(self) -> dict[str, Any]:
         return super()._fitted_state() | {"flat": self._flat}

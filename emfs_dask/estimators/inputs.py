@@ -1,9 +1,14 @@
-"""The arguments of ``fit`` as the engine's parts: labels, domains and the target."""
+"""The arguments of ``fit`` as parts of a table: their shapes checked, and unused rows left out."""
 
 from __future__ import annotations
 
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import dask.array as da
@@ -12,28 +17,36 @@ import pandas as pd
 import zarr
 from sklearn.utils import column_or_1d
 
-from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
+from emfs_dask.engine.columns import factorize, take_rows
+from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.matrices import (
-    as_dask,
-    as_matrix,
-    checked_zarr,
-    is_dask_table,
-    known_lengths,
-)
+from emfs_dask.estimators.frames import is_dask_frame
+from emfs_dask.estimators.matrices import as_matrix, checked_zarr, known_lengths, like_source
+from emfs_dask.estimators.missing import complete_rows
 from emfs_dask.storage.rows import StoredArray
-from emfs_dask.table.columns import Coded
+from emfs_dask.table.arrays import Derived, as_dask, in_memory
+from emfs_dask.table.columns import Coded, Matrix
+from emfs_dask.table.table import Part
+
+TARGET_ID = -1
+"""The ``sample_domain`` that the rows of ``X_target`` have. Any negative id marks the target."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    parts: tuple[Part, ...]
-    names: list[str] | None
+    """Labels and domains are still as the user gave them.
 
-    @property
-    def n_columns(self) -> int:
-        return int(self.parts[0].x.shape[1])
+    Attributes
+    ----------
+    parts : X, and then ``X_target`` if there is one
+    matrices : the names and categories of each part's columns
+    used : a NumPy or Dask mask of the rows of X that are in its part; None if all are
+    """
+
+    parts: tuple[Part, ...]
+    matrices: tuple[Matrix, ...]
+    used: Any = None
 
     def classes_as_given(self, classes: Sequence[Any]) -> np.ndarray:
         dtype = getattr(self.parts[0].y, "dtype", np.dtype(object))
@@ -43,40 +56,62 @@ class Inputs:
 
 
 def gather_inputs(
-    X: Any, y: Any, X_target: Any, sample_domain: Any, *, use_target: bool, one_output: bool = True
+    X: Any,
+    y: Any,
+    X_target: Any = None,
+    sample_domain: Any = None,
+    sample_weight: Any = None,
+    *,
+    classify: bool = True,
 ) -> Inputs:
-    """Check the shapes. Values are checked later, by the census, wherever the rows are."""
+    """Check the shapes. Values are checked later, wherever the rows are."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    matrix = as_matrix(X, "X")
-    x = known_lengths(matrix.values)
-    labels = as_column(y, "y", x.shape[0], flat=one_output)
-    domain = 0 if sample_domain is None else as_column(sample_domain, "sample_domain", x.shape[0])
-    parts = [Part("X", x, labels, domain)]
-    if not use_target:
-        parts = [without_target(parts[0])[0]]
-    elif X_target is not None:
-        target = as_matrix(X_target, "X_target", like=matrix.names)
-        if target.n_columns != matrix.n_columns:
-            raise InputError(
-                f"X_target has {target.n_columns} columns, but X has {matrix.n_columns}."
-            )
-        if matrix.names is None:
-            _require_same_order(X, X_target)
-        parts.append(Part("X_target", known_lengths(target.values), None, TARGET))
+    _warn_of_other_order(X, y=y, sample_domain=sample_domain, sample_weight=sample_weight)
+    matrices = [as_matrix(X, "X")]
+    x = known_lengths(matrices[0].values)
+    labels = as_column(y, "y", x.shape[0], flat=classify)
+    if sample_domain is None and X_target is None and _is_masked_by_skada(labels):
+        sample_domain = np.where(labels == -1, TARGET_ID, 0)
+    domain = 0 if sample_domain is None else as_ids(sample_domain, x.shape[0])
+    parts = [Part("X", x, labels, domain, _as_weights(sample_weight, x.shape[0]))]
+    if X_target is not None:
+        matrices.append(like_source(X_target, X, matrices[0]))
+        parts.append(Part("X_target", known_lengths(matrices[1].values), None, TARGET_ID))
+    return Inputs(tuple(parts), tuple(matrices))
+
+
+def usable_rows(inputs: Inputs, *, use_target: bool, missing: str) -> Inputs:
+    """Without rows of weight 0, those that ``missing`` leaves out, and an unused target."""
+    first, *others = inputs.parts
+    is_source = source_mask(first.domain)
+    source_needs, masks = [], [] if use_target or is_source is None else [is_source]
+    if getattr(first.weight, "shape", ()):
+        source_needs.append(_lazy_or_held(first.weight) != 0)
+    if missing != "error":
+        source_needs.append(complete_rows(first.y))
+    masks += [need if is_source is None else need | ~is_source for need in source_needs]
+    if missing == "drop":
+        masks.append(complete_rows(first.x))
+        others = [_kept(part, complete_rows(part.x))[0] for part in others if use_target]
+    first, used = _kept(first, reduce(and_, masks)) if masks else (first, None)
+    parts = (first, *others) if use_target else (first,)
     for part in parts:
         if part.x.shape[0] == 0:
-            raise InputError(f"{part.name} has no rows to fit on.")
-    return Inputs(tuple(parts), matrix.names)
+            raise InputError(
+                f"{part.name} has no rows to fit on: each has a negative sample_domain, a weight "
+                "of zero or a missing value."
+            )
+    return Inputs(parts, inputs.matrices[: len(parts)], used)
 
 
 def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
     """One value, or with ``flat=False`` one or several, for each row. Lazy input stays lazy."""
-    if is_dask_table(values):
+    if is_dask_frame(values):
         values = values.map_partitions(_plain_values, meta=_plain_values(values._meta))
     elif isinstance(values, zarr.Array):
         values = checked_zarr(values, name)
-    elif not isinstance(values, da.Array | Coded | StoredArray):
+    elif not isinstance(values, da.Array | Coded | StoredArray | Derived):
         values = _plain_values(values)
     values = known_lengths(values)
     if flat and len(values.shape) == 2 and values.shape[1] == 1:
@@ -88,59 +123,85 @@ def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
     return values
 
 
-def without_target(part: Part) -> tuple[Part, Any]:
-    """The sources' rows, and a NumPy or Dask mask of them; None if they are all the rows."""
-    if not hasattr(part.domain, "shape"):
-        return part, None
-    if in_memory(part.domain):
-        is_source = _is_source(part.domain)
+def as_ids(sample_domain: Any, n_rows: int) -> Any:
+    """A column of domain ids, or one id for all rows."""
+    if np.isscalar(sample_domain):
+        return np.asarray(sample_domain).item()
+    return as_column(sample_domain, "sample_domain", n_rows)
+
+
+def is_target_id(domain_id: Any) -> bool:
+    return isinstance(domain_id, int | float | np.number) and bool(domain_id < 0)
+
+
+def source_mask(domain: Any) -> Any:
+    """A NumPy or Dask mask of the rows that are not the target's; None if that is all of them."""
+    if isinstance(domain, Coded) and not any(map(is_target_id, domain.values)):
+        return None
+    if not getattr(domain, "shape", ()):
+        if is_target_id(domain):
+            raise InputError("Every row belongs to the target. A fit needs labelled source rows.")
+        return None
+    if in_memory(domain):
+        mask = _is_source(domain)
     else:
-        is_source = as_dask(part.domain).map_blocks(_is_source, dtype=bool)
-    if compute(is_source.all())[0]:
+        mask = as_dask(domain).map_blocks(_is_source, meta=np.zeros(0, dtype=bool))
+    return None if compute(mask.all())[0] else mask
+
+
+def _kept(part: Part, keep: Any) -> tuple[Part, Any]:
+    n_left_out = part.x.shape[0] - int(compute(keep.sum())[0])
+    if n_left_out == 0:
         return part, None
+    current_progress().note(f"{n_left_out:,} rows of {part.name} take no part in the fit.")
     # An error about a row counts the rows that are left, and its name for them says so.
-    named = replace(part, name=f"{part.name} (less its rows of a negative domain)")
-    return take_rows(named, is_source), is_source
+    return take_rows(replace(part, name=f"{part.name} (less its unused rows)"), keep), keep
 
 
-def take_rows(part: Part, keep: Any) -> Part:
-    """The rows where the NumPy or Dask mask ``keep`` is true. Lazy fields stay lazy."""
-
-    def take(field: Any) -> Any:
-        if not hasattr(field, "shape"):
-            return field
-        if in_memory(field):
-            return field[np.asarray(keep)]
-        lazy = as_dask(field)
-        mask = da.asarray(keep).rechunk((lazy.chunks[0],))
-        chunks = (count_by_block(mask), *lazy.chunks[1:])
-        mask = mask[:, None] if lazy.ndim == 2 else mask
-        return da.map_blocks(_masked, lazy, mask, chunks=chunks, meta=lazy._meta)
-
-    return Part(part.name, take(part.x), take(part.y), take(part.domain))
+def _as_weights(weights: Any, n_rows: int) -> Any:
+    if weights is None:
+        return 1.0
+    if np.isscalar(weights):
+        weights = np.full(n_rows, weights)
+    if len(getattr(weights, "shape", ())) > 1:
+        raise InputError(f"sample_weight should be a 1d array, but its shape is {weights.shape}.")
+    column = as_column(weights, "sample_weight", n_rows)
+    try:
+        return column.astype(float) if isinstance(column, np.ndarray | da.Array) else column
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}.") from None
 
 
-def count_by_block(mask: da.Array) -> tuple[int, ...]:
-    """How many rows each block of the mask keeps."""
-    (counts,) = compute(mask.map_blocks(np.sum, keepdims=True, dtype=int, chunks=(1,)))
-    return tuple(counts.tolist())
+def _is_masked_by_skada(labels: Any) -> bool:
+    """Whether skada is the caller, and marks the target's rows in its way: by the label -1.
+
+    It passes nothing else that would tell. A source has two classes, so -1 and 1 are classes.
+    """
+    if "skada" not in sys.modules or not in_memory(labels) or labels.dtype.kind not in "if":
+        return False
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    is_masked = labels.ndim == 1 and labels.min() == -1 and len(np.unique(labels)) > 2
+    return is_masked and any(name.startswith("skada.") for name in callers)
 
 
-def _masked(block: Any, mask: np.ndarray) -> Any:
-    return block[mask.ravel()]
+def _warn_of_other_order(X: Any, **columns: Any) -> None:
+    for name, column in columns.items():
+        if isinstance(X, pd.DataFrame) and isinstance(column, pd.Series | pd.DataFrame):
+            ours, theirs = X.index, column.index
+            if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+                warnings.warn(
+                    f"X and {name} have the same index in different orders, but rows are matched "
+                    f"by position. To match them by index, pass {name}.loc[X.index].",
+                    stacklevel=4,
+                )
 
 
-def _require_same_order(source: Any, target: Any) -> None:
-    ours, theirs = (list(getattr(frame, "columns", ())) for frame in (source, target))
-    if ours != theirs and set(ours) == set(theirs):
-        raise InputError(
-            "X_target has the columns of X in another order. Only text is matched by name, so "
-            "rename them in both frames: frame.rename(columns=str)."
-        )
+def _lazy_or_held(values: Any) -> Any:
+    return values if in_memory(values) else as_dask(values)
 
 
 def _is_source(ids: np.ndarray) -> np.ndarray:
-    codes, distinct = pd.factorize(ids)
+    codes, distinct = factorize(ids)
     return np.array([*(not is_target_id(value) for value in distinct), True])[codes]
 
 

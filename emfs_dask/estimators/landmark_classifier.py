@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
-from emfs_dask.estimators import outputs, settings
-from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator, warn_if_collapsed
-from emfs_dask.estimators.inputs import gather_inputs, without_target
-from emfs_dask.estimators.labels import labels_state, restore_labels
+from emfs_dask.estimators import settings
+from emfs_dask.estimators.classifier import ScoringClassifier
+from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.row_results import RowResults
-from emfs_dask.estimators.rowwise import fitted_matrix, map_rows, remember_columns
-from emfs_dask.estimators.scores import accuracy
+from emfs_dask.estimators.rowwise import RowFunction, map_rows, remember_schema
 from emfs_dask.landmarks.fit import fit_landmarks, plan_shape
 from emfs_dask.landmarks.heads import LandmarkModel
 from emfs_dask.landmarks.recipe import LandmarkRecipe
@@ -29,7 +26,7 @@ from emfs_dask.landmarks.recipe import LandmarkRecipe
 _HEADS = ("ridge", "svm", "knn")
 
 
-class LandmarkClassifier(ClassifierMixin, EngineEstimator):
+class LandmarkClassifier(ScoringClassifier):
     """Classify rows of an unseen domain, having learnt from the rows that several sources share.
 
     Parameters
@@ -45,6 +42,8 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     head : "ridge", which gathers no rows; "svm"; "knn"; or a scikit-learn classifier
     regularization : the ridge's penalty, or "auto" to choose it by leaving sources out
     algorithm : "paper" aims at the other sources' plain mean, whatever their class shares
+    missing : what a NaN or an infinity does: "error"; "drop", which leaves its row out of the fit
+        and gives it no prediction; or "mean" or "zero", which fill it
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
     storage_options : for fsspec, when ``store`` is a URL. They are never saved or printed.
     max_store : a larger map is streamed even with a ``store``
@@ -60,11 +59,6 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     scale_, sigma_, regularization_ : the settings that were used
     """
 
-    __metadata_request__predict: ClassVar = ROW_METADATA
-    __metadata_request__predict_proba: ClassVar = ROW_METADATA
-    __metadata_request__decision_function: ClassVar = ROW_METADATA
-    __metadata_request__score: ClassVar = ROW_METADATA
-
     def __init__(
         self,
         *,
@@ -76,6 +70,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         head: Any = "ridge",
         regularization: float | str = "auto",
         algorithm: str = "default",
+        missing: str = "error",
         store: Any = None,
         storage_options: Mapping[str, Any] | None = None,
         max_store: int | str = "50GB",
@@ -89,6 +84,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         self.head = head
         self.regularization = regularization
         self.algorithm = algorithm
+        self.missing = missing
         self.store = store
         self.storage_options = storage_options
         self.max_store = max_store
@@ -108,51 +104,19 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
         )
         return published.set_params(**params)
 
-    def fit(self, X: Any, y: Any, sample_domain: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_domain: Any = None, *, sample_weight: Any = None) -> Self:
         """``sample_domain`` tells the sources apart. Rows where it is negative are ignored."""
         recipe = self._recipe()
-        inputs = gather_inputs(X, y, None, sample_domain, use_target=True)
-        sources, is_source = without_target(inputs.parts[0])
-        inputs = replace(inputs, parts=(sources,))
-        if inputs.parts[0].x.shape[0] == 0:
-            raise InputError("Every row has a negative sample_domain, so none is left to fit on.")
-        with self._job(inputs, classify=True) as job:
+        given = gather_inputs(X, y, None, sample_domain, sample_weight)
+        with self._job(given, use_target=False) as (job, inputs):
             fit = fit_landmarks(job, recipe)
-        remember_columns(self, inputs.n_columns, inputs.names)
-        self.classes_ = inputs.classes_as_given(fit.classes)
+        remember_schema(self, job.table.schema)
+        self.classes_ = given.classes_as_given(job.table.classes or [])
         self._adopt(fit.model, fit.regularization, fit.source_report)
-        self._results = RowResults(fit.results, is_source)
+        self._results = RowResults(fit.results, inputs.used)
         _warn_of_suspects(fit.source_report)
-        warn_if_collapsed(self.classes_, fit.predicted_shares, inputs.parts[0].x.shape[0])
+        self._warn_if_collapsed(fit.predicted_counts)
         return self
-
-    def decision_function(
-        self, X: Any, sample_domain: Any = None, *, allow_source: bool = True
-    ) -> Any:
-        """(rows, classes) scores; with two classes, (rows,) in favour of the second."""
-        return self._map_scores(outputs.decisions, X)
-
-    def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
-        """Rows of any domain are treated alike. The other arguments are there for skada."""
-        check_is_fitted(self)
-        return self._map_scores(partial(outputs.best_classes, self.classes_), X)
-
-    def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
-        """(rows, classes), calibrated on sources that were each left out of the head."""
-        check_is_fitted(self)
-        return self._map_scores(partial(outputs.probabilities, self._model.temperature), X)
-
-    def score(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        sample_domain: Any = None,
-        *,
-        allow_source: bool = True,
-    ) -> float:
-        rows = partial(fitted_matrix, self, X)
-        return accuracy(y, self.predict(X), sample_weight, rows)
 
     @property
     def weights_(self) -> Any:
@@ -175,9 +139,12 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
             raise AttributeError("A saved model has no results for each row. Fit it again.")
         return self._results.records
 
-    def _map_scores(self, finish: outputs.Finish, X: Any) -> Any:
-        matrix = fitted_matrix(self, X)
-        return map_rows(partial(_finished_scores, self._model, finish), matrix)
+    def _scores_function(self) -> RowFunction:
+        return partial(_scores, self._model)
+
+    def _map_rows(self, function: RowFunction, X: Any, sample_domain: Any) -> Any:
+        """Rows of any domain are treated alike. The argument is there for skada."""
+        return map_rows(function, self, X)
 
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
         return plan_shape(shape, self._recipe(), resources)
@@ -217,7 +184,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     def _adopt(
         self, model: LandmarkModel, regularization: float | None, report: list[dict[str, Any]]
     ) -> None:
-        self._model = model
+        self._model, self._temperature = model, model.temperature
         self.scale_ = model.features.scaling.name
         self.sigma_ = model.features.sigma
         self.regularization_ = regularization
@@ -227,7 +194,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     def _fitted_state(self) -> dict[str, Any]:
         return {
             "model": self._model.state(),
-            "classes": labels_state(self.classes_),
+            "classes": self._classes_state(),
             "regularization": self.regularization_,
             "source_report": self.source_report_,
         }
@@ -235,7 +202,7 @@ class LandmarkClassifier(ClassifierMixin, EngineEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         model = LandmarkModel.restore(state["model"])
         self._adopt(model, state["regularization"], state["source_report"])
-        self.classes_ = restore_labels(state["classes"])
+        self._restore_classes(state["classes"])
 
 
 def _warn_of_suspects(report: list[dict[str, Any]]) -> None:
@@ -253,7 +220,5 @@ def _warn_of_suspects(report: list[dict[str, Any]]) -> None:
         )
 
 
-def _finished_scores(
-    model: LandmarkModel, finish: outputs.Finish, x: np.ndarray, _: np.ndarray
-) -> np.ndarray:
-    return finish(model.scores(x))
+def _scores(model: LandmarkModel, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    return model.scores(x)

@@ -12,16 +12,17 @@ from distributed.system import MEMORY_LIMIT
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from emfs_dask.engine.census import require_finite
+from emfs_dask.engine.columns import take
 from emfs_dask.engine.plan import format_size
-from emfs_dask.engine.rows import as_dense, in_memory
-from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError, PlanError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.matrices import as_dask, as_matrix, known_lengths
-from emfs_dask.estimators.rowwise import fitted_matrix, input_names, map_rows, remember_columns
+from emfs_dask.estimators.matrices import as_matrix, known_lengths
+from emfs_dask.estimators.rowwise import encoded_names, fitted_matrix, map_rows, remember_schema
 from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
 from emfs_dask.model.catalog import restore_map
 from emfs_dask.model.kernels import FourierKernel, Kernel, PolynomialKernel, TaylorKernel
+from emfs_dask.model.schema import Schema
+from emfs_dask.table.arrays import as_dense, in_memory
 
 MOST_DEGREE = 100
 """The factorials in the coefficients overflow soon after."""
@@ -43,11 +44,16 @@ class MapTransformer(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         kernel = self._kernel()
         matrix = as_matrix(X, "X")
+        if matrix.categories:
+            raise InputError("A map takes numbers only. Drop or encode the categorical columns.")
+        schema = Schema(matrix.shape[1], matrix.names)
         if in_memory(matrix.values):
-            map_rows(lambda x, _: np.zeros(len(x)), matrix)  # checks that the values are finite
-        _require_memory(kernel.size(matrix.n_columns).parameter_bytes, "The map's parameters")
+            for rows in steps(0, matrix.shape[0], ROW_STEP):
+                x = as_dense(matrix.values[rows], np.float32)
+                require_finite(x, "X", rows.start, matrix.names or range(schema.n_columns))
+        _require_memory(kernel.size(schema.n_columns).parameter_bytes, "The map's parameters")
         self._adopt(kernel.build(self._sample(matrix.values)))
-        remember_columns(self, matrix.n_columns, matrix.names)
+        remember_schema(self, schema)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -62,13 +68,13 @@ class MapTransformer(TransformerMixin, BaseEstimator):
         if not isinstance(matrix.values, da.Array):
             n_bytes = matrix.values.shape[0] * len(wanted) * np.dtype(dtype).itemsize
             _require_memory(n_bytes, f"These rows with {len(wanted):,} features")
-            return map_rows(partial(_pick, self._map, wanted, dtype), matrix)
+            return map_rows(partial(_pick, self._map, wanted, dtype), self, matrix)
         bands = [wanted[band] for band in steps(0, len(wanted), _LAZY_FEATURES)] or [wanted]
-        tiles = [map_rows(partial(_pick, self._map, band, dtype), matrix) for band in bands]
+        tiles = [map_rows(partial(_pick, self._map, band, dtype), self, matrix) for band in bands]
         return da.concatenate(tiles, axis=1, allow_unknown_chunksizes=True)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
-        names = input_names(self, input_features)
+        names = encoded_names(self, input_features)
         indices = np.asarray(self._indices(slice(None)))
         return np.array(self._map.names(indices, names), dtype=object)
 
@@ -159,12 +165,12 @@ class RandomFourierMap(MapTransformer):
         kernel = self._kernel()
         if kernel.sigma is not None:
             return super()._sample(x)
-        x = x if in_memory(x) else known_lengths(as_dask(x))
+        x = known_lengths(x)
         rng = np.random.default_rng(kernel.seed)
         chosen = np.sort(rng.choice(x.shape[0], min(x.shape[0], _SAMPLE_ROWS), replace=False))
-        sample = as_dense(compute(x[chosen])[0], np.float64)
+        sample = take(x, chosen).astype(np.float64)
         for row, values in zip(chosen, sample, strict=True):
-            require_finite(values[None], "X", row, None)
+            require_finite(values[None], "X", row, range(x.shape[1]))
         return sample
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,42 +18,49 @@ from zarr.storage import LocalStore, MemoryStore
 
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
+from emfs_dask.estimators.categories import EMPTY, recode
+from emfs_dask.estimators.frames import frame_matrix, is_dask_frame, match_names
+from emfs_dask.model.schema import Schema
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, StoredArray
+from emfs_dask.storage.shards import count_unwritten_chunks
+from emfs_dask.table.arrays import Derived, as_dask, in_memory
+from emfs_dask.table.columns import Matrix
 
 MOST_COLUMNS = 100_000
 
 
-@dataclass(frozen=True)
-class Matrix:
-    values: Any
-    """A NumPy or Dask array, a CSR matrix, or a Zarr array."""
-    names: list[str] | None
-
-    @property
-    def n_columns(self) -> int:
-        return int(self.values.shape[1])
-
-
-def as_matrix(X: Any, name: str, like: Sequence[str] | None = None) -> Matrix:
-    """If X names its columns, ``like`` picks and orders them."""
+def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
+    """``like`` picks and orders the columns if X names them, and gives the categories."""
     if isinstance(X, RowStore):
-        matrix = Matrix(X.x, X.names)
-        if like is not None and X.names is not None and X.names != list(like):
-            order = [X.names.index(column) for column in _match(X.names, like, name)]
-            matrix = Matrix(as_dask(X.x)[:, order], list(like))
-    elif isinstance(X, pd.DataFrame) or is_dask_table(X):
-        matrix = _from_frame(X, name, like)
+        X = X.matrix
+    if like and like.categories and getattr(X, "dtype", np.dtype(float)).kind in "OUT":
+        X = pd.DataFrame(X)
+    if isinstance(X, Matrix):
+        matrix = _picked(X, like.names, name) if like and like.names and X.names else X
+    elif isinstance(X, pd.DataFrame) or is_dask_frame(X):
+        matrix = frame_matrix(X, name, like)
     elif isinstance(X, zarr.Array):
-        matrix = Matrix(checked_zarr(X, name), None)
-    elif isinstance(X, da.Array):
-        matrix = Matrix(X, None)
+        matrix = Matrix(checked_zarr(X, name))
     else:
-        if np.ma.is_masked(X):
-            X = X.astype(float).filled(np.nan)
-        values = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
-        matrix = Matrix(values, None)
-    return _checked(matrix, name)
+        matrix = Matrix(X if isinstance(X, da.Array) else _in_memory(X, name))
+    matrix = _checked(matrix, name)
+    return recode(matrix, like.categories) if like and like.n_columns == matrix.shape[1] else matrix
+
+
+def like_source(X_target: Any, X: Any, source: Matrix) -> Matrix:
+    """The target with the columns of ``source``, which was made from ``X``."""
+    categories = {column: [*values, EMPTY] for column, values in source.categories.items()}
+    target = as_matrix(X_target, "X_target", Schema(source.shape[1], source.names, categories))
+    if target.shape[1] != source.shape[1]:
+        raise InputError(f"X_target has {target.shape[1]} columns, but X has {source.shape[1]}.")
+    ours, theirs = (list(getattr(frame, "columns", ())) for frame in (X, X_target))
+    if source.names is None and ours != theirs and set(ours) == set(theirs):
+        raise InputError(
+            "X_target has the columns of X in another order. Only text is matched by name, so "
+            "rename them in both frames: frame.rename(columns=str)."
+        )
+    return target
 
 
 def known_lengths(values: Any) -> Any:
@@ -76,27 +82,12 @@ def with_chunks(values: da.Array, chunks: tuple[tuple[int, ...], ...]) -> da.Arr
     return da.Array(values.dask, values.name, chunks, meta=values._meta)
 
 
-def is_dask_table(value: Any) -> bool:
-    """Whether this is a Dask frame or series, without paying for that import."""
-    module = sys.modules.get("dask.dataframe")
-    return module is not None and isinstance(value, module.DataFrame | module.Series)
-
-
-def as_dask(values: Any) -> da.Array:
-    if isinstance(values, da.Array):
-        return values
-    n_rows, *width = values.shape
-    step = max(1, 2**23 // max(1, int(np.prod(width))))
-    cuts = (*[step] * (n_rows // step), *([n_rows % step] if n_rows % step else []))
-    first = _read_rows(values, None, 1)
-    return da.map_blocks(
-        _RowReader(values), chunks=(cuts, *[(w,) for w in width]), meta=first[:0], dtype=first.dtype
-    )
-
-
 def checked_zarr(array: zarr.Array, name: str) -> Any:
     """The array in a form that workers can read, once it is known to have all its chunks."""
-    missing = array.nchunks - array.nchunks_initialized
+    if array.shards:
+        missing = count_unwritten_chunks(array)
+    else:
+        missing = array.nchunks - array.nchunks_initialized
     if missing > 0 and array.size:
         raise InputError(
             f"{missing:,} of the {array.nchunks:,} chunks of {name} are missing from its Zarr "
@@ -113,6 +104,8 @@ def checked_zarr(array: zarr.Array, name: str) -> Any:
 
 def store_of(values: Any) -> Location | None:
     """Where workers will look for these rows, if they are in a store."""
+    if isinstance(values, Derived):
+        return store_of(values.stored)
     if isinstance(values, StoredArray):
         return values.location
     if isinstance(values, zarr.Array) and isinstance(values.store, LocalStore):
@@ -120,68 +113,47 @@ def store_of(values: Any) -> Location | None:
     return None
 
 
-class _RowReader:
-    def __init__(self, values: Any) -> None:
-        self.values = values
-
-    def __call__(self, block_info: Any = None) -> np.ndarray:
-        return _read_rows(self.values, *block_info[None]["array-location"][0])
-
-
-def _read_rows(values: Any, start: int | None, stop: int) -> np.ndarray:
-    rows = values[start:stop]
-    return rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
-
-
-def _from_frame(frame: Any, name: str, like: Sequence[str] | None) -> Matrix:
-    some_named = any(isinstance(column, str) for column in frame.columns)
-    if some_named and like is not None and list(frame.columns) != list(like):
-        frame = frame[_match(list(frame.columns), like, name)]
-    for column, dtype in frame.dtypes.items():
-        numbers = pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_complex_dtype(dtype)
-        if not numbers and not pd.api.types.is_object_dtype(dtype):
-            raise InputError(f"Column {column!r} of {name} holds {dtype}. Drop it or encode it.")
-    named = all(isinstance(column, str) for column in frame.columns)
-    names = list(frame.columns) if named else None
-    if isinstance(frame, pd.DataFrame):
-        return Matrix(_frame_values(frame, name), names)
-    meta = np.zeros((0, len(frame.columns)))
-    return Matrix(frame.map_partitions(_frame_values, name, meta=meta), names)
+def _in_memory(X: Any, name: str) -> Any:
+    is_list_of_tables = isinstance(X, list | tuple) and len(X) and getattr(X[0], "ndim", 0) == 2
+    if is_list_of_tables or (isinstance(X, Mapping) and not sparse.issparse(X)):
+        raise InputError(
+            f"{name} is a {type(X).__name__} of tables, but must be one. Stack several sources "
+            "with numpy.vstack or pandas.concat, and tell them apart with sample_domain."
+        )
+    if np.ma.is_masked(X):
+        X = X.astype(float).filled(np.nan)
+    return check_array(
+        X, accept_sparse="csr", ensure_all_finite=False, allow_nd=True, input_name=name
+    )
 
 
-def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
-    dtype = np.float32 if set(frame.dtypes) == {np.dtype("f4")} else np.float64
-    try:
-        return frame.to_numpy(dtype=dtype, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        text = [column for column, kind in frame.dtypes.items() if kind == np.dtype(object)]
-        raise InputError(f"One of {name}'s columns {text} is not numbers: {error}.") from None
-
-
-def _match(columns: list[str], like: Sequence[str], name: str) -> list[str]:
-    present = set(columns)
-    missing = [column for column in like if column not in present]
-    if missing:
-        shown = ", ".join(map(repr, missing[:10])) + (" and more" if len(missing) > 10 else "")
-        raise InputError(f"{name} lacks {len(missing)} of the source's columns: {shown}.")
-    if len(present) < len(columns) or len(set(like)) < len(like):
-        raise InputError(f"{name} cannot be matched by name, because a column name is repeated.")
-    return list(like)
+def _picked(matrix: Matrix, names: list[str], name: str) -> Matrix:
+    if matrix.names is None or matrix.names == names:
+        return matrix
+    places = {column: place for place, column in enumerate(matrix.names)}
+    order = [places[column] for column in match_names(matrix.names, names, name)]
+    known = matrix.categories
+    categories = {new: known[old] for new, old in enumerate(order) if old in known}
+    values = matrix.values if in_memory(matrix.values) else as_dask(matrix.values)
+    return Matrix(values[:, order], names, categories)
 
 
 def _checked(matrix: Matrix, name: str) -> Matrix:
     values = matrix.values
     if len(values.shape) != 2:
-        raise InputError(f"{name} must have rows and columns, but its shape is {values.shape}.")
+        raise InputError(
+            f"{name} must have rows and columns, but its shape is {values.shape}. Flatten images "
+            f"with {name}.reshape(len({name}), -1). For recordings, see cut_windows."
+        )
     if np.isnan(values.shape[1]):
-        matrix = Matrix(known_lengths(values), matrix.names)
+        matrix = replace(matrix, values=known_lengths(values))
     if getattr(values, "dtype", np.dtype("f4")).kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {values.dtype}.")
     if 0 in matrix.values.shape:
         raise InputError(f"{name} is empty: its shape is {matrix.values.shape}.")
-    if matrix.n_columns > MOST_COLUMNS:
+    if matrix.shape[1] > MOST_COLUMNS:
         raise InputError(
-            f"{name} has {matrix.n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            f"{name} has {matrix.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}. "
             "Reduce them first, for instance with sklearn.decomposition.TruncatedSVD."
         )
     return matrix

@@ -15,7 +15,8 @@ from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.estimators.emfs_regressor import EMFSRegressor
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
-from emfs_dask.estimators.rowwise import remember_columns
+from emfs_dask.estimators.rowwise import remember_schema
+from emfs_dask.model.schema import Schema
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.bundle import read_bundle, write_bundle
 from emfs_dask.storage.location import Location
@@ -39,11 +40,9 @@ def save(model: Any, path: Path, *, storage_options: Mapping[str, Any] | None = 
     """
     description = _describe(model)
     check_is_fitted(model)
-    names = getattr(model, "feature_names_in_", None)
     tree = {
         "estimator": description,
-        "n_columns": model.n_features_in_,
-        "names": None if names is None else names.tolist(),
+        **model._schema.state(),
         "input_recipe": getattr(model, "input_recipe_", None),
         "fitted": model._fitted_state(),
     }
@@ -64,7 +63,7 @@ def load(path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Any
     try:
         tree = read_bundle(location, "model")
         model = _construct(tree["estimator"])
-        remember_columns(model, tree["n_columns"], tree["names"])
+        remember_schema(model, Schema.restore(tree))
         model._restore(tree["fitted"])
         if tree["input_recipe"] is not None:
             model.input_recipe_ = tree["input_recipe"]

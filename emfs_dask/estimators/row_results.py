@@ -10,25 +10,25 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from emfs_dask.estimators.inputs import count_by_block
+from emfs_dask.engine.columns import count_by_block
 
 
 @dataclass(frozen=True)
 class RowResults:
     fitted: np.ndarray | Callable[[], da.Array]
     """Records for the rows that were fitted on, or what makes them lazily."""
-    is_source: Any = None
+    used: Any = None
     """A NumPy or Dask mask of those rows, unless they are all."""
 
     @cached_property
     def records(self) -> Any:
         """A record for each row that was given. It is all zeros if the row was ignored."""
         fitted = self.fitted() if callable(self.fitted) else self.fitted
-        if self.is_source is None:
+        if self.used is None:
             return fitted
         if isinstance(fitted, np.ndarray):
-            return _spread(np.asarray(self.is_source), fitted)
-        mask = da.asarray(self.is_source).rechunk(max(fitted.chunks[0]))
+            return _spread(np.asarray(self.used), fitted)
+        mask = da.asarray(self.used).rechunk(max(fitted.chunks[0]))
         ends = np.cumsum(count_by_block(mask)).tolist()
         parts = [
             da.map_blocks(

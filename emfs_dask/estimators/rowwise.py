@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -13,76 +13,82 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.census import require_finite
-from emfs_dask.engine.rows import TARGET, as_dense, factorize_ids, is_target_id
+from emfs_dask.engine.columns import factorize
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.inputs import as_column
-from emfs_dask.estimators.matrices import Matrix, as_matrix, known_lengths
+from emfs_dask.estimators.inputs import as_ids, is_target_id
+from emfs_dask.estimators.matrices import as_matrix, known_lengths
+from emfs_dask.estimators.tables import plain_id
 from emfs_dask.model.base import ROW_STEP, steps
+from emfs_dask.model.schema import Schema
+from emfs_dask.table.arrays import as_dask, as_dense
+from emfs_dask.table.columns import Matrix
 
 RowFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From float64 rows and their domain codes, to one result a row."""
+"""From encoded float64 rows and their domain codes, to one result a row."""
 
 
-def remember_columns(estimator: Any, n_columns: int, names: Sequence[str] | None) -> None:
-    estimator.n_features_in_ = n_columns
+def remember_schema(estimator: Any, schema: Schema) -> None:
+    estimator._schema = schema
+    estimator.n_features_in_ = schema.n_columns
     for of_an_earlier_fit in ("feature_names_in_", "input_recipe_"):
         vars(estimator).pop(of_an_earlier_fit, None)
-    if names is not None:
-        estimator.feature_names_in_ = np.array(names, dtype=object)
+    if schema.names is not None:
+        estimator.feature_names_in_ = np.array(schema.names, dtype=object)
 
 
-def input_names(estimator: Any, given: Sequence[str] | None) -> list[str]:
+def encoded_names(estimator: Any, given: Sequence[str] | None = None) -> list[str]:
     """The names from which ``get_feature_names_out(given)`` builds its own."""
     check_is_fitted(estimator)
-    known = getattr(estimator, "feature_names_in_", None)
+    schema: Schema = estimator._schema
     if given is None:
-        return [f"x{i}" for i in range(estimator.n_features_in_)] if known is None else list(known)
-    if known is not None and list(given) != list(known):
+        given = schema.names or [f"x{i}" for i in range(schema.n_columns)]
+    if schema.names is not None and list(given) != schema.names:
         raise InputError("input_features is not equal to feature_names_in_.")
-    if len(given) != estimator.n_features_in_:
+    if len(given) != schema.n_columns:
         raise InputError(
             "input_features should have length equal to number of features "
-            f"({estimator.n_features_in_}), got {len(given)}."
+            f"({schema.n_columns}), got {len(given)}."
         )
-    return [str(name) for name in given]
+    return schema.encoded_names([str(name) for name in given])
 
 
 def fitted_matrix(estimator: Any, X: Any) -> Matrix:
-    """X with the columns that the estimator was fitted on."""
+    """X with the columns and the categories that the estimator was fitted on."""
     check_is_fitted(estimator)
-    matrix = as_matrix(X, "X", like=getattr(estimator, "feature_names_in_", None))
-    if matrix.n_columns != estimator.n_features_in_:
+    matrix = as_matrix(X, "X", like=estimator._schema)
+    if matrix.shape[1] != estimator.n_features_in_:
         raise InputError(
-            f"X has {matrix.n_columns} features, but {type(estimator).__name__} is expecting "
+            f"X has {matrix.shape[1]} features, but {type(estimator).__name__} is expecting "
             f"{estimator.n_features_in_} features as input."
         )
     return matrix
 
 
-def map_rows(
-    function: RowFunction, matrix: Matrix, sample_domain: Any = None, sources: Sequence[Any] = ()
-) -> Any:
+def map_rows(function: RowFunction, estimator: Any, X: Any, sample_domain: Any = None) -> Any:
     """Rows are the target's unless ``sample_domain`` says otherwise.
 
-    The arithmetic is float64, so that a result does not depend on the rows sent with it.
+    The arithmetic is float64, so that a result does not depend on the rows sent with it. With
+    ``missing="drop"``, a row that lacks a value gets NaN.
     """
-    x, ids = matrix.values, None
+    x, ids = fitted_matrix(estimator, X).values, None
+    schema, missing = estimator._schema, getattr(estimator, "missing", "error")
+    if missing == "mean" and schema.means is None:
+        raise InputError('This model has no means to fill with. Fit it with missing="mean".')
     if sample_domain is not None:
         x = known_lengths(x)
-        ids = as_column(sample_domain, "sample_domain", x.shape[0])
-    apply = partial(_apply, function, matrix.names, sources)
+        ids = as_ids(sample_domain, x.shape[0])
+        ids = ids if hasattr(ids, "shape") else np.broadcast_to(ids, x.shape[0])
+    apply = _Applier(function, schema, missing, getattr(estimator, "sources_", []))
     if not isinstance(x, da.Array):
         return apply(x, ids, 0)
-    if x.numblocks[1] > 1:
-        x = x.rechunk({1: -1})
-    example = function(np.zeros((1, x.shape[1])), np.array([TARGET]))
+    x, example = as_dask(x), apply.example()
     if ids is not None:
         ids = da.asarray(ids[:]).rechunk((x.chunks[0],))
     firsts = da.from_array(np.cumsum([0, *x.chunks[0][:-1]], dtype=float), chunks=1)
     return da.blockwise(
         _apply_in_task,
         "ik"[: example.ndim],
-        *(dask.delayed(apply, traverse=False, pure=False), None),
+        *(dask.delayed(apply.__call__, traverse=False, pure=False), None),
         *(x, "ij", ids, None if ids is None else "i", firsts, "i"),
         new_axes={"k": example.shape[1]} if example.ndim == 2 else None,
         adjust_chunks={"i": x.chunks[0]},
@@ -96,35 +102,52 @@ def _apply_in_task(apply: Callable[..., Any], x: list[Any], ids: Any, first: np.
         return apply(x[0], ids, None if np.isnan(first[0]) else int(first[0]))
 
 
-def _apply(
-    function: RowFunction,
-    names: Sequence[str] | None,
-    sources: Sequence[Any],
-    x: Any,
-    ids: Any,
-    first_row: int | None,
-) -> np.ndarray:
-    example = function(np.zeros((1, x.shape[1])), np.array([TARGET]))
-    out = np.empty((x.shape[0], *example.shape[1:]), dtype=example.dtype)
-    for piece in steps(0, x.shape[0], max(1, 2**22 // x.shape[1])):
-        block = as_dense(x[piece], np.float64)
+@dataclass(frozen=True)
+class _Applier:
+    function: RowFunction
+    schema: Schema
+    missing: str
+    sources: Sequence[Any]
+
+    def example(self) -> np.ndarray:
+        return self.function(np.zeros((1, self.schema.n_encoded)), np.array([len(self.sources)]))
+
+    def __call__(self, x: Any, ids: Any, first_row: int | None) -> np.ndarray:
+        example, schema = self.example(), self.schema
+        out = np.empty((x.shape[0], *example.shape[1:]), dtype=example.dtype)
+        fill: Any = schema.means if self.missing == "mean" else 0
         where = "a chunk of X" if first_row is None else "X"
-        require_finite(as_dense(block), where, (first_row or 0) + piece.start, names)
-        domain = np.full(len(block), TARGET) if ids is None else _codes(ids[piece], sources)
-        for rows in steps(0, len(block), ROW_STEP):
-            out[piece][rows] = function(block[rows], domain[rows])
-    return out
-
-
-def _codes(ids: Any, sources: Sequence[Any]) -> np.ndarray:
-    of_row, distinct = factorize_ids(np.asarray(ids))
-    if (of_row < 0).any():
-        raise InputError("sample_domain lacks the domain of some rows.")
-    known = {source: code for code, source in enumerate(sources)}
-    for value in distinct.tolist():
-        if not is_target_id(value) and value not in known:
-            raise InputError(
-                f"sample_domain holds the source {value!r}, but the fit saw only {list(sources)}. "
-                "A negative id means the target. A new domain needs a new fit."
+        columns = schema.encoded_names(schema.names) if schema.names else schema.numeric.tolist()
+        for piece in steps(0, x.shape[0], max(1, 2**22 // schema.n_encoded)):
+            raw = as_dense(x[piece], np.float64)
+            if self.missing != "error":
+                present = np.isfinite(raw)
+                raw = np.where(present, raw, fill)
+            block = schema.encode(raw, np.float64)
+            require_finite(
+                as_dense(block, np.float32), where, (first_row or 0) + piece.start, columns
             )
-    return np.array([known.get(value, TARGET) for value in distinct.tolist()])[of_row]
+            domain = self._codes(None if ids is None else ids[piece], len(block))
+            for rows in steps(0, len(block), ROW_STEP):
+                out[piece][rows] = self.function(block[rows], domain[rows])
+            if self.missing == "drop":
+                out[piece][~present.all(axis=1)] = np.nan
+        return out
+
+    def _codes(self, ids: Any, n_rows: int) -> np.ndarray:
+        """The sources come first, and then the target."""
+        target = len(self.sources)
+        if ids is None:
+            return np.full(n_rows, target)
+        of_row, distinct = factorize(np.asarray(ids))
+        if (of_row < 0).any():
+            raise InputError("sample_domain lacks the domain of some rows.")
+        known = {source: code for code, source in enumerate(self.sources)}
+        for value in map(plain_id, distinct):
+            if not is_target_id(value) and value not in known:
+                raise InputError(
+                    f"sample_domain holds the source {value!r}, but the fit saw only "
+                    f"{list(self.sources)}. A negative id means the target. A new domain needs a "
+                    "new fit."
+                )
+        return np.array([known.get(plain_id(value), target) for value in distinct])[of_row]

@@ -9,13 +9,17 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array
 
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
+from emfs_dask.estimators.frames import is_dask_frame
 from emfs_dask.estimators.inputs import as_column
-from emfs_dask.estimators.matrices import Matrix, is_dask_table, known_lengths, with_chunks
+from emfs_dask.estimators.matrices import known_lengths, with_chunks
+from emfs_dask.estimators.missing import complete_rows
+from emfs_dask.table.columns import Matrix
 
 _Summary = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From a block's truth, predictions and weights to a few numbers."""
@@ -48,15 +52,26 @@ def r_squared(truth: Any, predicted: Any, weights: Any, rows: _Rows | None = Non
 def _all_lazy(truth: Any, predicted: Any, weights: Any) -> bool:
     """Whether each is a Dask array or frame, and there are several blocks to sum."""
     given = [truth, predicted] if weights is None else [truth, predicted, weights]
-    are_lazy = all(isinstance(values, da.Array) or is_dask_table(values) for values in given)
+    are_lazy = all(isinstance(values, da.Array) or is_dask_frame(values) for values in given)
     return are_lazy and predicted.numblocks[0] > 1
 
 
 def _gathered(metric: Callable[..., float], *columns: Any) -> float:
     # Dask warns of arrays and frames that are computed together.
-    apart = [compute(values)[0] if is_dask_table(values) else values for values in columns]
+    apart = [compute(values)[0] if is_dask_frame(values) else values for values in columns]
     truth, predicted, weights = compute(*apart)
-    return float(metric(np.asarray(truth), np.asarray(predicted), sample_weight=weights))
+    truth, predicted, weights = _predicted_rows(np.asarray(truth), np.asarray(predicted), weights)
+    return float(metric(truth, predicted, sample_weight=weights))
+
+
+def _predicted_rows(truth: np.ndarray, predicted: np.ndarray, weights: Any) -> tuple[Any, ...]:
+    """Without the rows that ``missing="drop"`` gave no prediction."""
+    if not (kept := complete_rows(predicted)).all():
+        truth, predicted = truth[kept], predicted[kept]
+        weights = None if weights is None else np.asarray(weights)[kept]
+    if predicted.dtype == object:  # it may hold numbers, which scikit-learn would refuse
+        predicted = pd.Series(predicted, dtype=object).infer_objects().to_numpy()
+    return truth, predicted, weights
 
 
 def _counted(predicted: da.Array, rows: _Rows | None) -> da.Array:
@@ -90,7 +105,7 @@ def _by_block(
 def _weighed(
     summary: _Summary, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray] | None:
-    weights = np.asarray(weights, dtype=np.float64)
+    truth, predicted, weights = _predicted_rows(truth, predicted, np.asarray(weights, dtype=float))
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError("sample_weight must be finite, and not negative.")
     return (weights.sum(), summary(truth, predicted, weights)) if weights.any() else None

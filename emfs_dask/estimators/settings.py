@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 from dask.utils import parse_bytes
 from sklearn.utils import check_random_state
 
@@ -14,6 +15,7 @@ from emfs_dask.errors import InputError
 
 
 def one_of(name: str, value: Any, choices: Sequence[Any]) -> Any:
+    value = bool(value) if isinstance(value, np.bool_) else value
     if not isinstance(value, str | bool | None) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value

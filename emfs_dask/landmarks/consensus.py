@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfs_dask.engine.strata import Placed
 from emfs_dask.landmarks.plan import MOST_FOLDS
 from emfs_dask.landmarks.rule import Consensus, Panel, accepted, random_folds
 from emfs_dask.landmarks.tuning import FIRST_STRENGTH
 from emfs_dask.solvers.folded_ridge import FoldedRidge
+from emfs_dask.table.block import Block
 
 _LEAST_KNOWN_ROWS = 5
 _SUSPECT_RATIO = 0.75
@@ -21,7 +21,7 @@ _ROUNDS = 3
 
 
 def learn_consensus(
-    features: np.ndarray, sample: Placed, class_counts: np.ndarray, seed: int
+    features: np.ndarray, sample: Block, class_counts: np.ndarray, seed: int
 ) -> Consensus:
     """``class_counts`` is (sources, classes), of all rows. Suspect sources do not get to judge."""
     n_sources, n_classes = class_counts.shape

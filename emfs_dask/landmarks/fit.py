@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from emfs_dask._version import __version__
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.census import Census
+from emfs_dask.engine.checkpoints import Checkpoints, fingerprint
+from emfs_dask.engine.job import Job, stores_map
 from emfs_dask.engine.plan import DataShape, Plan
-from emfs_dask.engine.rows import Rows, in_memory
+from emfs_dask.engine.sample import (
+    draw_sample,
+    sampling_rates,
+)
 from emfs_dask.engine.stored import store_map
-from emfs_dask.engine.strata import Placed, join, sample_block, sampling_rates
-from emfs_dask.engine.survey import Job, stores_map, survey
 from emfs_dask.landmarks import plan as landmark_plan
 from emfs_dask.landmarks.consensus import learn_consensus
 from emfs_dask.landmarks.heads import LandmarkModel, Trial, train_head, try_head, try_ridge
@@ -36,7 +38,8 @@ from emfs_dask.landmarks.weights import Aim, solve_sources
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.folded_ridge import RidgeSums
 from emfs_dask.storage.bundle import Tree
-from emfs_dask.storage.workspace import fingerprint
+from emfs_dask.table.arrays import in_memory
+from emfs_dask.table.block import Block
 
 _LEAST_LANDMARKS = 10  # of each class in each source
 _WATCHED_ROWS = 500
@@ -47,54 +50,50 @@ _OTHER_HEAD_COPIES = 7
 @dataclass(frozen=True)
 class LandmarkFit:
     model: LandmarkModel
-    classes: list[Any]
     regularization: float | None
     source_report: list[dict[str, Any]]
     results: np.ndarray | Callable[[], Any]
     """A `ROW_RESULT` for each row; or, unless the rows are in memory, what makes them lazily."""
-    predicted_shares: np.ndarray
+    predicted_counts: np.ndarray
 
 
-def plan_shape(
-    shape: DataShape, recipe: LandmarkRecipe, resources: Resources, block_rows: int | None = None
-) -> Plan:
+def plan_shape(shape: DataShape, recipe: LandmarkRecipe, resources: Resources) -> Plan:
     is_named = isinstance(recipe.head, str)
     copies = _HEAD_COPIES.get(recipe.head, 0) if is_named else _OTHER_HEAD_COPIES
     keep = recipe.share_of(shape.n_rows)
     job = landmark_plan.LandmarkJob(shape, recipe.n_components, keep, copies)
-    return landmark_plan.plan_landmarks(job, resources, block_rows)
+    return landmark_plan.plan_landmarks(job, resources)
 
 
 def fit_landmarks(job: Job, recipe: LandmarkRecipe) -> LandmarkFit:
-    rows, census, plan = survey(
-        job, lambda census, size: plan_shape(job.shape(census), recipe, job.resources, size)
-    )
-    stages = _Stages(job, recipe, rows, census)
-    reader = Reader(stages.features, rows.block_rows, census.class_counts.shape)
+    plan = plan_shape(job.shape, recipe, job.resources)
+    job, census, checkpoints = job.start(plan)
+    table = job.table
+    stages = _Stages(job, recipe, census, checkpoints)
+    reader = Reader(stages.features, census.class_counts.shape)
     streamed = reader
     if job.workspace and stores_map(job, plan):
         scaling, cosines = stages.features.scaling, stages.features.map
         key = fingerprint(census.rows_digest, vars(scaling), cosines.state())
-        stored = store_map(job.runner, rows, scaling, cosines, plan, job.workspace.map, key)
+        stored = store_map(job.runner, table, scaling, cosines, plan, job.workspace.map, key)
         reader = replace(reader, stored=stored)
     consensus, agreed = stages.filter(reader)
     rule = LandmarkRule(consensus, stages.weigh(consensus, agreed), recipe.seed)
-    eager = all(in_memory(part.x) for part in job.parts)
+    eager = all(in_memory(part.x) for part in table.parts)
     found = stages.collect(reader, rule, results=eager)
     model, penalty = stages.train(rule, found)
 
     # The caps are exact for a source that was solved whole. Otherwise this corrects its shares.
     factors = _shares(agreed.counts) / np.where(found.fills > 0, found.fills, 1)
-    lazily = partial(lazy_results, rows, streamed, rule, factors)
+    lazily = partial(lazy_results, table, streamed, rule, factors)
     watched = stages.sample.x[:: -(-len(stages.sample.x) // _WATCHED_ROWS)]
     predicted = np.bincount(model.scores(watched).argmax(axis=1), minlength=len(model.known))
     return LandmarkFit(
         model,
-        list(census.vocabulary.classes or []),
         penalty,
-        _source_report(census, consensus, agreed, found),
+        _source_report(table.sources, census, consensus, agreed, found),
         weighed(found.results, factors) if eager else lazily,
-        predicted / len(watched),
+        predicted,
     )
 
 
@@ -122,14 +121,14 @@ def source_aims(agreed: Agreed, keep: float, *, paper: bool) -> list[Aim]:
 class _Stages:
     """The stages, in order. With a workspace, each is kept under all that it depends on."""
 
-    def __init__(self, job: Job, recipe: LandmarkRecipe, rows: Rows, census: Census) -> None:
-        self._job, self._recipe, self._rows, self._census = job, recipe, rows, census
-        self._runner = job.runner
-        self._key = fingerprint(__version__, census.rows_digest, census.labels_digest, recipe.seed)
-        self._most_rows = landmark_plan.sample_rows(rows.n_columns, recipe.n_components)
+    def __init__(
+        self, job: Job, recipe: LandmarkRecipe, census: Census, checkpoints: Checkpoints
+    ) -> None:
+        self._recipe, self._census, self._checkpoints = recipe, census, checkpoints
+        self._runner, self._table = job.runner, job.table
+        self._most_rows = landmark_plan.sample_rows(job.shape.n_columns, recipe.n_components)
         rates = sampling_rates(census.class_counts, self._most_rows)
-        take = partial(sample_block, rates, recipe.seed, rows.block_rows)
-        self.sample: Placed = self._runner.reduce("Sampling rows", rows, take, join)
+        self.sample = draw_sample(job.runner, job.table, rates, recipe.seed)
         self.features = self._choose_features()
 
     @cached_property
@@ -138,7 +137,9 @@ class _Stages:
 
     def _choose_features(self) -> ScaledFourier:
         recipe = self._recipe
-        kept = self._recall("features", recipe.n_components, recipe.scale, recipe.sigma)
+        kept = self._recall(
+            "features", recipe.n_components, recipe.scale, recipe.sigma, recipe.seed
+        )
         if kept:
             return ScaledFourier.restore(kept)
         self._runner.progress.start("Choosing the features")
@@ -155,33 +156,33 @@ class _Stages:
             self._runner.progress.start("Learning what the sources agree on")
             counts = self._census.class_counts
             consensus = learn_consensus(self._mapped, self.sample, counts, self._recipe.seed)
-        agreed = sum_agreed(self._runner, self._rows, reader, consensus)
+        agreed = sum_agreed(self._runner, self._table, reader, consensus)
         self._keep("consensus", {"filter": consensus and consensus.state(), "agreed": agreed})
         return consensus, agreed
 
     def weigh(self, consensus: Consensus | None, agreed: Agreed) -> Weighting:
-        recipe, rows = self._recipe, self._rows
-        keep = recipe.share_of(rows.n_rows)
+        recipe, table = self._recipe, self._table
+        keep = recipe.share_of(table.n_rows)
         if kept := self._recall("weights", tuple(agreed), keep, recipe.paper):
             return Weighting(*kept["weighting"])
         if len(self._census.sources) == 1:
             self._runner.progress.note("With one source, the landmarks are a random share of it.")
         weighting = solve_sources(
             self._runner,
-            rows,
+            table,
             self.features,
             consensus,
             source_aims(agreed, keep, paper=recipe.paper),
             self._census.class_counts,
             source_rows=self._most_rows,
-            batch_rows=landmark_plan.batch_rows(rows.n_columns),
+            batch_rows=landmark_plan.batch_rows(table.schema.n_encoded),
             seed=recipe.seed,
         )
         self._keep("weights", {"weighting": weighting})
         return weighting
 
     def collect(self, reader: Reader, rule: LandmarkRule, *, results: bool) -> Harvest:
-        run = partial(harvest, self._runner, self._rows, reader, rule, results=results)
+        run = partial(harvest, self._runner, self._table, reader, rule, results=results)
         if not self._recipe.is_ridge:
             return run("rows")
         if kept := self._recall("sums", tuple(rule.weighting)):
@@ -199,11 +200,11 @@ class _Stages:
         is_trusted = np.ones(len(sample.x), dtype=bool)
         if rule.consensus:
             is_trusted = ~rule.consensus.suspect[sample.domain]
-        labels = np.array(self._census.vocabulary.classes)
+        labels = np.array(self._table.classes)
         is_landmark = rule(self._mapped, sample).is_landmark
         trial = Trial(self._mapped, sample, is_landmark, is_trusted, labels)
         if found.sums is None:
-            landmarks = join(found.landmarks)
+            landmarks = Block.join(found.landmarks)
             head, known = train_head(recipe, self.features(landmarks.x), landmarks.y, labels)
             return LandmarkModel(self.features, head, known, try_head(trial, recipe, head)), None
         n_landmarks = int(found.counts.sum())
@@ -214,19 +215,13 @@ class _Stages:
         return LandmarkModel(self.features, found.sums.solve(penalty), known, temperature), penalty
 
     def _recall(self, stage: str, *inputs: Any) -> Tree | None:
-        """``inputs`` are what the stage depends on, besides all that the earlier ones do."""
-        workspace = self._job.workspace
-        if workspace is None:
-            return None
-        self._key = fingerprint(self._key, stage, inputs)
-        kept = workspace.recall(f"landmark-{stage}", self._key)
+        kept = self._checkpoints.recall(f"landmark-{stage}", *inputs)
         if kept:
             self._runner.progress.note(f"Reused the {stage} of an earlier run.")
         return kept
 
     def _keep(self, stage: str, state: Tree) -> None:
-        if self._job.workspace:
-            self._job.workspace.keep(f"landmark-{stage}", self._key, state)
+        self._checkpoints.keep(f"landmark-{stage}", state)
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:
@@ -238,10 +233,10 @@ def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _source_report(
-    census: Census, consensus: Consensus | None, agreed: Agreed, found: Harvest
+    sources: list[Any], census: Census, consensus: Consensus | None, agreed: Agreed, found: Harvest
 ) -> list[dict[str, Any]]:
     report = []
-    for code, source in enumerate(census.vocabulary.sources):
+    for code, source in enumerate(sources):
         counts = census.class_counts[code]
         n_judged = int(counts[consensus.judged[code]].sum()) if consensus else 0
         report.append(

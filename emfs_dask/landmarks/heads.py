@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.svm import LinearSVC
 
-from emfs_dask.engine.strata import Placed
 from emfs_dask.errors import InputError
 from emfs_dask.landmarks.recipe import LandmarkRecipe
 from emfs_dask.landmarks.tuning import FIRST_STRENGTH, TUNING_FOLDS, validation_folds
@@ -17,6 +16,7 @@ from emfs_dask.model.heads import Head, LinearHead, NearestHead, restore_head
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.calibration import fit_temperature
 from emfs_dask.solvers.folded_ridge import FoldedRidge
+from emfs_dask.table.block import Block
 
 _CALIBRATION_FOLDS = 3
 _CALIBRATION_ROWS = 2000
@@ -49,7 +49,7 @@ class Trial:
     """The driver's sample, on which a head is tried before it is trained on all landmarks."""
 
     features: np.ndarray
-    rows: Placed
+    rows: Block
     is_landmark: np.ndarray
     is_trusted: np.ndarray
     """Not from a suspect source. Suspect rows are scored too: without them it would be too easy."""

@@ -12,14 +12,14 @@ import dask.array as da
 import numpy as np
 
 from emfs_dask.engine.blas import single_blas_thread
-from emfs_dask.engine.rows import Block, Rows, Vocabulary, load_block
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.stored import StoredSource
-from emfs_dask.engine.strata import Placed, join
 from emfs_dask.landmarks.rule import Consensus, LandmarkRule
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.folded_ridge import RidgeSums, group_sums
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import BlockLoader, Reference, Table
 
 ROW_RESULT = np.dtype([("weight", "f8"), ("group", "i4"), ("landmark", "?"), ("suspect", "?")])
 """``group`` numbers the (source, class) pairs."""
@@ -30,16 +30,14 @@ class Reader:
     """Gives a block's features a few rows at a time, from the stored map if there is one."""
 
     features: ScaledFourier
-    block_rows: int
     groups: tuple[int, int]
     """(sources, classes)"""
     stored: StoredSource | None = None
 
-    def pieces(self, block: Block) -> Iterator[tuple[np.ndarray, Placed, np.ndarray]]:
+    def pieces(self, block: Block) -> Iterator[tuple[np.ndarray, Block, np.ndarray]]:
         """The features, the rows, and the number of each row's (source, class) pair."""
-        placed = Placed.of(block, self.block_rows)
         for some, features in self._features(block):
-            rows = placed.take(some)
+            rows = block.take(some)
             yield features, rows, rows.domain * self.groups[1] + rows.y
 
     def count(self, group: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -51,7 +49,7 @@ class Reader:
                 yield some, self.features(block.x[some])
             return
         columns = self.stored.feature_tiles(slice(0, self.features.map.n_features))
-        for i, some in self.stored.row_tiles(block.number, len(block.x)):
+        for i, some in self.stored.row_tiles(block.place[0], len(block.x)):
             lifted = self.features.map.lift(self.features.scaling(block.x[some]))
             tiles = [self.stored.read(i, j, lifted) for j, _ in columns]
             yield some, self.features.normalize(np.hstack(tiles))
@@ -65,9 +63,9 @@ class Agreed(NamedTuple):
     disagreeing: np.ndarray
 
 
-def sum_agreed(runner: Runner, rows: Rows, reader: Reader, consensus: Consensus | None) -> Agreed:
+def sum_agreed(runner: Runner, table: Table, reader: Reader, consensus: Consensus | None) -> Agreed:
     chunk = partial(_sum_agreed, reader, consensus)
-    return Agreed(*runner.reduce("Comparing the sources", rows, chunk))
+    return Agreed(*runner.reduce("Comparing the sources", table, chunk))
 
 
 def _sum_agreed(reader: Reader, consensus: Consensus | None, block: Block) -> Agreed:
@@ -99,7 +97,7 @@ class Harvest:
     fills: np.ndarray
     counts: np.ndarray
     sums: RidgeSums | None
-    landmarks: list[Placed]
+    landmarks: list[Block]
     results: list[np.ndarray]
 
 
@@ -107,10 +105,16 @@ Wanted = Literal["sums", "rows", "nothing"]
 
 
 def harvest(
-    runner: Runner, rows: Rows, reader: Reader, rule: LandmarkRule, wanted: Wanted, *, results: bool
+    runner: Runner,
+    table: Table,
+    reader: Reader,
+    rule: LandmarkRule,
+    wanted: Wanted,
+    *,
+    results: bool,
 ) -> Harvest:
     chunk = partial(_harvest_block, reader, rule, wanted, results)
-    return runner.reduce("Collecting the landmarks", rows, chunk, _merge)
+    return runner.reduce("Collecting the landmarks", table, chunk, _merge)
 
 
 def _harvest_block(
@@ -130,7 +134,7 @@ def _harvest_block(
         if results:
             columns = [fill, group, chosen, suspect]
             found.results.append(np.asarray(np.rec.fromarrays(columns, dtype=ROW_RESULT)))
-    found.landmarks = [join(found.landmarks)] if found.landmarks else []
+    found.landmarks = [Block.join(found.landmarks)] if found.landmarks else []
     return found
 
 
@@ -156,31 +160,29 @@ def weighed(results: Sequence[np.ndarray], factors: np.ndarray) -> np.ndarray:
     return joined
 
 
-def lazy_results(rows: Rows, reader: Reader, rule: LandmarkRule, factors: np.ndarray) -> da.Array:
+def lazy_results(table: Table, reader: Reader, rule: LandmarkRule, factors: np.ndarray) -> da.Array:
     """A `ROW_RESULT` for each row, computed from the rows when it is asked for."""
-    assert rows.vocabulary is not None, "the census comes first"
-    function = partial(_block_results, rows.vocabulary, reader, rule, factors)
+    function = partial(_block_results, table.loader(), reader, rule, factors)
     shared, call = dask.delayed(function, traverse=False, pure=False), dask.delayed(_call)
-    ranges = steps(0, rows.n_rows, rows.block_rows)
+    ranges = steps(0, table.n_rows, table.block_rows)
     blocks = [
-        da.from_delayed(call(shared, number, reference), (some.stop - some.start,), ROW_RESULT)
-        for number, (some, reference) in enumerate(zip(ranges, rows.references(list), strict=True))
+        da.from_delayed(call(shared, reference), (some.stop - some.start,), ROW_RESULT)
+        for some, reference in zip(ranges, table.references(), strict=True)
     ]
     return da.concatenate(blocks)
 
 
-def _call(function: partial[np.ndarray], number: int, reference: list) -> np.ndarray:
+def _call(function: partial[np.ndarray], reference: Reference) -> np.ndarray:
     with single_blas_thread():
-        return function(number, reference)
+        return function(reference)
 
 
 def _block_results(
-    vocabulary: Vocabulary,
+    load: BlockLoader,
     reader: Reader,
     rule: LandmarkRule,
     factors: np.ndarray,
-    number: int,
-    reference: list,
+    reference: Reference,
 ) -> np.ndarray:
-    block = load_block(number, reference, vocabulary)
+    block = load(reference)
     return weighed(_harvest_block(reader, rule, "nothing", True, block).results, factors)

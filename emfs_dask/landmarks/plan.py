@@ -38,14 +38,14 @@ def batch_rows(n_columns: int) -> int:
     return _BATCH_BYTES // _placed_bytes(n_columns)
 
 
-def plan_landmarks(job: LandmarkJob, resources: Resources, block_rows: int | None = None) -> Plan:
+def plan_landmarks(job: LandmarkJob, resources: Resources) -> Plan:
     data, h = job.data, job.n_features
     n_gathered = int(job.keep * data.n_rows) if job.head_copies else 0
     _require_gatherable(n_gathered, max(h, data.n_columns))
     tiling = Tiling.of(data.n_rows, data.n_columns, h)
     placed = _placed_bytes(data.n_columns)
     row_bytes = 2 * placed + 48
-    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources, block_rows)
+    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
     n_blocks = ceil_div(data.n_rows, block_rows)
 
     n_sampled = min(data.n_rows, sample_rows(data.n_columns, h))

@@ -10,8 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emfs_dask.engine.strata import Placed, Purpose, lottery
+from emfs_dask.engine.sample import (
+    Purpose,
+    uniform_per_row,
+)
 from emfs_dask.model.heads import LinearHead
+from emfs_dask.table.block import Block
 
 # Scores estimate probabilities. To drop near misses too would thin out the borders between classes.
 _CLEAR_MARGIN = 0.3
@@ -29,7 +33,7 @@ def accepted(scores: np.ndarray, shares: np.ndarray, margin: float = 0.0) -> np.
 
 
 def random_folds(places: np.ndarray, seed: int, n_folds: int) -> np.ndarray:
-    return (n_folds * lottery(places, seed, Purpose.FOLD)).astype(np.intp)
+    return (n_folds * uniform_per_row(places, seed, Purpose.FOLD)).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Consensus:
     suspect: np.ndarray
     seed: int
 
-    def __call__(self, features: np.ndarray, rows: Placed) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, features: np.ndarray, rows: Block) -> tuple[np.ndarray, np.ndarray]:
         """Which rows disagree with the other sources, and which of those are suspect.
 
         A row that its peers accept only shows how its source differs, which is worth learning.
@@ -136,7 +140,7 @@ class LandmarkRule:
     weighting: Weighting
     seed: int
 
-    def __call__(self, features: np.ndarray, rows: Placed) -> Verdict:
+    def __call__(self, features: np.ndarray, rows: Block) -> Verdict:
         directions, slopes, offsets, drawn = self.weighting
         scores = np.zeros(len(features))
         for source in np.unique(rows.domain):
@@ -148,5 +152,5 @@ class LandmarkRule:
         if self.consensus:
             is_suspect = self.consensus(features, rows)[1]
             fill[is_suspect] = 0
-        bar = np.where(drawn[group], lottery(rows.place, self.seed, Purpose.LANDMARK), 0.5)
+        bar = np.where(drawn[group], uniform_per_row(rows.place, self.seed, Purpose.LANDMARK), 0.5)
         return Verdict(fill, fill > bar, is_suspect)

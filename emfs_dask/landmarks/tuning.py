@@ -7,13 +7,13 @@ from functools import reduce
 import numpy as np
 
 from emfs_dask.engine.census import Census, Moments
-from emfs_dask.engine.strata import Placed
 from emfs_dask.landmarks.recipe import LandmarkRecipe
 from emfs_dask.landmarks.rule import random_folds
 from emfs_dask.model.fourier import median_distance
 from emfs_dask.model.kernels import FourierKernel
 from emfs_dask.model.scaled_fourier import ColumnScaling, ScaledFourier
 from emfs_dask.solvers.folded_ridge import FoldedRidge, descend
+from emfs_dask.table.block import Block
 
 FIRST_STRENGTH = 4.0**-7
 TUNING_FOLDS = 4
@@ -23,7 +23,7 @@ _WIDTH_GAIN = 0.02
 _SCALING_GAIN = 0.1
 
 
-def validation_folds(rows: Placed, trusted: np.ndarray, most: int, seed: int) -> np.ndarray:
+def validation_folds(rows: Block, trusted: np.ndarray, most: int, seed: int) -> np.ndarray:
     """Folds of whole sources, or random ones if the ``trusted`` sources share too few classes."""
     sources = np.unique(rows.domain[trusted])
     folds = np.searchsorted(sources, rows.domain) % most
@@ -35,7 +35,7 @@ def validation_folds(rows: Placed, trusted: np.ndarray, most: int, seed: int) ->
     return random_folds(rows.place, seed, most)
 
 
-def learn_features(sample: Placed, census: Census, recipe: LandmarkRecipe) -> ScaledFourier:
+def learn_features(sample: Block, census: Census, recipe: LandmarkRecipe) -> ScaledFourier:
     """Losses on so few rows are noisy, so a choice leaves its start only for a clear gain.
 
     The start is z-scores and twice the median bandwidth, which random features approximate better.
@@ -73,7 +73,7 @@ def column_scaling(name: str, pooled: Moments) -> ColumnScaling:
 
 
 class _Search:
-    def __init__(self, rows: Placed, n_classes: int, recipe: LandmarkRecipe) -> None:
+    def __init__(self, rows: Block, n_classes: int, recipe: LandmarkRecipe) -> None:
         self._rows, self._n_classes, self._recipe = rows, n_classes, recipe
         self._all = np.ones(len(rows.x), dtype=bool)
         self._folds = validation_folds(rows, self._all, TUNING_FOLDS, recipe.seed)

@@ -12,15 +12,19 @@ import numpy as np
 from dask.delayed import Delayed
 from sklearn.exceptions import ConvergenceWarning
 
-from emfs_dask.engine.graph import Graph
-from emfs_dask.engine.rows import Rows
+from emfs_dask.engine.graph import Graph, tree
 from emfs_dask.engine.runner import Runner
-from emfs_dask.engine.strata import Placed, join, sample_block, sampling_rates
+from emfs_dask.engine.sample import (
+    sample_block,
+    sampling_rates,
+)
 from emfs_dask.landmarks.rule import Consensus, Weighting
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.folded_ridge import group_sums
 from emfs_dask.solvers.simplex import solve_simplex
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 SMOOTHING = 1e-3
 """As a share of the squared distance at equal weights."""
@@ -41,7 +45,7 @@ class Aim(NamedTuple):
 
 def solve_sources(
     runner: Runner,
-    rows: Rows,
+    table: Table,
     features: ScaledFourier,
     consensus: Consensus | None,
     aims: list[Aim],
@@ -70,11 +74,11 @@ def solve_sources(
         rates = np.zeros(keep.shape)
         for aim in batch:
             rates[aim.source] = sampling_rates(class_counts[aim.source], source_rows)
-        build = partial(_build, rows, partial(sample_block, rates, seed, rows.block_rows), solver)
+        build = partial(_build, table, partial(sample_block, rates, seed), solver)
         solved = runner.run("Weighing each source's rows", partial(build, batch))
         for aim, (own, gap) in zip(batch, solved, strict=True):
-            for table, values in zip(weighting, own, strict=True):
-                table[aim.source] = values
+            for field, values in zip(weighting, own, strict=True):
+                field[aim.source] = values
             if gap > _WORST_GAP:
                 warnings.warn(
                     f"A source's landmark weights did not converge: the gap is {gap:.1g}.",
@@ -96,10 +100,10 @@ def _batches(aims: list[Aim], sizes: np.ndarray, most: int) -> Iterator[list[Aim
 
 
 def _build(
-    rows: Rows, sample: partial[Placed], solver: _Solver, batch: list[Aim], graph: Graph
+    table: Table, sample: partial[Block], solver: _Solver, batch: list[Aim], graph: Graph
 ) -> Delayed:
-    take = graph.block_tasks("sample", rows, sample)
-    gathered = graph.tree(graph.tasks("join", join), [take(n) for n in range(rows.n_blocks)])
+    take = graph.block_tasks("sample", table, sample)
+    gathered = tree(graph.tasks("join", Block.join), [take(n) for n in range(table.n_blocks)])
     solve = graph.tasks("solve-source", solver)
     return graph.tasks("list", list)([solve(gathered, graph.share(aim)) for aim in batch])
 
@@ -110,7 +114,7 @@ class _Solver:
     consensus: Consensus | None
     is_sampled: np.ndarray
 
-    def __call__(self, gathered: Placed, aim: Aim) -> tuple[Weighting, float]:
+    def __call__(self, gathered: Block, aim: Aim) -> tuple[Weighting, float]:
         features, classes = self._agreed(gathered, aim.source)
         n_classes = len(aim.keep)
         counts = np.bincount(classes, minlength=n_classes)
@@ -131,7 +135,7 @@ class _Solver:
         drawn = ~solved | (np.abs(kept / aim.keep - 1) > _THRESHOLD_SLACK)
         return Weighting(solution.direction, solved, offsets, drawn), solution.gap
 
-    def _agreed(self, gathered: Placed, source: int) -> tuple[np.ndarray, np.ndarray]:
+    def _agreed(self, gathered: Block, source: int) -> tuple[np.ndarray, np.ndarray]:
         """The features and classes of the source's rows that pass the filter."""
         own = np.flatnonzero(gathered.domain == source)
         features = np.empty((len(own), self.features.map.n_features), dtype=np.float32)

@@ -23,7 +23,7 @@ class LinearHead:
     intercept: np.ndarray
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.weights.astype(features.dtype, copy=False) + self.intercept
+        return features @ np.ascontiguousarray(self.weights, features.dtype) + self.intercept
 
     def state(self) -> dict[str, Any]:
         return {"kind": "linear", "arrays": vars(self)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from emfs_dask.estimators.base import LEAST_ROWS_TO_JUDGE
+from emfs_dask.estimators.classifier import LEAST_ROWS_TO_JUDGE
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.names import shorten
 

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from emfs_dask.errors import StoreError
 from emfs_dask.storage import format as fmt
-from emfs_dask.storage.bundle import Tree, read_bundle, write_bundle
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 
@@ -44,21 +37,6 @@ class Workspace:
                 room += path.stat().st_size if path.is_file() else 0
         return room
 
-    def recall(self, name: str, fingerprint: str) -> Tree | None:
-        """The state last kept under ``name`` by this very fit. Damaged is as good as absent."""
-        try:
-            checkpoint = read_bundle(self.location / f"{name}.zarr", "checkpoint")
-        except StoreError:
-            return None
-        return checkpoint["state"] if checkpoint["fingerprint"] == fingerprint else None
-
-    def keep(self, name: str, fingerprint: str, state: Mapping[str, Any]) -> None:
-        checkpoint = {"fingerprint": fingerprint, "state": state}
-        place = self.location / f"{name}.zarr"
-        with writer_lock(self.location):  # a lease may have been lost during a long pass
-            fmt.discard_if_headless(place)
-            write_bundle(place, "checkpoint", checkpoint)
-
 
 @contextmanager
 def open_workspace(location: Location) -> Iterator[Workspace]:
@@ -68,13 +46,3 @@ def open_workspace(location: Location) -> Iterator[Workspace]:
         workspace = Workspace(location)
         fmt.discard_if_headless(workspace.map)
         yield workspace
-
-
-def fingerprint(*contents: Any) -> str:
-    """A digest of JSON values and arrays, nested in any way."""
-
-    def describe(value: np.ndarray | np.generic) -> list[Any]:
-        array = np.asarray(value)
-        return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
-
-    return hashlib.sha256(json.dumps(contents, default=describe).encode()).hexdigest()

@@ -10,7 +10,7 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from emfs_dask.data.readers import match_labels
-from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.graph import Graph, add_up, tree
 from emfs_dask.engine.progress import Progress, current_progress
 from emfs_dask.engine.runner import Runner, active_client
 from emfs_dask.model.base import steps
@@ -25,7 +25,7 @@ def count_predictions(model: Any, store: RowStore) -> np.ndarray:
     def build(graph: Graph) -> Delayed:
         count = graph.tasks("count", partial(_count_predictions, model, store))
         pieces = steps(0, store.shape[0], max(1, _TASK_CELLS // store.shape[1]))
-        return graph.tree(graph.tasks("add", add_up), [count(r.start, r.stop) for r in pieces])
+        return tree(graph.tasks("add", add_up), [count(r.start, r.stop) for r in pieces])
 
     return np.asarray(Runner(active_client(), Progress()).run("Counting predictions", build))
 

@@ -25,17 +25,17 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings, read_windows
-from emfs_dask.engine.graph import Graph, add_up
+from emfs_dask.engine.columns import take_rows
+from emfs_dask.engine.graph import add_up, tree
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
-from emfs_dask.engine.rows import Part
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import AdaptationWarning, InputError, StoreError
-from emfs_dask.estimators.inputs import take_rows
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
-from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.table.arrays import as_dask
+from emfs_dask.table.table import Part
 from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.metrics import METRICS, count_outcomes, measure
 from emfs_dask.workflows.planning import peek_shape, require_feasible
@@ -203,7 +203,7 @@ def _count(model: Any, rows: Part, labels: list[Any]) -> tuple[np.ndarray, ...]:
     count = dask.delayed(count_outcomes)
     blocks = zip(shares.to_delayed().ravel(), classes.to_delayed(), shares.chunks[0], strict=True)
     counts = [count(p, y, len(known) + int(unknown.sum())) for p, y, size in blocks if size]
-    return tuple(compute(Graph(None, None).tree(dask.delayed(add_up), counts))[0])
+    return tuple(compute(tree(dask.delayed(add_up), counts))[0])
 
 
 def _mean(scored: list[dict[str, Any]], side: str, metric: str) -> float | None:

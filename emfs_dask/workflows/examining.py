@@ -16,18 +16,20 @@ from sklearn.utils.validation import check_is_fitted
 from emfs_dask._version import __version__
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers.labels import label_text
+from emfs_dask.engine.columns import take_rows
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
-from emfs_dask.engine.rows import TARGET, Part, in_memory, is_target_id
 from emfs_dask.engine.runner import active_client
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.inputs import as_column, take_rows
-from emfs_dask.estimators.matrices import as_dask, known_lengths
+from emfs_dask.estimators.inputs import TARGET_ID, as_column, is_target_id
+from emfs_dask.estimators.matrices import known_lengths
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.report import outcomes
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.geometry import describe_columns, project
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.table.arrays import as_dask, in_memory
+from emfs_dask.table.table import Part
 from emfs_dask.workflows.counting import count_predictions
 from emfs_dask.workflows.sampling import Sample, count_values, take
 
@@ -138,7 +140,7 @@ def _parts(
             raise InputError("y_target was given without a target. Give X_target too.")
         return source, None, domains, is_source
     labels = None if y_target is None else as_column(y_target, "y_target", target.x.shape[0])
-    return source, replace(target, y=labels, domain=TARGET), domains, is_source
+    return source, replace(target, y=labels, domain=TARGET_ID), domains, is_source
 
 
 def _about(model: Any, source: Sample, target: Sample | None) -> Section:
@@ -177,7 +179,7 @@ def _draw(
     if target:
         more = target.thinned(_DRAWN_ROWS).x
         x, labels = np.vstack([x, more]), [*labels, *model.predict(more)]
-        ids = np.concatenate([ids, np.full(len(more), TARGET)])
+        ids = np.concatenate([ids, np.full(len(more), TARGET_ID)])
     if hasattr(model, "transform"):
         mapped = np.asarray(model.transform(x, ids))
     else:

@@ -13,9 +13,9 @@ from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
-from emfs_dask.estimators.matrices import as_dask
 from emfs_dask.model.base import steps
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.table.arrays import as_dask
 
 _BLOCKS_AT_ONCE = 4
 

@@ -14,8 +14,8 @@ from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.formats import detect
 from emfs_dask.data.readers.table import Request
+from emfs_dask.engine.job import why_streamed
 from emfs_dask.engine.plan import DataShape, ceil_div
-from emfs_dask.engine.survey import why_streamed
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import byte_count
 from emfs_dask.storage.location import Location

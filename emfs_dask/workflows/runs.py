@@ -12,7 +12,7 @@ from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
-from emfs_dask.engine.rows import is_target_id
+from emfs_dask.estimators.inputs import is_target_id
 from emfs_dask.estimators.persistence import save
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import Category, RowStore

@@ -14,10 +14,12 @@ import pandas as pd
 from dask.delayed import Delayed, delayed
 
 from emfs_dask.emfs.plan import sample_rows
+from emfs_dask.engine.graph import tree
 from emfs_dask.engine.progress import Progress
-from emfs_dask.engine.rows import Part, as_dense, in_memory
 from emfs_dask.engine.runner import Runner, active_client
 from emfs_dask.model.base import steps
+from emfs_dask.table.arrays import as_dense, in_memory
+from emfs_dask.table.table import Part
 
 _TASK_CELLS = 2**23
 _MOST_TASK_ROWS = 2**20
@@ -88,7 +90,7 @@ def _pieces(values: Any) -> Iterator[tuple[slice, Delayed]]:
 
 def _compute(tasks: list[Delayed], combine: Callable[[list[Any]], Any]) -> Any:
     runner = Runner(active_client(), Progress())
-    return runner.run("Sampling for the report", lambda graph: graph.tree(delayed(combine), tasks))
+    return runner.run("Sampling for the report", lambda graph: tree(delayed(combine), tasks))
 
 
 def _pick(block: Any, rows: np.ndarray) -> np.ndarray:

@@ -9,17 +9,18 @@ from samples import shifted_blobs
 from sklearn.preprocessing import PolynomialFeatures
 
 from emfs_dask.cluster.resources import Resources
-from emfs_dask.emfs.fit import plan_job, pose_problem
+from emfs_dask.emfs.fit import plan_shape, pose_problem
 from emfs_dask.emfs.preparation import prepare
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.scoring import rank_features
 from emfs_dask.emfs.selection import balance_for, criterion_for, run_round
 from emfs_dask.engine.census import take_census
+from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import Tiling
-from emfs_dask.engine.rows import Part, Rows
 from emfs_dask.engine.runner import Runner
-from emfs_dask.engine.sample import draw_sample
-from emfs_dask.engine.survey import Job
+from emfs_dask.engine.sample import draw_sample, rates_by_domain
+from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.tables import make_table
 from emfs_dask.model.kernels import PolynomialKernel
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
@@ -42,14 +43,14 @@ def dense_map(z):
     return expansion.transform(z) * np.sqrt(squared)
 
 
-def centred(features, domain, paper):
-    return features if paper else features - features[domain >= 0].mean(axis=0)
+def centred(features, domain, weight, paper):
+    return features if paper else features - np.average(features, 0, weight * (domain >= 0))
 
 
-def dense_scores(mapped, y, domain, coded, model, paper):
+def dense_scores(mapped, y, domain, weight, coded, model, paper):
     source, target = domain >= 0, domain < 0
-    outputs = centred(mapped[:, model.indices], domain, paper) @ model.weights
-    fit = ((mapped[source].T @ (coded - outputs)[source]) ** 2).sum(axis=1)
+    outputs = centred(mapped[:, model.indices], domain, weight, paper) @ model.weights
+    fit = ((mapped[source].T @ (weight[:, None] * (coded - outputs))[source]) ** 2).sum(axis=1)
     labels = np.where(source, y, (outputs + np.eye(4)[y] - coded).argmax(axis=1))
     distance = 0
     for own in (domain == 0, domain == 1):
@@ -70,36 +71,46 @@ def check_layout(seed, folder, client):
     rng = np.random.default_rng(seed)
     paper, n_columns = seed % 3 == 0, [9, 70][seed % 2]
     x, y, domain = two_sources_and_a_target(n_columns, seed)
+    weight = rng.uniform(0.2, 3, 200) if seed % 4 < 2 else np.ones(200)
+    weight /= weight[domain >= 0].mean()
     kernel = PolynomialKernel(2, 1.0, 0.25)
     recipe = Recipe(paper, kernel, "none", "input", PER_ROUND, 3, 0.5 if paper else None, 0)
     workspace = Workspace(Location.parse(folder)) if folder else None
-    parts = (Part("X", x, y, domain),)
-    job = Job(parts, None, True, Runner(client), Resources.of(client), workspace, 10**9)
+    table = make_table(gather_inputs(x, y, None, domain, weight), classify=True)
+    job = Job(table, Runner(client), Resources.of(client), workspace, 10**9)
     tiling = Tiling(int(rng.integers(30, 120)), int(rng.integers(n_columns**2 // 6, n_columns**2)))
-    rows = Rows(parts, tiling.rows * int(rng.integers(1, 3)))
-    rows, census = take_census(job.runner, rows, classify=True, digest=True)
     plan = replace(
-        plan_job(job, recipe, census, None),
+        plan_shape(job.shape, recipe, job.resources),
+        block_rows=tiling.rows * int(rng.integers(1, 3)),
         tiling=tiling,
         band=tiling.features * int(rng.integers(1, 3)),
         share_blocks=bool(rng.integers(2)),
     )
-    sample = draw_sample(job.runner, rows, census, 1000, 0)
-    embedding = prepare(census, sample, recipe).embedding
-    problem, start = pose_problem(job, recipe, rows, census, plan, sample, embedding)
+    job, census, _ = job.start(plan)
+    sample = draw_sample(job.runner, job.table, rates_by_domain(census, 1000), 0)
+    embedding = prepare(census, sample, np.zeros(n_columns), recipe).embedding
+    problem, start = pose_problem(job, recipe, census, plan, sample, embedding)
     assert type(problem.source).__name__ == ("StoredSource" if folder else "StreamedSource")
 
     mapped = dense_map(embedding(x, domain))
-    coded = np.eye(4)[y] - (0 if paper else np.eye(4)[y[domain >= 0]].mean(axis=0))
+    coded = centred(np.eye(4)[y], domain, weight, paper)
+    roots = np.sqrt(weight[domain >= 0, None])
     states = [start]
     while not states[-1].finished:
         states.append(run_round(problem, states[-1]))
     assert len(states) > 2
     for before, after in pairwise(states):
-        expected = dense_scores(mapped, y, domain, coded, before.model, paper)
+        expected = dense_scores(mapped, y, domain, weight, coded, before.model, paper)
         criterion = criterion_for(problem, before.model)
         everything = rank_features(
-            job.runner, rows, plan, problem.source, criterion, balance_for(recipe), 10**6, "all"
+            job.runner,
+            job.table,
+            plan,
+            problem.source,
+            criterion,
+            balance_for(recipe),
+            10**6,
+            "all",
         )
         tolerance = 1e-4 * np.abs(expected).max()
         np.testing.assert_allclose(everything.scores, expected[everything.indices], atol=tolerance)
@@ -107,10 +118,12 @@ def check_layout(seed, folder, client):
         np.testing.assert_array_equal(np.sort(everything.indices), free)
         best = free[np.argsort(expected[free])[:PER_ROUND]]
         assert set(after.model.indices[-PER_ROUND:]) == set(best)
-        chosen = centred(mapped[:, after.model.indices], domain, paper)[domain >= 0]
+        chosen = roots * centred(mapped[:, after.model.indices], domain, weight, paper)[domain >= 0]
         np.testing.assert_allclose(after.sums.gram, chosen.T @ chosen, atol=1e-4)
-        np.testing.assert_allclose(after.sums.cross, chosen.T @ coded[domain >= 0], atol=1e-4)
-    residual = (coded[domain >= 0] - chosen @ after.model.weights).ravel()
+        np.testing.assert_allclose(
+            after.sums.cross, chosen.T @ (roots * coded[domain >= 0]), atol=1e-4
+        )
+    residual = (roots * coded[domain >= 0] - chosen @ after.model.weights).ravel()
     norms = [np.linalg.norm(after.model.weights[a:b]) for a, b in pairwise(after.bounds)]
     objective = (residual @ residual + after.history[-1]["gamma"] * sum(norms) ** 2) / 2
     assert after.history[-1]["objective"] == pytest.approx(objective, rel=1e-4)
@@ -132,10 +145,11 @@ def test_the_sample_and_the_digest_do_not_depend_on_the_blocks():
     x, y, domain = two_sources_and_a_target(5, 0)
 
     def survey(x, block_rows):
-        rows = Rows((Part("X", x, y, domain),), block_rows)
-        rows, census = take_census(Runner(), rows, classify=True, digest=True)
-        sample = draw_sample(Runner(), rows, census, 50, 3)
-        assert (sample.domain < 0).sum() == (sample.domain >= 0).sum() == 50
+        table = make_table(gather_inputs(x, y, None, domain), classify=True)
+        table = table.in_blocks_of(block_rows)
+        census = take_census(Runner(), table, digest=True)
+        sample = draw_sample(Runner(), table, rates_by_domain(census, 50), 3)
+        assert all(35 < side.sum() < 65 for side in (sample.labelled, ~sample.labelled))
         return sorted(sample.x[:, 0]), census.rows_digest, census.labels_digest
 
     whole = survey(x, 200)

@@ -5,17 +5,16 @@ import sys
 SCRIPT = """
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
-from emfs_dask.engine.census import take_census
-from emfs_dask.engine.rows import Part, Rows
+from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.tables import make_table
 from emfs_dask.engine.runner import Runner
 
 def threads(block=None):
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 before = threads()
-rows = Rows((Part("X", np.ones((400, 2)), np.arange(400) % 2, 0),), 10)
-rows, _ = take_census(Runner(), rows, classify=True)
-inside = Runner().reduce("look", rows, threads)
+table = make_table(gather_inputs(np.ones((400, 2)), np.arange(400) % 2), classify=True)
+inside = Runner().reduce("look", table.in_blocks_of(10), threads)
 after = threads()
 with threadpool_limits(3):
     print(set(before), set(inside), set(after), set(threads()))

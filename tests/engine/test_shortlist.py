@@ -3,7 +3,7 @@ import pytest
 from samples import assert_same_model, shifted_blobs
 
 from emfs_dask import EMFSClassifier
-from emfs_dask.engine import shortlist
+from emfs_dask.emfs import shortlist
 
 
 def correlated_columns():

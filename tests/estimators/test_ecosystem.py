@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from samples import shifted_blobs
+from samples import expected_failures, shifted_blobs
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
@@ -35,7 +35,10 @@ MAPS = [PolynomialMap(), emfs_dask.GaussianTaylorMap(sigma=3), emfs_dask.RandomF
 
 # The checks fit on noise, where a model may rightly collapse.
 @pytest.mark.filterwarnings("ignore::emfs_dask.errors.AdaptationWarning")
-@parametrize_with_checks([EMFSClassifier(), EMFSRegressor(), *MAPS])
+@parametrize_with_checks(
+    [EMFSClassifier(), EMFSRegressor(), *MAPS],
+    expected_failed_checks=expected_failures,
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -105,3 +108,23 @@ def test_grid_search_with_skadas_label_free_scorers(skada, scorer, piped):
     search.fit(X, MASKED, sample_domain=DOMAIN)
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
     assert (search.predict(XT) == YT).mean() > 0.9
+
+
+def test_skadas_label_for_the_target_is_understood_in_its_pipelines_only(skada):
+    pipeline = skada.make_da_pipeline(EMFSClassifier()).fit(X, MASKED)
+    assert (pipeline.predict(XT) == YT).mean() > 0.95
+    assert EMFSClassifier().fit(XS, YS - 1).classes_.tolist() == [-1, 0, 1]
+    signs = np.where(YS == 0, -1, 1)
+    assert (skada.make_da_pipeline(EMFSClassifier()).fit(XS, signs).predict(XS) == signs).all()
+
+
+def test_the_weights_of_skadas_adapters_reach_the_fit(skada):
+    x = np.vstack([XS, XS[::2] + 0.5])
+    y, domain = np.r_[YS, np.full(75, -1)], np.repeat([1, -2], [150, 75])
+    adapter = skada.DiscriminatorReweightAdapter()
+    weights = clone(adapter).fit_transform(x, y, sample_domain=domain)[1]["sample_weight"]
+    piped = skada.make_da_pipeline(adapter, EMFSClassifier()).fit(x, y, sample_domain=domain)
+    direct = EMFSClassifier().fit(x, y, sample_domain=domain, sample_weight=weights)
+    plain = EMFSClassifier().fit(x, y, sample_domain=domain)
+    np.testing.assert_allclose(piped.decision_function(XT), direct.decision_function(XT))
+    assert not np.allclose(piped.decision_function(XT), plain.decision_function(XT), atol=1e-3)

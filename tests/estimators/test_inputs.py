@@ -254,3 +254,42 @@ def test_a_new_fit_forgets_how_the_last_ones_files_were_read():
     model = EMFSClassifier().fit(XS, YS)
     model.input_recipe_ = {"windows": {"rate": 25}}
     assert not hasattr(model.fit(XS, YS), "input_recipe_")
+
+
+def test_a_sharded_array_with_an_unwritten_chunk_is_an_error(tmp_path, expected):
+    x = zarr.create_array(tmp_path, shape=XS.shape, dtype=float, chunks=(20, 8), shards=(80, 8))
+    x[:120] = XS[:120]
+    with pytest.raises(InputError, match="2 of the 8 chunks of X are missing"):
+        EMFSClassifier().fit(x, YS)
+    x[120:] = XS[120:]
+    assert_same_model(EMFSClassifier().fit(x, YS, X_target=XT), expected, XT)
+
+
+def test_a_numpy_boolean_and_one_id_for_all_rows(expected):
+    model = EMFSClassifier(adapt=np.True_).fit(XS, YS, X_target=XT, sample_domain=np.int64(4))
+    assert model.sources_ == [4]
+    np.testing.assert_array_equal(model.predict_proba(XT, -2), expected.predict_proba(XT))
+    np.testing.assert_array_equal(model.transform(XS, 4), expected.transform(XS, [0] * 150))
+
+
+@pytest.mark.parametrize(
+    ("x", "advice"), [([XS, XS], "sample_domain"), (XS.reshape(-1, 2, 4), r"X\.reshape")]
+)
+def test_a_list_of_sources_and_images_get_advice(x, advice):
+    with pytest.raises(InputError, match=advice):
+        EMFSClassifier().fit(x, YS)
+
+
+def test_an_index_in_another_order_is_read_by_position_with_a_warning(expected):
+    with pytest.warns(UserWarning, match="same index in different orders"):
+        model = EMFSClassifier().fit(SOURCE, pd.Series(YS, SOURCE.index[::-1]), X_target=TARGET)
+    assert_same_model(model, expected, XT)
+
+
+def test_the_limit_on_the_sources_leaves_room_for_the_target():
+    xs, ys, xt, _ = shifted_blobs(6006, 50, n_columns=3)
+    model = EMFSClassifier(kernel="poly", degree=1, max_rounds=1)
+    model.fit(xs, ys, X_target=xt, sample_domain=np.arange(6006) % 1000)
+    assert len(model.sources_) == 1000
+    with pytest.raises(InputError, match="more than 1,000 domains"):
+        model.fit(xs, ys, X_target=xt, sample_domain=np.arange(6006) % 1001)

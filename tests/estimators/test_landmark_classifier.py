@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import sklearn
 from landmark_data import sources
+from samples import expected_failures
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
@@ -31,7 +32,8 @@ def fit(x=X, y=Y, source=SOURCE, **settings):
 # The checks fit on noise, where a model may rightly collapse.
 @pytest.mark.filterwarnings("ignore::emfs_dask.errors.AdaptationWarning")
 @parametrize_with_checks(
-    [LandmarkClassifier(n_components=64), LandmarkClassifier.paper(n_components=64)]
+    [LandmarkClassifier(n_components=64), LandmarkClassifier.paper(n_components=64)],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -9,9 +9,9 @@ from landmark_data import assert_same_fit, sources
 
 from emfs_dask import LandmarkClassifier
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.engine import plan
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import PlanError
-from emfs_dask.landmarks import plan
 from emfs_dask.landmarks import plan as landmark_plan
 
 X, Y, SOURCE = sources(n_sources=3, n_rows=1500, noise=2)

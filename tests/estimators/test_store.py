@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, PolynomialMap, RandomFourierMap, load, save
-from emfs_dask.cluster import plan
+from emfs_dask.engine import plan
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import bundle

@@ -1,0 +1,156 @@
+"""Making a fit's table: which rows count, their classes and domains, and the schema."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfs_dask.engine.columns import count_values, factorize, reduce_rows, select
+from emfs_dask.errors import InputError
+from emfs_dask.estimators.categories import choose_categories, recode
+from emfs_dask.estimators.inputs import Inputs, is_target_id, source_mask
+from emfs_dask.estimators.offsets import find_offsets
+from emfs_dask.model.schema import Schema
+from emfs_dask.table.arrays import derive
+from emfs_dask.table.columns import Coded
+from emfs_dask.table.table import Domain, Part, Table
+
+MOST_CLASSES = 10_000
+MOST_SOURCES = 1_000
+
+_Selector = Callable[[Any], Any]
+"""From a field of X to the entries of its source rows."""
+
+
+def make_table(inputs: Inputs, *, classify: bool) -> Table:
+    """Lazy labels, domains, weights and categories are each read once, to learn their values."""
+    first, *others = inputs.parts
+    is_source = source_mask(first.domain)
+    sources: _Selector = partial(select, keep=is_source) if is_source is not None else _unchanged
+    domains = _domains(first.domain, has_further_target=bool(others))
+    codes = {domain.name: code for code, domain in enumerate(domains)}
+    classes = _classes(sources(first.y)) if classify else None
+    labels = first.y
+    if classes is not None:
+        labels = code_column(labels, {label: code for code, label in enumerate(classes)})
+
+    matrices = [replace(m, values=p.x) for m, p in zip(inputs.matrices, inputs.parts, strict=True)]
+    source_matrix = replace(matrices[0], values=sources(first.x))
+    categories = choose_categories(source_matrix)
+    x, *other_x = (recode(matrix, categories).values for matrix in matrices)
+    schema = Schema(x.shape[1], matrices[0].names, categories, find_offsets(source_matrix))
+    domain = code_column(first.domain, codes, plain_id)
+    parts = [Part(first.name, x, labels, domain, _relative_weights(first.weight, sources))]
+    parts += [Part(p.name, x, None, len(domains) - 1) for p, x in zip(others, other_x, strict=True)]
+    return Table(schema, classes, domains, tuple(parts))
+
+
+def code_column(
+    column: Any, codes: Mapping[Any, int], plain: Callable[[Any], Any] | None = None
+) -> Any:
+    """Each row's entry in ``codes``, or -1 if it has none. A lazy column stays lazy."""
+    lookup = partial(_look_up, codes, plain or _unchanged)
+    if isinstance(column, Coded):
+        return derive(lookup(column.values).take, column.codes, np.intp)
+    if not getattr(column, "shape", ()):
+        return lookup([column])[0]
+    return derive(partial(_code_cells, lookup), column, np.intp)
+
+
+def plain_id(value: Any) -> Any:
+    """A domain's id. One that is neither a number nor text becomes text, which can be saved."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, date | np.datetime64):
+        return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _domains(column: Any, *, has_further_target: bool) -> list[Domain]:
+    found = count_values(column, _require_few_domains) if getattr(column, "shape", ()) else [column]
+    ids = set(map(plain_id, found))
+    targets = sorted(filter(is_target_id, ids))
+    sources = _sorted(list(ids - set(targets)), "domain ids")
+    if not sources:
+        raise InputError("Every row belongs to the target. A fit needs labelled source rows.")
+    if has_further_target and -1 not in targets:
+        targets.append(-1)
+    if len(targets) > 1:
+        raise InputError(
+            f"sample_domain names {len(targets)} targets, {targets}, but one fit has one "
+            "target. Fit a model for each."
+        )
+    return [Domain(name, name in targets) for name in (*sources, *targets)]
+
+
+def _classes(labels: Any) -> list[Any]:
+    classes = _sorted(list(count_values(labels, _require_classes)), "labels")
+    if len(classes) < 2:
+        found = f"one class, {classes[0]!r}" if classes else "no label"
+        raise InputError(f"The source has {found}. A classifier needs two classes.")
+    return classes
+
+
+def _relative_weights(weights: Any, sources: _Selector) -> Any:
+    """Divided by the source rows' mean, so that their unit does not change the penalty."""
+    if not getattr(weights, "shape", ()):
+        return 1.0
+    own = sources(weights)
+    mean = reduce_rows(own, _checked_total, sum) / own.shape[0]
+    return derive(partial(np.multiply, 1 / mean, dtype=float), weights, float)
+
+
+def _checked_total(weights: np.ndarray) -> float:
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError("sample_weight must be finite, and not negative.")
+    return float(weights.sum(dtype=float))
+
+
+def _require_classes(counts: Counter[Any]) -> None:
+    for label in counts:
+        if isinstance(label, float) and not label.is_integer():
+            raise InputError(
+                f"Unknown label type: y holds {label}, which is continuous or infinity and not a "
+                "class. EMFSRegressor predicts numbers."
+            )
+        if not isinstance(label, str | int | float):
+            raise InputError(
+                f"Unknown label type: y holds {label!r}. Use strings, integers or booleans."
+            )
+    if len(counts) > MOST_CLASSES:
+        raise InputError(f"There are more than {MOST_CLASSES:,} classes. Is that column an id?")
+
+
+def _require_few_domains(counts: Counter[Any]) -> None:
+    n_targets = sum(map(is_target_id, counts))
+    if max(n_targets, len(counts) - n_targets) > MOST_SOURCES:
+        raise InputError(f"There are more than {MOST_SOURCES:,} domains. Is that column an id?")
+
+
+def _look_up(codes: Mapping[Any, int], plain: Callable[[Any], Any], values: list[Any]) -> Any:
+    """The code of each value, and then -1, which is where an empty cell's index of -1 leads."""
+    return np.array([*(codes.get(plain(value), -1) for value in values), -1], dtype=np.intp)
+
+
+def _code_cells(lookup: Callable[[list[Any]], np.ndarray], cells: np.ndarray) -> np.ndarray:
+    indices, distinct = factorize(cells)
+    return lookup(distinct)[indices]
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _sorted(values: list[Any], what: str) -> list[Any]:
+    try:
+        return sorted(values)
+    except TypeError:
+        kinds = sorted({type(value).__name__ for value in values})
+        raise InputError(f"The {what} mix types: {', '.join(kinds)}. Use one type.") from None

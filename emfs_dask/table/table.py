@@ -1,0 +1,189 @@
+"""The rows of a fit, from any mix of inputs, cut into equal blocks that load inside tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from emfs_dask.errors import InputError
+from emfs_dask.model.base import steps
+from emfs_dask.model.schema import Schema
+from emfs_dask.table.arrays import as_dense, in_memory
+from emfs_dask.table.block import Block
+
+Reference = list[list[Any]]
+"""A block as a task's argument: for each part in it, the first row's place and the four fields."""
+
+
+class Domain(NamedTuple):
+    name: Any
+    is_target: bool
+
+
+@dataclass(frozen=True)
+class Part:
+    """One input. Each field is an array in memory, a Dask array, or anything that slices by rows.
+
+    ``domain`` and ``weight`` may also be one value for all rows, and ``y`` may be None. In a
+    `Table`, classes and domains are codes, where -1 is an empty cell.
+    """
+
+    name: str
+    x: Any
+    y: Any
+    domain: Any
+    weight: Any = 1.0
+
+    @property
+    def held_bytes(self) -> int:
+        """The size of the rows if they are in the driver's memory."""
+        if not in_memory(self.x):
+            return 0
+        return self.x.nbytes if isinstance(self.x, np.ndarray) else 2 * self.x.data.nbytes
+
+
+@dataclass(frozen=True)
+class Table:
+    """Lazy rows, with their classes and domains coded once.
+
+    Attributes
+    ----------
+    classes : in the order of their codes; None for a regression
+    domains : likewise. The sources come first.
+    fills : (domains, columns), which replace missing values; or None
+    """
+
+    schema: Schema
+    classes: list[Any] | None
+    domains: list[Domain]
+    parts: tuple[Part, ...]
+    fills: np.ndarray | None = None
+    block_rows: int = 16_000
+
+    @property
+    def n_rows(self) -> int:
+        return sum(part.x.shape[0] for part in self.parts)
+
+    @property
+    def n_blocks(self) -> int:
+        return -(-self.n_rows // self.block_rows)
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of classes, or of a regression's outputs."""
+        if self.classes is not None:
+            return len(self.classes)
+        return int(np.prod(self.parts[0].y.shape[1:]))
+
+    @property
+    def sources(self) -> list[Any]:
+        return [domain.name for domain in self.domains if not domain.is_target]
+
+    @property
+    def has_target(self) -> bool:
+        return self.domains[-1].is_target
+
+    def in_blocks_of(self, block_rows: int) -> Table:
+        return replace(self, block_rows=block_rows)
+
+    def loader(self) -> BlockLoader:
+        """What a task needs besides its `Reference`. It holds no rows."""
+        n_outputs = None if self.classes is not None else self.n_outputs
+        is_source = np.array([not domain.is_target for domain in self.domains])
+        return BlockLoader(self.schema, self.fills, is_source, n_outputs)
+
+    def references(self, send: Callable[[list[Any]], list[Any]] = list) -> list[Reference]:
+        """One for each block. Arrays in memory go through ``send``, all at once."""
+        fields = (field for block in self._references for piece in block for field in piece)
+        held = [field for field in fields if in_memory(field)]
+        sent = dict(zip(map(id, held), send(held), strict=True))
+        return [
+            [[sent.get(id(field), field) for field in piece] for piece in block]
+            for block in self._references
+        ]
+
+    @cached_property
+    def _references(self) -> list[Reference]:
+        blocks: list[Reference] = [[] for _ in range(self.n_blocks)]
+        first = 0
+        for part in self.parts:
+            cuts = list(_cuts(first, part.x.shape[0], self.block_rows))
+            fields = [_split(field, cuts) for field in (part.x, part.y, part.domain, part.weight)]
+            for rows, *pieces in zip(cuts, *fields, strict=True):
+                place = first + rows.start
+                blocks[place // self.block_rows].append([place, *pieces])
+            first += part.x.shape[0]
+        return blocks
+
+
+@dataclass(frozen=True)
+class BlockLoader:
+    schema: Schema
+    fills: np.ndarray | None
+    is_source: np.ndarray
+    n_outputs: int | None
+    """None if ``y`` holds classes."""
+
+    def __call__(self, reference: Reference) -> Block:
+        return Block.join([self._load(place, *map(_read, fields)) for place, *fields in reference])
+
+    def _load(self, place: int, x: Any, y: Any, domain: Any, weight: Any) -> Block:
+        n_rows = x.shape[0]
+        domain = np.broadcast_to(domain, n_rows).astype(np.intp)
+        labelled = self.is_source[domain]
+        x = as_dense(x, np.float32 if self.schema.offsets is None else np.float64)
+        if self.fills is not None:
+            x = np.where(np.isfinite(x), x, self.fills[domain])
+        return Block(
+            self.schema.encode(x, np.float32),
+            self._labels(y, labelled),
+            np.where(labelled, weight, 1).astype(np.float32),
+            domain,
+            labelled,
+            place + np.arange(n_rows),
+        )
+
+    def _labels(self, y: Any, labelled: np.ndarray) -> np.ndarray:
+        """Whatever an unlabelled row holds goes no further than here."""
+        if self.n_outputs is None:
+            return np.where(labelled, 0 if y is None else y, 0).astype(np.intp, copy=False)
+        outputs = np.zeros((len(labelled), self.n_outputs))
+        if labelled.any():
+            try:
+                outputs[labelled] = np.asarray(y)[labelled].reshape(-1, self.n_outputs)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"A regression needs numbers in y: {error}.") from None
+        return outputs
+
+
+class _Unread:
+    """Rows of a store, to be read by the task that needs them."""
+
+    def __init__(self, array: Any, rows: slice) -> None:
+        self.array, self.rows = array, rows
+
+
+def _cuts(first: int, n_rows: int, block_rows: int) -> Iterator[slice]:
+    """The ranges of a part's rows that fall into each block, when ``first`` rows precede it."""
+    head = min(n_rows, -first % block_rows)
+    if head:
+        yield slice(0, head)
+    yield from steps(head, n_rows, block_rows)
+
+
+def _split(field: Any, cuts: list[slice]) -> list[Any]:
+    if not getattr(field, "shape", ()):
+        return [field] * len(cuts)
+    if isinstance(field, da.Array):
+        lengths = tuple(rows.stop - rows.start for rows in cuts)
+        return list(field.rechunk((lengths, *field.shape[1:])).to_delayed().ravel())
+    return [field[rows] if in_memory(field) else _Unread(field, rows) for rows in cuts]
+
+
+def _read(field: Any) -> Any:
+    return field.array[field.rows] if isinstance(field, _Unread) else field
