@@ -1,4 +1,4 @@
-"""HDF5 files. A data set's key is its path in the file."""
+"""HDF5 files, netCDF-4 and anndata's among them. A data set's key is its path in the file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from emfs_dask.data.readers.arrays import Array, array_table
+from emfs_dask.data.readers.arrays import Array
+from emfs_dask.data.readers.conventions import decoded_table
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
@@ -34,4 +35,5 @@ def open_hdf5(file: InputFile, request: Request) -> Iterator[OpenFile]:
                 "Save the table with to_parquet."
             )
         arrays = {name: Array.of(node) for name, node in nodes.items() if hasattr(node, "shape")}
-        yield array_table(arrays, file, request)
+        attributes = {name: node.attrs for name, node in nodes.items()}
+        yield decoded_table(arrays, attributes, file, request)

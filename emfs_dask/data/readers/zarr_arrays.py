@@ -15,7 +15,8 @@ import numpy as np
 import zarr
 from zarr.errors import ZarrUserWarning
 
-from emfs_dask.data.readers.arrays import Array, array_table
+from emfs_dask.data.readers.arrays import Array
+from emfs_dask.data.readers.conventions import decoded_table
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
@@ -28,17 +29,46 @@ _ABSENT = 2**64 - 1  # in a shard's index
 def open_zarr(file: InputFile, request: Request) -> Iterator[OpenFile]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ZarrUserWarning)  # about stray files and unusual codecs
-        root = zarr.open(file.location.zarr_store(read_only=True), mode="r")
-        nodes = {"array": root} if isinstance(root, zarr.Array) else root.members(max_depth=None)
+        nodes = _nodes(file.location)
+    attributes = {name: _attributes(node) for name, node in nodes.items()}
+    # anndata's mask of empty cells is usually all false, and then Zarr writes no chunk of it.
+    masks = {f"{name}/mask" for name, own in attributes.items() if "encoding-type" in own}
     arrays = {
-        name: _array(node, file.location / node.path if node.path else file.location, request)
-        for name, node in sorted(dict(nodes).items())
+        name: _array(
+            node,
+            file.location / node.path if node.path else file.location,
+            may_lack_chunks=request.options.allow_missing_chunks or name in masks,
+        )
+        for name, node in nodes.items()
         if isinstance(node, zarr.Array)
     }
-    yield array_table(arrays, file, request)
+    yield decoded_table(arrays, attributes, file, request)
 
 
-def _array(array: zarr.Array, location: Location, request: Request) -> Array:
+def _nodes(location: Location) -> dict[str, zarr.Array | zarr.Group]:
+    """Each node with its own metadata, since a consolidated copy may be out of date."""
+    store = location.zarr_store(read_only=True)
+    root = zarr.open(store, mode="r")
+    if isinstance(root, zarr.Array):
+        return {"array": root}
+    if location.url.startswith(("http://", "https://")):  # only that copy can list the nodes
+        names = sorted(name for name, _ in root.members(max_depth=None))
+        return {name: zarr.open(store, mode="r", path=name) for name in names}
+    root = zarr.open_group(store, mode="r", use_consolidated=False)
+    members = dict(root.members(max_depth=None, use_consolidated_for_children=False))
+    return dict(sorted(members.items()))
+
+
+def _attributes(node: zarr.Array | zarr.Group) -> dict[str, Any]:
+    attributes: dict[str, Any] = dict(node.attrs)
+    # In Zarr 2, xarray keeps _FillValue as the array's own fill value.
+    is_xarray_2 = isinstance(node, zarr.Array) and "_ARRAY_DIMENSIONS" in attributes
+    if is_xarray_2 and (fill := getattr(node.metadata, "fill_value", None)) is not None:
+        attributes.setdefault("_FillValue", fill)
+    return attributes
+
+
+def _array(array: zarr.Array, location: Location, *, may_lack_chunks: bool) -> Array:
     @cache
     def check() -> None:
         metadata = array.metadata.to_dict()
@@ -47,7 +77,7 @@ def _array(array: zarr.Array, location: Location, request: Request) -> Array:
             raise InputError(
                 f"{location} holds pickles, which could run code when they are opened."
             )
-        if not request.options.allow_missing_chunks and (key := _missing_chunk(array, location)):
+        if not may_lack_chunks and (key := _missing_chunk(array, location)):
             raise InputError(
                 f"{location} lacks the chunk {key}, which would read as {array.fill_value}. The "
                 "store may be incomplete. Zarr also leaves out chunks that hold nothing but that "
