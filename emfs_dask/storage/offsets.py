@@ -6,8 +6,7 @@ import numpy as np
 
 # float32 rounds by up to 2**-24 of a value. At this distance that is 1/4096 of the column's spread.
 _FAR_IN_SPREADS = 2**12
-_SAMPLED_ROWS = 64
-_ENOUGH_VALUES = 16
+_ENOUGH_VALUES = 6  # with so many distinct values, a placeholder or two cannot move the median
 
 
 class Offsets:
@@ -25,28 +24,30 @@ class Offsets:
         rounded, offsets = x.astype(np.float32, copy=False), np.zeros(x.shape[1])
         if x.dtype == np.float32:
             return rounded, offsets
-        inexact = np.flatnonzero((rounded != x).any(axis=0))
-        sample = x[:: max(1, len(x) // _SAMPLED_ROWS), inexact]
-        centres, spreads, counts = _describe_distinct(sample)
-        unclear = counts < _ENOUGH_VALUES
-        centres[unclear], spreads[unclear], _ = _describe_distinct(x[:, inexact[unclear]])
-        self._spreads[inexact] = np.where(spreads > 0, spreads, self._spreads[inexact])
-        is_far = np.abs(centres) > _FAR_IN_SPREADS * self._spreads[inexact]
-        far = inexact[is_far]
-        offsets[far] = centres[is_far]
+        # A few rows settle most columns. Only those with few values need all of theirs sorted.
+        centres, spreads = np.zeros((2, x.shape[1]))
+        unsettled = np.flatnonzero((rounded != x).any(axis=0))
+        for step in sorted({1 + len(x) // 12, 1 + len(x) // 100, 1}, reverse=True):
+            centres[unsettled], spreads[unsettled], counts = _describe(x[::step].T[unsettled])
+            unsettled = unsettled[counts < _ENOUGH_VALUES]
+        self._spreads = np.where(spreads > 0, spreads, self._spreads)
+        far = np.flatnonzero(np.abs(centres) > _FAR_IN_SPREADS * self._spreads)
+        offsets[far] = centres[far]
         rounded[:, far] = x[:, far] - offsets[far]
         return rounded, offsets
 
 
-def _describe_distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The median of each column's distinct values, their median distance from it, and their count.
+def _describe(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's median, the distance to its nearer quartile, and its number of values.
 
-    A placeholder such as -9999 counts once, however many rows hold it.
+    ``columns`` is (columns, rows). Only distinct values count, so that a placeholder such as -9999
+    counts once, however many rows hold it.
     """
-    values = np.sort(x.T, axis=1)
-    repeated = values[:, 1:] == values[:, :-1]
-    counts = values.shape[1] - repeated.sum(axis=1)
-    values[:, 1:][repeated] = np.inf  # they sort to the end
-    middle = np.arange(len(values)), counts // 2
-    centres = np.sort(values, axis=1)[middle]
-    return centres, np.sort(np.abs(values - centres[:, None]), axis=1)[middle], counts
+    values = np.sort(columns, axis=1)
+    is_new = np.ones(values.shape, dtype=bool)
+    is_new[:, 1:] = values[:, 1:] != values[:, :-1]
+    distinct, counts = values[is_new], is_new.sum(axis=1)
+    starts = np.cumsum(counts) - counts
+    low, median, high = (distinct[starts + counts * quarter // 4] for quarter in (1, 2, 3))
+    below, above = median - low, high - median
+    return median, np.where(above > 0, np.minimum(below, above), below), counts

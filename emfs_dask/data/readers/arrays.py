@@ -120,7 +120,7 @@ def array_table(
                 columns = [values[name][:, 0] for name in fields]
                 x = np.reshape([columns[i] for i in features], (len(features), len(values))).T
             else:
-                columns, x = values.T, values[:, features]  # type: ignore[assignment]
+                columns, x = values.T, values.take(features, axis=1)  # type: ignore[assignment]
             beside = {
                 i: others[i].entries(rows) if isinstance(i, str) else _to_arrow(columns[i])
                 for i in side

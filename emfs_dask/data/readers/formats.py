@@ -24,7 +24,7 @@ Opener = Callable[[InputFile, Request], AbstractContextManager[OpenFile]]
 _MAGIC: dict[bytes, Opener] = {
     rb"\x93NUMPY": open_npy,
     rb"PAR1[\x00-\x1f]": open_parquet,
-    rb"MATLAB 7\.3": open_mat73,
+    rb".{124}(\x00\x02IM|\x02\x00MI)|MATLAB 7\.3": open_mat73,
     rb"MATLAB 5\.0": open_mat,
     rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": open_hdf5,
     rb"PK\x03\x04.{26}[^\x00]{1,250}\.npy": open_npz,

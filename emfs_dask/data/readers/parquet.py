@@ -84,6 +84,8 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
                 )
         wanted = list(dict.fromkeys(parents.get(int(i), int(i)) for i in (*features, *side)))
         used_lists = {parents[i] for i in (*features, *side) if i in parents}
+        kinds = {types[parents[i]].value_type if i in parents else types[i] for i in features}
+        is_narrow = kinds == {pa.float32()}
         # Each batch costs some time for each column, so a wide table gets larger batches.
         usual = batch_rows(len(features) + len(side))
         start = 0
@@ -95,7 +97,7 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
             for i in used_lists:
                 matrix = _list_values(columns[i], len(lists[i]), names[i], rows, file)
                 elements.update(zip(lists[i], matrix.T, strict=True))
-            x = np.empty((len(features), len(batch)))
+            x = np.empty((len(features), len(batch)), np.float32 if is_narrow else np.float64)
             for place, i in enumerate(features):
                 x[place] = elements[i] if i in parents else _numbers(columns[i])
             others = {

@@ -117,9 +117,9 @@ def check_width(width: int, file: object) -> None:
 
 
 def as_floats(values: np.ndarray) -> np.ndarray:
-    """A writable copy, as float32 if that holds every value of the type, and else as float64."""
+    """Writable values, as float32 if that holds every value of their type, or else as float64."""
     fits = np.can_cast(values.dtype, np.float32)
-    return np.array(values, dtype=np.float32 if fits else np.float64, order="C")
+    return np.require(values, np.float32 if fits else np.float64, "W")
 
 
 def advice_for_text(name: str, options: ReadOptions) -> str:
