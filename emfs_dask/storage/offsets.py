@@ -24,12 +24,13 @@ class Offsets:
         rounded, offsets = x.astype(np.float32, copy=False), np.zeros(x.shape[1])
         if x.dtype == np.float32:
             return rounded, offsets
-        # A few rows settle most columns. Only those with few values need all of theirs sorted.
+        # A few rows settle most columns. All rows count if one has few values or seems far.
         centres, spreads = np.zeros((2, x.shape[1]))
         unsettled = np.flatnonzero((rounded != x).any(axis=0))
         for step in sorted({1 + len(x) // 12, 1 + len(x) // 100, 1}, reverse=True):
             centres[unsettled], spreads[unsettled], counts = _describe(x[::step].T[unsettled])
-            unsettled = unsettled[counts < _ENOUGH_VALUES]
+            seems_far = np.abs(centres) > _FAR_IN_SPREADS * spreads
+            unsettled = unsettled[(counts < _ENOUGH_VALUES) | seems_far[unsettled]]
         self._spreads = np.where(spreads > 0, spreads, self._spreads)
         far = np.flatnonzero(np.abs(centres) > _FAR_IN_SPREADS * self._spreads)
         offsets[far] = centres[far]
