@@ -43,6 +43,14 @@ class ExplicitMap(ABC):
     def state(self) -> dict[str, Any]:
         """Numbers and arrays from which `model.catalog.restore_map` rebuilds the map."""
 
+    def pruned(self, indices: np.ndarray) -> tuple[ExplicitMap, np.ndarray]:
+        """The least of the map that gives these features, and their indices in it."""
+        return self, indices
+
+    def score_factors(self, features: slice) -> np.ndarray | float:
+        """What selection multiplies these features' squared scores by. 0 rules a feature out."""
+        return 1.0
+
     def tile(self, lifted: np.ndarray, features: slice) -> np.ndarray:
         """A range of features, as (features, rows)."""
         return self.pick(lifted, np.arange(features.start, features.stop, dtype=np.int64))

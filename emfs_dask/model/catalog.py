@@ -9,6 +9,7 @@ from emfs_dask.errors import StoreError
 from emfs_dask.model.base import ExplicitMap
 from emfs_dask.model.fourier import FourierMap
 from emfs_dask.model.polynomial import MonomialMap
+from emfs_dask.model.rules import RuleMap
 from emfs_dask.model.stacked import StackedMap
 
 
@@ -18,6 +19,9 @@ def restore_map(state: Mapping[str, Any]) -> ExplicitMap:
             return MonomialMap(state["n_inputs"], state["degree_weights"], state["decay"])
         case "fourier":
             return FourierMap(state["frequencies"], state["phases"])
+        case "rules":
+            arrays = (state[name] for name in ("parents", "columns", "thresholds", "above"))
+            return RuleMap(state["n_inputs"], *arrays)
         case "stacked":
             return StackedMap({part["name"]: restore_map(part["map"]) for part in state["parts"]})
     raise StoreError(f"The stored map is of an unknown kind, {state['kind']!r}.")
