@@ -15,6 +15,7 @@ import pandas as pd
 import emfs_dask
 from emfs_dask.storage.format import FORMAT_VERSION
 
+PLANS = "--categorical plan --weight w --no-store"
 # What each store is made by, less its "-o NAME".
 STORES = {
     "rows.zarr": "ingest gappy.csv --label y --domain who --keep id --missing drop",
@@ -25,6 +26,11 @@ RUNS = {
     "run": ("fit source.csv target.csv --label y", "target.csv"),
     "landmarks-run": ("landmarks rows.zarr --n-components 8", "target.csv"),
     "windows-run": ("fit windows.zarr --degree 1 --no-store", "recording.csv"),
+    "categories-run": ("fit plans.csv --label y --drop price " + PLANS, "plans.csv"),
+    "regression-run": (
+        "fit plans.csv plans.csv --label price --drop y --task regression " + PLANS,
+        "plans.csv",
+    ),
 }
 
 
@@ -35,6 +41,9 @@ def made_up_tables():
     source = x.assign(y=np.array(["007", "NA", "walk"])[y])
     gappy = source.assign(who=np.repeat(["p", "q", "r"], 30), id=[f"é{i:03}" for i in range(90)])
     gappy.loc[[4, 61], "b"] = np.nan
+    plans = source.assign(plan=np.array(["basic", "pro"])[np.arange(90) % 2], w=1 + y)
+    plans["price"] = (1e8 + x["a"] + 3 * (plans["plan"] == "pro")).round(2)
+    plans["c"] = (plans["c"] + 1e8).round(2)
     time = np.arange(480) / 10
     fast = time // 12 % 2 == 1
     wave = np.sin(2 * np.pi * np.where(fast, 3, 1) * time) + rng.normal(0, 0.2, len(time))
@@ -43,6 +52,7 @@ def made_up_tables():
         "source.csv": source,
         "target.csv": (x + 1).round(2).assign(y=source["y"]),
         "gappy.csv": gappy,
+        "plans.csv": plans,
         "recording.csv": recording,
     }
 

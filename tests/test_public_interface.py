@@ -58,7 +58,8 @@ def test_commands_take_the_same_arguments_and_flags(released, today):
         new = today["commands"][command]
         for flag, (n_values, repeats, default) in old.items():
             assert flag in new, (command, flag)
-            assert new[flag][:2] == [n_values, repeats], (command, flag)
+            assert new[flag][0] == n_values, (command, flag)
+            assert new[flag][1] or not repeats, (command, flag)
             assert default in (REQUIRED, new[flag][2]), (command, flag)
         assert [flag for flag in new.keys() - old.keys() if new[flag][2] == REQUIRED] == []
 

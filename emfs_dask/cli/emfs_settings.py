@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from emfs_dask.cli.running import option
 from emfs_dask.errors import InputError
 
-if TYPE_CHECKING:
-    from emfs_dask import EMFSClassifier
+_ONLY_FOR_CLASSES = ("paper", "target_shares")
 
 TargetLabelOption = Annotated[
     str | None, option("COLUMN", "The target's labels, if not where the source has them.")
@@ -45,11 +44,14 @@ class EMFSSettings:
     ] = None
     random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
 
-    def estimator(self, max_store: int | str = 0) -> EMFSClassifier:
-        """A classifier whose settings have been checked."""
-        from emfs_dask import EMFSClassifier
+    def estimator(self, max_store: int | str = 0, *, regression: bool) -> Any:
+        """An estimator whose settings have been checked."""
+        from emfs_dask import EMFSClassifier, EMFSRegressor
         from emfs_dask.workflows.planning import check_settings
 
+        for name in _ONLY_FOR_CLASSES if regression else ():
+            if getattr(self, name):
+                raise InputError(f"--{name.replace('_', '-')} does not apply to a regression.")
         same = (
             "degree",
             "basis",
@@ -67,7 +69,8 @@ class EMFSSettings:
             params["regularization"] = "auto" if auto else _number(self.regularization)
         params |= {"adapt": not self.no_adapt, "max_store": max_store}
         params["target_shares"] = self._shares()
-        make = EMFSClassifier.paper if self.paper else EMFSClassifier
+        classifier = EMFSClassifier.paper if self.paper else EMFSClassifier
+        make = EMFSRegressor if regression else classifier
         model = make(**{name: value for name, value in params.items() if value is not None})
         check_settings(model)
         return model

@@ -22,13 +22,15 @@ _FOR_BOTH = ("paper", "scale", "regularization", "random_state")
 
 @with_groups
 def evaluate(
+    context: typer.Context,
     data: DataArgument,
     *,
     method: Annotated[
         str,
         typer.Option(
             metavar="landmarks|emfs",
-            help="Landmarks see nothing of the left-out domain. EMFS sees its unlabelled rows.",
+            help="Landmarks see nothing of the left-out domain. EMFS sees its unlabelled rows, "
+            "and is the default for a regression.",
         ),
     ] = "landmarks",
     scratch: Annotated[
@@ -43,11 +45,16 @@ def evaluate(
     """Leave each domain out in turn, and score the method on it beside a plain baseline."""
     from emfs_dask.cli.results import summarize_evaluation
     from emfs_dask.workflows.evaluation import evaluate_files
+    from emfs_dask.workflows.runs import is_regression
 
+    options = reading.options()
+    regression = is_regression(data, options)
+    if regression and getattr(context.get_parameter_source("method"), "name", None) == "DEFAULT":
+        method = "emfs"
     found = evaluate_files(
-        _estimator(method, settings),
+        _estimator(method, settings, regression),
         data,
-        reading.options(),
+        options,
         windows=cutting.settings(),
         scratch=scratch,
         cluster=cluster.options(),
@@ -56,13 +63,14 @@ def evaluate(
     result(*summarize_evaluation(method, found), as_json=as_json)
 
 
-def _estimator(method: str, settings: LandmarkSettings) -> Any:
+def _estimator(method: str, settings: LandmarkSettings, regression: bool) -> Any:
     if method == "landmarks":
-        return settings.estimator()
+        return settings.estimator(regression=regression)
     if method != "emfs":
         raise InputError(f"--method must be landmarks or emfs, not {method!r}.")
     given = asdict(settings)
     for name, default in asdict(LandmarkSettings()).items():
         if name not in _FOR_BOTH and given[name] != default:
             raise InputError(f"--{name.replace('_', '-')} applies only to --method landmarks.")
-    return EMFSSettings(**{name: given[name] for name in _FOR_BOTH}).estimator()
+    shared = EMFSSettings(**{name: given[name] for name in _FOR_BOTH})
+    return shared.estimator(regression=regression)

@@ -33,13 +33,15 @@ def fit(
     """Fit EMFS on a source, adapted to a target. Repeat the command to resume it."""
     from emfs_dask.cli.results import summarize_fit
     from emfs_dask.workflows.fitting import run_emfs
+    from emfs_dask.workflows.runs import is_regression
 
+    options = reading.options()
     finished = run_emfs(
-        settings.estimator(storing.limit),
+        settings.estimator(storing.limit, regression=is_regression(source, options)),
         source,
         target,
         output,
-        reading.options(),
+        options,
         target_label=target_label,
         cluster=cluster.options(),
         display=TERMINAL,

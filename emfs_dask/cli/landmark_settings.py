@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emfs_dask.cli.running import option
+from emfs_dask.errors import InputError
 
 if TYPE_CHECKING:
     from emfs_dask import LandmarkClassifier
@@ -36,11 +37,16 @@ class LandmarkSettings:
     regularization: Annotated[str | None, option("PENALTY", "A positive number, or auto.")] = None
     random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
 
-    def estimator(self, max_store: int | str = 0) -> LandmarkClassifier:
+    def estimator(self, max_store: int | str = 0, *, regression: bool) -> LandmarkClassifier:
         """A classifier whose settings have been checked."""
         from emfs_dask import LandmarkClassifier
         from emfs_dask.workflows.planning import check_settings
 
+        if regression:
+            raise InputError(
+                "Landmarks only classify. For a regression, use `emfs fit` or "
+                "`emfs evaluate --method emfs`."
+            )
         params: dict[str, Any] = {
             "head": self.head,
             "keep": _number_or_word(self.keep_share),

@@ -40,8 +40,10 @@ def landmarks(
     from emfs_dask.cli.results import summarize_landmarks, summarize_plan
     from emfs_dask.workflows.fitting import run_landmarks
     from emfs_dask.workflows.planning import expected_resources, plan_files
+    from emfs_dask.workflows.runs import is_regression
 
-    model, options = settings.estimator(storing.limit), reading.options()
+    options = reading.options()
+    model = settings.estimator(storing.limit, regression=is_regression(data, options))
     if plan:
         if cutting != Cutting():
             raise InputError("--plan takes a table. Cut the recordings with `emfs windows` first.")

@@ -21,7 +21,10 @@ def plan(
     *,
     shape: Annotated[
         tuple[int, int, int] | None,
-        typer.Option(metavar="ROWS COLUMNS CLASSES", help="Plan without data, for both domains."),
+        typer.Option(
+            metavar="ROWS COLUMNS CLASSES",
+            help="Plan without data, for both domains.",
+        ),
     ] = None,
     output: RunOption = ".",
     reading: Reading,
@@ -37,10 +40,12 @@ def plan(
     from emfs_dask.engine.plan import DataShape
     from emfs_dask.storage.location import Location
     from emfs_dask.workflows.planning import expected_resources, plan_files, plan_shape
+    from emfs_dask.workflows.runs import is_regression
 
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
-    model, options = settings.estimator(storing.limit), reading.options()
+    options = reading.options()
+    model = settings.estimator(storing.limit, regression=is_regression(source, options))
     resources = expected_resources(cluster.options())
     if source is not None:
         needs = plan_files(model, source, target, options, resources, output, target_label)

@@ -35,6 +35,7 @@ def predict(
 ) -> None:
     """Predict each row, in the input's order. It uses workers only if you ask for them."""
     from emfs_dask import load
+    from emfs_dask.cli.results import summarize_predictions
     from emfs_dask.workflows.applying import predict_files
 
     if as_json and output == "-":
@@ -50,13 +51,7 @@ def predict(
             probabilities=probabilities,
             client=client,
         )
-    text = f"Wrote {counts['rows']:,} rows."
-    if counts["dropped_rows"]:
-        text += f" {counts['dropped_rows']:,} of them lack a value, and so a prediction."
-    if counts["accuracy"] is not None:
-        text += (
-            f" Accuracy on the {counts['labelled_rows']:,} with labels: {counts['accuracy']:.1%}"
-        )
+    text = summarize_predictions(counts)
     if output == "-":
         say(text)
     else:

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from emfs_dask.engine.plan import format_size
+from emfs_dask.report import regression
 from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import most_shifted
+from emfs_dask.report.names import rounded
 from emfs_dask.workflows.fitting import FinishedRun
-from emfs_dask.workflows.metrics import METRICS
 from emfs_dask.workflows.runs import reading_notes
 
 _LISTED = 20
+_METRIC_TITLES = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
 _BASELINES = {
     "landmarks": "ridge on the same features of all rows, with no filter",
     "emfs": "the same fit without the target",
@@ -22,21 +32,26 @@ _BASELINES = {
 
 def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
     model, source, target, reported = run.model, run.source, run.target, run.reported
-    changes = reported.findings.changes if reported.findings else None
+    changes = (reported.findings and reported.findings.changes) or {}
+    classes = getattr(model, "classes_", None)
+    metrics = regression.METRICS if classes is None else ("accuracy",)
+    after = {name: (reported.score or {}).get(name) for name in ("accuracy", *metrics)}
+    before = {name: changes.get(f"{name}_before") for name in after}
     fields = {
         "run": str(run.workspace.location),
         "model": str(run.workspace.model),
         "report": reported.page and str(reported.page),
         "source_rows": source.shape[0],
         "target_rows": target.shape[0] if target else 0,
-        "classes": model.classes_.tolist(),
+        "task": "regression" if classes is None else "classification",
+        "classes": None if classes is None else classes.tolist(),
         "scale": model.scale_,
         "mapped_features": model.n_mapped_features_,
         "selected_features": len(model.selected_),
         "rounds": len(model.history_),
         "held_back": model.held_back_,
-        "target_accuracy": reported.accuracy,
-        "baseline_accuracy": changes["accuracy_before"] if changes else None,
+        **{f"target_{name}": value for name, value in after.items()},
+        **{f"baseline_{name}": value for name, value in before.items()},
     }
     for name, store in {"source": source, "target": target}.items():
         counts = store.info["counts"] if store else {}
@@ -49,29 +64,40 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
     ]
     if model.held_back_:
         lines.append(f"Held back: {model.held_back_}")
-    if reported.accuracy is not None and changes and changes["accuracy_before"] is not None:
-        is_whole = (changes["baseline_rows"], changes["compared_rows"]) == (
-            fields["source_rows"],
-            fields["target_rows"],
-        )
+    title = "Error" if classes is None else "Accuracy"
+    if reported.score and before[metrics[0]] is not None:
+        compared = changes["baseline_rows"], changes["compared_rows"]
+        is_whole = compared == (fields["source_rows"], fields["target_rows"])
         lines += [
-            f"Accuracy before adaptation: {changes['accuracy_before']:.1%}"
-            + ("" if is_whole else " (from a sample)"),
-            f"Accuracy after adaptation:  {reported.accuracy:.1%}",
+            f"{title} before adaptation: {_score(before)}{'' if is_whole else ' (from a sample)'}",
+            f"{title} after adaptation:  {_score(after)}",
         ]
-    elif reported.accuracy is not None:
-        lines.append(
-            f"Accuracy on the target's labels, which the fit did not see: {reported.accuracy:.1%}"
-        )
+    elif reported.score:
+        lines.append(f"{title} on the target's labels, which the fit did not see: {_score(after)}")
     lines.append(f"Model: {run.workspace.model}")
     if reported.page:
         lines.append(f"Report: {reported.page}")
     return fields, "\n".join(lines)
 
 
+def summarize_predictions(counts: dict[str, Any]) -> str:
+    sentences = [f"Wrote {counts['rows']:,} rows."]
+    if counts["dropped_rows"]:
+        sentences.append(f"{counts['dropped_rows']:,} of them lack a value, and so a prediction.")
+    for column, n_rows in counts["unknown_categories"].items():
+        sentences.append(f"In {n_rows:,}, {column!r} has a value that the model does not know.")
+    if counts["labelled_rows"]:
+        title = "Error" if counts["accuracy"] is None else "Accuracy"
+        sentences.append(
+            f"{title} on the {counts['labelled_rows']:,} with labels: {_score(counts)}"
+        )
+    return " ".join(sentences)
+
+
 def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str]:
     """The page's main figures. The text holds only its cautions and its path."""
-    about, changes = findings.about, findings.changes
+    about, changes, score = findings.about, findings.changes, findings.score or {}
+    metrics = (*regression.METRICS, "bias") if findings.is_regression else ()
     features = findings.features or {"names": [], "weights": []}
     counted = ("source_rows", "target_rows", "sampled_source_rows", "sampled_target_rows")
     warned = [f"{title}. {text}" for title, text in cautions(findings)]
@@ -79,11 +105,12 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
         "report": page,
         **{name: about[name] for name in ("estimator", *counted, "held_back")},
         "cautions": warned,
-        "target_accuracy": findings.score["accuracy"] if findings.score else None,
+        **{f"target_{name}": score.get(name) for name in ("accuracy", *metrics)},
         "mean_confidence": findings.confidence["mean"] if findings.confidence else None,
-        "changes": changes
-        and {k: v for k, v in changes.items() if k.endswith("_rows") or k.startswith("accuracy_")},
+        "changes": changes and {k: v for k, v in changes.items() if isinstance(v, Real | None)},
         "classes": findings.classes,
+        "outputs": findings.outputs
+        and [{k: v for k, v in g.items() if k != "counts"} for g in findings.outputs["groups"]],
         "sources": findings.sources,
         "rounds": findings.rounds,
         "features": [
@@ -134,18 +161,24 @@ def summarize_landmarks(run: FinishedRun) -> tuple[dict[str, Any], str]:
 
 def summarize_evaluation(method: str, found: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """``found`` comes from `workflows.evaluation.leave_one_domain_out`."""
+    metrics = list(found["wilcoxon_p"])
 
     def cells(entry: dict[str, Any]) -> list[str]:
-        return [_percent(entry[side][m]) for m in METRICS for side in ("model", "baseline")]
+        return [_metric(m, entry[side][m]) for m in metrics for side in ("model", "baseline")]
 
-    p_values = (found["wilcoxon_p"][metric] for metric in METRICS)
+    p_values = ["-" if p is None else f"{p:.3f}" for p in found["wilcoxon_p"].values()]
     table = [
-        ["Left out", "Rows", "Accuracy", "baseline", "Macro-F1", "baseline", "AUC", "baseline"],
+        [
+            "Left out",
+            "Rows",
+            *(title for m in metrics for title in (_METRIC_TITLES[m], "baseline")),
+        ],
         *([entry["domain"], f"{entry['rows']:,}", *cells(entry)] for entry in found["domains"]),
         ["Mean", "", *cells(found["mean"])],
-        ["Wilcoxon p", "", *(c for p in p_values for c in ("-" if p is None else f"{p:.3f}", ""))],
+        ["Wilcoxon p", "", *(cell for p in p_values for cell in (p, ""))],
     ]
-    lines = [*_aligned(table), f"Scores are in %. The baseline is {_BASELINES[method]}."]
+    units = "Scores are in %." if "accuracy" in metrics else "Errors are in the label's unit."
+    lines = [*_aligned(table), f"{units} The baseline is {_BASELINES[method]}."]
     return {"method": method, "baseline": _BASELINES[method], **found}, "\n".join(lines)
 
 
@@ -160,8 +193,9 @@ def summarize_plan(plan: dict[str, Any]) -> tuple[dict[str, Any], str]:
         the_map = f"the map is streamed, because {plan['why_streamed']}"
     else:
         the_map = "the map is streamed"
+    labels = f"{plan['classes']:,} classes" if plan["classes"] else "a regression"
     lines = {
-        "Data": f"{plan['rows']:,} rows, {plan['columns']:,} columns, {plan['classes']:,} classes",
+        "Data": f"{plan['rows']:,} rows, {plan['columns']:,} columns, {labels}",
         "Features": f"{plan['mapped_features']:,}",
         "Tasks": f"{plan['tasks_per_pass']:,} a pass, each on {plan['block_rows']:,} rows "
         f"and {plan['features_per_task']:,} features",
@@ -171,6 +205,19 @@ def summarize_plan(plan: dict[str, Any]) -> tuple[dict[str, Any], str]:
         "Driver": f"at most {size['driver_peak_bytes']} of {size['driver_memory_bytes']}",
     }
     return plan, "\n".join(f"{name + ':':<10}{text}" for name, text in lines.items())
+
+
+def _score(score: dict[str, Any]) -> str:
+    """The accuracy, or a regression's errors."""
+    if score["accuracy"] is not None:
+        return f"{score['accuracy']:.1%}"
+    return ", ".join(f"{_METRIC_TITLES[m]} {_metric(m, score[m])}" for m in regression.METRICS)
+
+
+def _metric(name: str, value: float | None) -> str:
+    if value is None or name not in regression.METRICS:
+        return _percent(value)
+    return f"{value:.3f}" if name == "r2" else rounded(value)
 
 
 def _percent(share: float | None) -> str:

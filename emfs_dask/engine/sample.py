@@ -8,15 +8,18 @@ from __future__ import annotations
 from enum import IntEnum
 from functools import partial
 
+import dask.array as da
 import numpy as np
 from pandas.util import hash_array
 
 from emfs_dask.engine.census import Census
+from emfs_dask.engine.columns import reduce_rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
 
 _EVEN_SHARE = 0.1
+_PLACES_PER_TASK = 2**20
 
 
 class Purpose(IntEnum):
@@ -64,6 +67,20 @@ def sample_block(rates: np.ndarray, seed: int, block: Block) -> Block:
 
 def draw_sample(runner: Runner, table: Table, rates: np.ndarray, seed: int) -> Block:
     return runner.reduce("Sampling rows", table, partial(sample_block, rates, seed), Block.join)
+
+
+def sample_places(n_rows: int, most: int, seed: int) -> np.ndarray:
+    """The places of the ``most`` rows that a sample takes first, in order. No row is read."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+
+    def first_drawn(places: np.ndarray) -> np.ndarray:
+        chance = uniform_per_row(places, seed, Purpose.SAMPLE)
+        return places[np.argpartition(chance, min(most, len(places)) - 1)[:most]]
+
+    is_short = n_rows <= _PLACES_PER_TASK
+    places = np.arange(n_rows) if is_short else da.arange(n_rows, chunks=_PLACES_PER_TASK)
+    return np.sort(reduce_rows(places, first_drawn, lambda own: first_drawn(np.concatenate(own))))
 
 
 def thin(sample: Block, most: int, seed: int) -> Block:

@@ -29,6 +29,7 @@ class Findings:
     confidence: Section | None = None
     changes: Section | None = None
     score: Section | None = None
+    outputs: Section | None = None
 
     def __repr__(self) -> str:
         return f"<Findings of a fitted {self.about['estimator']}>"
@@ -36,6 +37,10 @@ class Findings:
     @property
     def class_names(self) -> list[str]:
         return [entry["name"] for entry in self.classes]
+
+    @property
+    def is_regression(self) -> bool:
+        return self.outputs is not None
 
     @property
     def has_target(self) -> bool:
@@ -53,10 +58,12 @@ class Findings:
 
 
 _NEEDS = {
+    "classes": "a classifier",
+    "outputs": "a regressor",
     "rounds": "an EMFS fit",
     "features": "an EMFS fit that selected features",
     "columns": "a target",
-    "confidence": "a target",
+    "confidence": "a classifier with a target",
     "changes": "a fit that adapted to a target",
     "score": "a target with labels",
 }

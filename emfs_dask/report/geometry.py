@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from emfs_dask.engine.census import Moments
 from emfs_dask.errors import InputError
 from emfs_dask.report.findings import Section
 
@@ -29,19 +31,25 @@ def project(values: np.ndarray, *, standardize: bool) -> Section:
         deviations = centred.std(axis=0)
         centred /= np.where(deviations > 0, deviations, 1)
     plane, shares = np.zeros((len(values), 2), dtype=np.float32), np.zeros(2)
-    if total := np.square(centred).sum():
+    if total := np.vdot(centred, centred):
         left, lengths, _ = randomized_svd(centred, min(2, *centred.shape), random_state=0)
         plane[:, : len(lengths)] = left * lengths * math.sqrt(len(values) / total)
         shares[: len(lengths)] = lengths**2 / total
     return {"xy": plane, "variance": shares.tolist()}
 
 
-def describe_columns(source: np.ndarray, target: np.ndarray, names: list[str] | None) -> Section:
-    sides = (source, target)
+def describe_columns(
+    source: np.ndarray, target: np.ndarray, names: list[str] | None, weights: Any = 1.0
+) -> Section:
+    """``weights`` are those of the source's rows."""
+    sides = [
+        Moments.of(source, np.broadcast_to(weights, len(source))),
+        Moments.of(target, np.ones(len(target))),
+    ]
     return {
         "names": names,
-        "means": np.array([x.mean(axis=0, dtype=np.float64) for x in sides]),
-        "deviations": np.array([x.std(axis=0, dtype=np.float64) for x in sides]),
+        "means": np.array([side.mean for side in sides]),
+        "deviations": np.array([side.deviation for side in sides]),
     }
 
 

@@ -1,7 +1,8 @@
-"""The user's names, cut to fit where they are shown."""
+"""The user's names and numbers, cut to fit where they are shown."""
 
 from __future__ import annotations
 
+import math
 import unicodedata
 
 import numpy as np
@@ -17,3 +18,14 @@ def shorten(name: str, most: int) -> str:
         return "".join(letters)
     head, tail = (int((np.cumsum(w) <= (most - 1) // 2).sum()) for w in (widths, widths[::-1]))
     return "".join([*letters[:head], "…", *letters[len(letters) - tail :]])
+
+
+def rounded(value: float | None, spread: float = 0.0) -> str:
+    """Four significant digits, or more if a ``spread`` around the value would be lost in them."""
+    if value is None:
+        return ""
+    size = min(abs(value), 10 * spread) if spread else abs(value)
+    if not (size >= 1e-4 and abs(value) < 1e15):
+        return f"{value:.4g}"
+    text = f"{value:,.{max(0, 3 - math.floor(math.log10(size)))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text

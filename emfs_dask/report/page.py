@@ -16,10 +16,10 @@ import matplotlib.style
 from emfs_dask.errors import InputError
 from emfs_dask.report import plots
 from emfs_dask.report.cautions import cautions
-from emfs_dask.report.findings import Findings
+from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.geometry import marginal_distance, most_shifted, pixel_grid
-from emfs_dask.report.names import shorten
-from emfs_dask.report.plots import domains, fitting, predictions
+from emfs_dask.report.names import rounded, shorten
+from emfs_dask.report.plots import domains, fitting, outputs, predictions
 from emfs_dask.storage.location import Location
 
 _MARK = b'<meta name="generator" content="emfs-dask'
@@ -69,7 +69,8 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
     environment.filters.update(
         count="{:,}".format,
         percent=lambda share: "" if share is None else f"{share:.1%}",
-        number=lambda value: "" if value is None else f"{value:.4g}",
+        number=rounded,
+        group_title=outputs.GROUP_TITLES.get,
         name=lambda name, most=64: shorten(name, most),
     )
     # The user's matplotlibrc does not shape the page, and is back in force afterwards.
@@ -84,7 +85,7 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
             grid=grid,
             image_shape=shape,
             picture=partial(_picture, findings),
-            measures=fitting.MEASURES,
+            measures=_measured(findings.rounds),
             most={
                 "table": _MOST_TABLE_ROWS,
                 "sources": domains.MOST_SOURCES,
@@ -92,6 +93,12 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
                 "confused": predictions.MOST_CONFUSED,
             },
         )
+
+
+def _measured(rounds: list[Section]) -> dict[str, str]:
+    """The titles of what the rounds measured. The page plots the first three."""
+    last = rounds[-1] if rounds else {}
+    return {name: title for name, title in fitting.MEASURES.items() if last.get(name) is not None}
 
 
 def _picture(findings: Findings, plot: str, *arguments: Any, **options: Any) -> dict[str, Any]:

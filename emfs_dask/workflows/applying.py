@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from distributed import Client, Future, KilledWorker
+from sklearn.base import is_classifier
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
-from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.table import listing
 from emfs_dask.data.windows import WindowBatch, WindowSettings, window_batches
 from emfs_dask.data.windows.summary import describe_counts
+from emfs_dask.engine.census import Moments
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
-from emfs_dask.storage.format import read_header
+from emfs_dask.estimators.rowwise import fitted_matrix
+from emfs_dask.report.regression import METRICS, measure_errors, merge_errors, sum_errors
+from emfs_dask.table.columns import Matrix
+from emfs_dask.workflows.runs import stored_info
+from emfs_dask.workflows.samples import count_unknown_categories
 
 _MOST_PIECES_IN_FLIGHT = 16
 
 
 @dataclass(frozen=True)
 class _Piece:
-    x: np.ndarray
+    """A batch of rows or of windows. ``kept`` and ``dropped`` cover its dropped rows too."""
+
+    x: Matrix
     labels: np.ndarray | None
     kept: pd.DataFrame
     dropped: np.ndarray | None = None
@@ -47,15 +54,19 @@ def predict_files(
     probabilities: bool = False,
     client: Client | None = None,
 ) -> dict[str, Any]:
-    """Write a prediction for each row, or each window, and return counts and the accuracy."""
+    """Write a prediction for each row, or each window, and return counts and the task's metrics."""
     if not hasattr(model, "predict"):
         raise InputError(f"A {type(model).__name__} makes no predictions.")
     if probabilities and not hasattr(model, "predict_proba"):
-        raise InputError("This model gives no probabilities. Leave out --probabilities.")
+        raise InputError("A regression gives no probabilities. Leave out --probabilities.")
+    task = "classification" if is_classifier(model) else "regression"
+    if options.task not in (None, task):
+        raise InputError(f"This model was fitted for {task}. Leave out --task {options.task}.")
     classes = getattr(model, "classes_", None)
     progress = current_progress()
     progress.start("Predicting")
-    n_labelled = n_right = 0
+    score = _RunningScore(classes)
+    unknown: Counter[str] = Counter()
     inputs = [path, *outside_paths(options)]
     with PredictionWriter(
         output, classes=classes, inputs=inputs, storage_options=options.storage_options
@@ -67,16 +78,34 @@ def predict_files(
                 writer.write_rows(piece.kept, predicted[:, 0], None, further, dropped=piece.dropped)
             else:
                 writer.write_rows(piece.kept, predicted, shares, dropped=piece.dropped)
-            if piece.labels is not None and classes is not None:
-                n_labelled += int(pd.notna(piece.labels).sum())
-                n_right += int((match_labels(piece.labels, classes) == predicted).sum())
+            if piece.labels is not None:
+                score.add(piece.labels, predicted)
+            if piece.x.categories and len(predicted):
+                unknown.update(count_unknown_categories(fitted_matrix(model, piece.x)))
             progress.advance()
-    return {
-        "rows": writer.n_rows,
-        "dropped_rows": writer.n_dropped,
-        "labelled_rows": n_labelled,
-        "accuracy": n_right / n_labelled if n_labelled else None,
-    }
+    counts = {"rows": writer.n_rows, "dropped_rows": writer.n_dropped}
+    return counts | score.result() | {"unknown_categories": dict(unknown)}
+
+
+class _RunningScore:
+    def __init__(self, classes: np.ndarray | None) -> None:
+        self._classes = classes
+        self._n_labelled = self._n_right = 0
+        self._errors: Moments | None = None
+
+    def add(self, labels: np.ndarray, predicted: np.ndarray) -> None:
+        if self._classes is not None:
+            self._n_labelled += int(pd.notna(labels).sum())
+            self._n_right += int((match_labels(labels, self._classes) == predicted).sum())
+        elif predicted.shape[1:] in ((), (1,)):  # one column of labels cannot score several outputs
+            self._errors = merge_errors([self._errors, sum_errors(labels, predicted.ravel())])
+
+    def result(self) -> dict[str, Any]:
+        accuracy = self._n_right / self._n_labelled if self._n_labelled else None
+        found = {"labelled_rows": self._n_labelled, "accuracy": accuracy}
+        if self._classes is None:
+            found |= measure_errors(self._errors) or dict.fromkeys([*METRICS, "bias"])
+        return found
 
 
 def _pieces(
@@ -84,23 +113,40 @@ def _pieces(
 ) -> Iterator[_Piece]:
     recipe = getattr(model, "input_recipe_", {})
     names = getattr(model, "feature_names_in_", None)
-    if recipe.get("windows") and not _holds_windows(path, options):
+    if recipe.get("windows") and not stored_info(path, options).get("windows"):
         for cut in window_batches(recipe["windows"], path, options, windows):
-            yield _Piece(_features(cut, names), cut.labels, cut.where)
+            yield _Piece(Matrix(_features(cut, names)), cut.labels, cut.where)
         for line in describe_counts(cut.counts):
             current_progress().note(line)
         return
     if windows not in (None, WindowSettings()):
         raise InputError("The window options need raw recordings and a model fitted on windows.")
+    if not recipe:
+        options = _for_python_model(model, options)
     options = options.for_prediction(recipe.get("reader", {}), label=options.label)
     if options.missing == "mean" and options.fill is None:
         raise InputError(
-            "--missing mean fills with the means that a fit by `emfs` stores, and this model has "
-            "none. Give --missing drop or --missing zero, or fill the gaps first."
+            "--missing mean fills with the means that the fit stored, and this model has none. "
+            "Give --missing drop or --missing zero, or fill the gaps first."
         )
     columns = model.n_features_in_ if names is None else list(names)
     for batch in read_batches(path, options, columns=columns):
-        yield _Piece(batch.x, batch.labels, batch.kept, batch.dropped)
+        # The reader has matched the columns, whose names may be spelt differently in the file.
+        x = replace(batch.matrix, names=None if names is None else list(names))
+        yield _Piece(x, batch.labels, batch.kept, batch.dropped)
+
+
+def _for_python_model(model: Any, options: ReadOptions) -> ReadOptions:
+    """A model that was fitted in Python has no recipe, so its settings say how to read."""
+    schema, missing = model._schema, options.missing or model.missing
+    return replace(
+        options,
+        categorical=tuple(
+            schema.names[c] if schema.names else str(c + 1) for c in schema.categories
+        ),
+        task=None if is_classifier(model) else "regression",
+        missing="pass" if missing == model.missing == "mean" else missing,  # it has the means
+    )
 
 
 def _features(cut: WindowBatch, names: np.ndarray | None) -> np.ndarray:
@@ -111,12 +157,6 @@ def _features(cut: WindowBatch, names: np.ndarray | None) -> np.ndarray:
     if (places < 0).any():
         raise InputError(f"The windows lack the model's features {listing(names[places < 0])}.")
     return cut.x[:, places]
-
-
-def _holds_windows(path: str, options: ReadOptions) -> bool:
-    first = find_files(path, options.storage_options)[0]
-    header = read_header(first.location) if first.is_zarr else None
-    return bool(header and header.get("info", {}).get("windows"))
 
 
 def _in_order(
@@ -150,11 +190,10 @@ def _in_order(
         yield collect()
 
 
-def _predict(
-    model: Any, x: np.ndarray, probabilities: bool
-) -> tuple[np.ndarray, np.ndarray | None]:
-    if len(x) == 0:
-        none = np.zeros((1, x.shape[1]))
-        predicted, shares = _predict(model, none, probabilities)
+def _predict(model: Any, x: Matrix, probabilities: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    if x.shape[0] == 0:  # the writer still needs the results' types
+        row = np.zeros((1, x.shape[1]))
+        row[:, list(x.categories)] = -1
+        predicted, shares = _predict(model, replace(x, values=row), probabilities)
         return predicted[:0], None if shares is None else shares[:0]
     return model.predict(x), model.predict_proba(x) if probabilities else None

@@ -10,13 +10,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 from distributed import Client
 from scipy.stats import wilcoxon
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.cluster.connect import connect
@@ -25,21 +23,23 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings, read_windows
-from emfs_dask.engine.columns import take_rows
-from emfs_dask.engine.graph import add_up, tree
+from emfs_dask.engine.columns import select
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import AdaptationWarning, InputError, StoreError
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
+from emfs_dask.estimators.missing import complete_rows
+from emfs_dask.report import regression
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.table.arrays import as_dask
-from emfs_dask.table.table import Part
+from emfs_dask.table.columns import Coded, Matrix
 from emfs_dask.workflows.display import Display
-from emfs_dask.workflows.metrics import METRICS, count_outcomes, measure
+from emfs_dask.workflows.metrics import METRICS
 from emfs_dask.workflows.planning import peek_shape, require_feasible
-from emfs_dask.workflows.runs import source_names
+from emfs_dask.workflows.runs import source_ids
+from emfs_dask.workflows.scoring import score_store
 
 MOST_DOMAINS = 200
 
@@ -116,32 +116,40 @@ def leave_one_domain_out(model: Any, train: RowStore, test: RowStore) -> dict[st
 
     A `LandmarkClassifier` sees nothing of the domain. EMFS sees its rows, as the target.
     """
-    domains = test.categories["domain"].values
+    names = test.categories["domain"].values
+    metrics = METRICS if is_classifier(model) else regression.METRICS
     progress, scored = current_progress(), []
-    for number, domain in enumerate(sorted(domains, key=lambda d: (isinstance(d, str), d)), 1):
-        held_out = _rows_of(test, domain, inside=True)
-        classes = test.categories["label"].values
-        if not (held_out.y >= 0).any():
-            progress.note(f"Domain {domain!r} has no labelled row, so it is not scored.")
+    for number, name in enumerate(sorted(names, key=lambda d: (isinstance(d, str), d)), 1):
+        held_out = _in_domain(test, name)
+        if not compute((held_out & complete_rows(test.labels)).any())[0]:
+            progress.note(f"Domain {name!r} has no labelled row, so it is not scored.")
             continue
-        progress.start(f"Leaving out {domain!r}, {number} of {len(domains)}")
+        progress.start(f"Leaving out {name!r}, {number} of {len(names)}")
         with reporting_to(Progress()):
-            fits = _fit_both(model, _sources_without(train, domain), held_out.x)
-        counts = [_count(fit, held_out, classes) for fit in fits]
-        own, baseline = (measure(*count) for count in counts)
-        n_rows = int(counts[0][0][0].sum())
-        scored.append({"domain": domain, "rows": n_rows, "model": own, "baseline": baseline})
-        progress.note(f"Domain {domain!r}: {own['accuracy']:.1%} accuracy")
+            fits = _fit_both(model, train, ~_in_domain(train, name), _matrix(test, held_out))
+        own, baseline = (score_store(fit, test, names.index(name)) or {} for fit in fits)
+        scored.append(
+            {
+                "domain": name,
+                "rows": own["labelled_rows"],
+                "model": {metric: own[metric] for metric in metrics},
+                "baseline": {metric: baseline[metric] for metric in metrics},
+            }
+        )
+        result = (
+            f"{own['accuracy']:.1%} accuracy" if "accuracy" in own else f"RMSE {own['rmse']:.4g}"
+        )
+        progress.note(f"Domain {name!r}: {result}")
     if not scored:
         raise InputError("No domain has a labelled row to score.")
-    means = {side: {m: _mean(scored, side, m) for m in METRICS} for side in ("model", "baseline")}
-    p_values = {metric: _wilcoxon(scored, metric) for metric in METRICS}
+    means = {side: {m: _mean(scored, side, m) for m in metrics} for side in ("model", "baseline")}
+    p_values = {metric: _wilcoxon(scored, metric) for metric in metrics}
     return {"domains": scored, "mean": means, "wilcoxon_p": p_values}
 
 
 def _require_usable(store: RowStore, client: Client | None) -> None:
-    for role in ("label", "domain"):
-        if role not in store.categories or not store.categories[role].values:
+    for role, column in {"label": store.labels, "domain": store.domains}.items():
+        if column is None or (isinstance(column, Coded) and not column.values):
             raise InputError(f"Say which column holds each row's {role}, with --{role} COLUMN.")
     domains = store.categories["domain"].values
     if len(domains) < 2:
@@ -155,55 +163,33 @@ def _require_usable(store: RowStore, client: Client | None) -> None:
         check_workers(client, [store.location])
 
 
-def _rows_of(store: RowStore, domain: Any, *, inside: bool) -> Part:
-    """One domain's rows, or all others', lazily. Labels and domains are the store's codes."""
+def _in_domain(store: RowStore, name: Any) -> da.Array:
     column = store.categories["domain"]
-    codes = as_dask(column.codes)
-    own = codes == (column.values.index(domain) if domain in column.values else -1)
-    whole = Part("X", store.x, store.categories["label"].codes, column.codes)
-    return take_rows(whole, own if inside else ~own & (codes >= 0))
+    return da.isin(as_dask(column.codes), [i for i, own in enumerate(column.values) if own == name])
 
 
-def _sources_without(store: RowStore, domain: Any) -> Part:
-    """The labelled rows of the other domains, with their own names."""
-    rows = _rows_of(store, domain, inside=False)
-    if not (rows.y >= 0).all():
-        rows = take_rows(rows, rows.y >= 0)
-    names = source_names(store.categories["domain"].values)
-    labels = store.categories["label"].values
-    return replace(rows, y=_decoded(rows.y, labels), domain=_decoded(rows.domain, names))
+def _matrix(store: RowStore, rows: da.Array) -> Matrix:
+    return replace(store.matrix, values=select(store.x, rows))
 
 
-def _decoded(codes: da.Array, values: list[Any]) -> da.Array:
-    lookup = np.array(values, dtype=object)
-    return codes.map_blocks(lookup.take, meta=lookup[:0])
-
-
-def _fit_both(model: Any, sources: Part, unlabelled: da.Array) -> tuple[Any, Any]:
+def _fit_both(model: Any, train: RowStore, rows: da.Array, unlabelled: Matrix) -> tuple[Any, Any]:
+    """The model and its baseline, from those of the masked ``rows`` that have a label."""
+    rows = rows & complete_rows(train.labels) & complete_rows(train.domains)
+    x, y = _matrix(train, rows), select(train.labels, rows)
+    per_row = {
+        "sample_domain": select(source_ids(train), rows),
+        "sample_weight": select(train.weights, rows),
+    }
     fitted, baseline = clone(model), clone(model)
     if isinstance(model, LandmarkClassifier):
-        fitted.fit(sources.x, sources.y, sample_domain=sources.domain)
+        fitted.fit(x, y, **per_row)
         baseline.set_params(
             consensus=False, keep=1, head="ridge", scale=fitted.scale_, sigma=fitted.sigma_
         )
     else:
-        fitted.fit(sources.x, sources.y, sample_domain=sources.domain, X_target=unlabelled)
+        fitted.fit(x, y, X_target=unlabelled, **per_row)
         baseline.set_params(adapt=False)
-    return fitted, baseline.fit(sources.x, sources.y, sample_domain=sources.domain)
-
-
-def _count(model: Any, rows: Part, labels: list[Any]) -> tuple[np.ndarray, ...]:
-    """`count_outcomes` of all rows. Labels that the model never saw come after its classes."""
-    known = pd.Index(model.classes_.tolist(), dtype=object)
-    numbers = known.get_indexer(pd.Index(labels, dtype=object))
-    unknown = numbers < 0
-    numbers[unknown] = len(known) + np.arange(unknown.sum())
-    shares = model.predict_proba(rows.x)
-    classes = rows.y.rechunk((shares.chunks[0],)).map_blocks(np.append(numbers, -1).take, dtype=int)
-    count = dask.delayed(count_outcomes)
-    blocks = zip(shares.to_delayed().ravel(), classes.to_delayed(), shares.chunks[0], strict=True)
-    counts = [count(p, y, len(known) + int(unknown.sum())) for p, y, size in blocks if size]
-    return tuple(compute(tree(dask.delayed(add_up), counts))[0])
+    return fitted, baseline.fit(x, y, **per_row)
 
 
 def _mean(scored: list[dict[str, Any]], side: str, metric: str) -> float | None:
@@ -214,8 +200,10 @@ def _mean(scored: list[dict[str, Any]], side: str, metric: str) -> float | None:
 def _wilcoxon(scored: list[dict[str, Any]], metric: str) -> float | None:
     """Two-sided, on the domains' differences from the baseline."""
     pairs = [(entry["model"][metric], entry["baseline"][metric]) for entry in scored]
-    differences = [round(own - other, 12) for own, other in pairs if own is not None]
-    if len(differences) < 2:
+    pairs = [(own, other) for own, other in pairs if own is not None]
+    if len(pairs) < 2:
         return None
+    unit = np.abs(pairs).max() or 1
+    differences = [round((own - other) / unit, 12) for own, other in pairs]  # so that equals tie
     unequal = [difference for difference in differences if difference]
     return float(wilcoxon(unequal).pvalue) if len(unequal) > 1 else 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ def write_rows(writer: PredictionWriter, model: LandmarkClassifier, store: RowSt
     """List each fitted row with the model's prediction, its weight, and what became of it."""
     results = {"weight": model.weights_, "landmark": model.landmarks_, "suspect": model.suspects_}
     sizes = model.weights_.chunks[0]
-    predicted = model.predict(as_dask(store.x).rechunk((sizes, -1)))
+    predicted = model.predict(replace(store.matrix, values=as_dask(store.x).rechunk((sizes, -1))))
     ends = np.cumsum([0, *sizes]).tolist()
     with writer:
         for some in steps(0, len(sizes), _BLOCKS_AT_ONCE):

@@ -1,4 +1,4 @@
-"""Accuracy, macro-F1 and macro AUC from counts that add up over blocks of rows."""
+"""A classifier's accuracy, macro-F1 and macro AUC from counts that add up over blocks of rows."""
 
 from __future__ import annotations
 

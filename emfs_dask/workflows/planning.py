@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from sklearn.base import is_classifier
+
 from emfs_dask.cluster.connect import connect
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.resources import Resources
@@ -15,8 +17,9 @@ from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.formats import detect
 from emfs_dask.data.readers.table import Request
 from emfs_dask.engine.job import why_streamed
-from emfs_dask.engine.plan import DataShape, ceil_div
+from emfs_dask.engine.plan import DataShape, Plan, ceil_div
 from emfs_dask.errors import InputError
+from emfs_dask.estimators.categories import EMPTY, MOST_INDICATORS
 from emfs_dask.estimators.settings import byte_count
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
@@ -28,8 +31,12 @@ def check_settings(model: Any) -> None:
     model._recipe()
 
 
+def make_plan(model: Any, shape: DataShape, resources: Resources) -> Plan:
+    return model._plan(shape, resources)
+
+
 def require_feasible(model: Any, shape: DataShape, resources: Resources) -> None:
-    model._plan(shape, resources).require_fit(resources)
+    make_plan(model, shape, resources).require_fit(resources)
 
 
 def expected_resources(cluster: ClusterOptions) -> Resources:
@@ -68,36 +75,44 @@ def plan_files(
     output: str,
     target_label: str | None = None,
 ) -> dict[str, Any]:
-    """`plan_shape` for the rows, classes and domains that the files hold."""
+    """`plan_shape` for what the files hold. Each category counts as a column."""
     for_source = source_options(source, options) if target else options
     require_feasible(model, peek_shape(source, for_source), resources)
     n_rows = 0
     classes: set[Any] = set()
     domains: set[Any] = set()
+    categories: dict[int, set[str]] = {}
     for batch in read_batches(source, _for_counting(for_source)):
         n_rows += len(batch.x)
-        classes.update(() if batch.labels is None else batch.labels)
+        classes.update(batch.labels if is_classifier(model) and batch.labels is not None else ())
         domains.update(() if batch.domains is None else batch.domains)
+        for column, values in batch.categories.items():
+            if len(categories.setdefault(column, set())) < MOST_INDICATORS:
+                categories[column].update(values)
+                if (batch.x[:, column] < 0).any():
+                    categories[column].add(EMPTY)
+    n_indicators = sum(min(len(values), MOST_INDICATORS) for values in categories.values())
+    n_columns = batch.x.shape[1] - len(categories) + n_indicators
     adapts = target is not None and model.adapt
     if target is not None and adapts:
         for_target = _for_counting(target_options(options, batch.recipe, target_label))
         n_rows += sum(len(rows.x) for rows in read_batches(target, for_target))
     n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
-    shape = DataShape(max(1, n_rows), batch.x.shape[1], n_classes, n_sources, adapts)
+    shape = DataShape(max(1, n_rows), n_columns, n_classes, n_sources, adapts)
     return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
 
 
 def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location) -> dict[str, Any]:
     """The plan as JSON values. A job that cannot fit is refused instead."""
     max_store = byte_count("--max-store", model.max_store)
-    plan = model._plan(replace(shape, stored=max_store > 0), resources)
+    plan = make_plan(model, replace(shape, stored=max_store > 0), resources)
     plan.require_fit(resources)
     streamed = why_streamed(plan, max_store, Workspace(run))
     tiling, row_bytes = plan.tiling, 4 * shape.n_rows * shape.n_columns
     return {
         "rows": shape.n_rows,
         "columns": shape.n_columns,
-        "classes": shape.n_outputs,
+        "classes": shape.n_outputs if is_classifier(model) else None,
         "mapped_features": plan.n_features,
         "block_rows": plan.block_rows,
         "blocks": ceil_div(shape.n_rows, plan.block_rows),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from emfs_dask.data.readers.stored import INPUT_ROW
+from emfs_dask.engine.columns import take
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import EMFSError, StoreError
 from emfs_dask.report.findings import Findings, Section
@@ -21,10 +22,9 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
-from emfs_dask.workflows.counting import store_accuracy
 from emfs_dask.workflows.examining import examine
 from emfs_dask.workflows.runs import Run, reading_notes, source_ids
-from emfs_dask.workflows.sampling import take
+from emfs_dask.workflows.scoring import score_store
 
 PAGE = "report.html"
 _SUMMARY = "summary.zarr"
@@ -41,7 +41,8 @@ CUT_BY_LABEL = (
 class Reported:
     """Each is None if it could not be made."""
 
-    accuracy: float | None = None
+    score: Section | None = None
+    """On the target's labels: the ``accuracy``, or a regression's errors."""
     findings: Findings | None = None
     page: Location | None = None
 
@@ -56,9 +57,9 @@ def report_run(
     wanted: bool = True,
 ) -> Reported:
     """Replace the report of a run whose model has just been saved. A failure is only a warning."""
-    location, findings, page, accuracy = run.workspace.location, None, None, None
+    location, findings, page, score = run.workspace.location, None, None, None
     places = [store.location for store in (run.workspace, source, target) if store]
-    with _only_warning("its report", places):
+    with _warn_on_failure("its report", places):
         (location / PAGE).remove()  # it shows the previous model
         if wanted:
             current_progress().note(f"The model is saved in {run.workspace.model}")
@@ -71,15 +72,16 @@ def report_run(
         else:
             (location / _SUMMARY).remove()
     if findings:
-        accuracy = findings.score["accuracy"] if findings.score else None
-    elif target:
-        with _only_warning("scoring it", places):
-            accuracy = store_accuracy(model, target)
-    return Reported(accuracy, findings, page)
+        score = findings.score
+    elif target and target.labels:
+        with _warn_on_failure("scoring it", places):
+            current_progress().start("Scoring the target")
+            score = score_store(model, target)
+    return Reported(score, findings, page)
 
 
 @contextmanager
-def _only_warning(step: str, places: Sequence[Location]) -> Iterator[None]:
+def _warn_on_failure(step: str, places: Sequence[Location]) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # whatever went wrong, the caller has a model to announce
@@ -140,25 +142,27 @@ def _examine_stores(model: Any, source: RowStore, target: RowStore | None) -> Fi
     findings = examine(
         model,
         source,
-        source.categories["label"],
+        source.labels,
         X_target=target,
-        y_target=target.categories.get("label") if target else None,
+        y_target=target.labels if target else None,
         sample_domain=source_ids(source),
+        sample_weight=source.weights,
     )
     findings.about["notes"] += reading_notes(source, target)
     if target and target.info.get("cut_by") == "label":
         findings.about["notes"].append(CUT_BY_LABEL)
     if target and findings.changes and findings.changes["examples"]:
-        _identify(findings.changes, target)
+        _add_row_ids(findings.changes, target)
     return findings
 
 
-def _identify(changes: Section, target: RowStore) -> None:
+def _add_row_ids(changes: Section, target: RowStore) -> None:
     """Number the examples as the user's file does, dropped rows included, and add their ids."""
-    rows = np.array([example["row"] - 1 for example in changes["examples"]])
+    examples = sorted(changes["examples"], key=lambda example: example["row"])
+    rows = np.array([example["row"] - 1 for example in examples])
     if INPUT_ROW in target.numbers:
         rows = take(target.numbers[INPUT_ROW], rows).astype(np.int64)
     changes["kept_columns"] = list(target.texts)[:_MOST_KEPT_COLUMNS]
     kept = [take(target.texts[name], rows) for name in changes["kept_columns"]]
-    for example, row, *cells in zip(changes["examples"], rows.tolist(), *kept, strict=True):
+    for example, row, *cells in zip(examples, rows.tolist(), *kept, strict=True):
         example.update(row=row + 1, kept=[cell[:_MOST_KEPT_CHARACTERS] for cell in cells])

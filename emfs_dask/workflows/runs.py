@@ -14,8 +14,9 @@ from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.estimators.inputs import is_target_id
 from emfs_dask.estimators.persistence import save
+from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.rows import Category, RowStore
+from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace, open_workspace
 from emfs_dask.table.columns import Coded
 
@@ -41,10 +42,11 @@ class Run:
         location = self.workspace.location
         model.set_params(store=location.url, storage_options=dict(location.options) or None)
         model.fit(
-            source,
-            source.categories["label"],
+            source.matrix,
+            source.labels,
             sample_domain=source_ids(source),
-            **({} if target is None else {"X_target": target}),
+            sample_weight=source.weights,
+            **({} if target is None else {"X_target": target.matrix}),
         )
         # Later rows are the target's, so their gaps are filled with its means.
         means = (target or source).info["recipe"].get("means")
@@ -66,15 +68,29 @@ def open_run(output: str, options: ReadOptions, inputs: Sequence[str] = ()) -> I
         yield Run(workspace, options)
 
 
-def source_names(domains: list[Category]) -> list[Category]:
-    """In a file, a negative number names a source. The estimators would take it for the target."""
-    return [str(name) for name in domains] if any(map(is_target_id, domains)) else domains
-
-
 def source_ids(store: RowStore) -> Coded | None:
-    """The store's domains as a ``sample_domain``."""
-    column = store.categories.get("domain")
-    return None if column is None else replace(column, values=source_names(column.values))
+    """The store's domains as a ``sample_domain``.
+
+    In a file, a negative number names a source. It becomes text, or it would mark the target.
+    """
+    column = store.domains
+    if column is None or not any(map(is_target_id, column.values)):
+        return column
+    return replace(column, values=[str(name) for name in column.values])
+
+
+def stored_info(path: str, options: ReadOptions) -> dict[str, Any]:
+    """What a row store says about its rows. It is empty for any other input."""
+    first = find_files(path, options.storage_options)[0]
+    header = read_header(first.location) if first.is_zarr else None
+    return dict((header or {}).get("info", {}))
+
+
+def is_regression(path: str | None, options: ReadOptions) -> bool:
+    """Whether ``--task`` says so now, or said so when the rows were stored."""
+    if options.task or path is None:
+        return options.task == "regression"
+    return stored_info(path, options).get("recipe", {}).get("task") == "regression"
 
 
 def reading_notes(source: RowStore, target: RowStore | None) -> list[str]:
@@ -90,5 +106,5 @@ def reading_notes(source: RowStore, target: RowStore | None) -> list[str]:
 def target_options(
     options: ReadOptions, recipe: Mapping[str, Any], label: str | None
 ) -> ReadOptions:
-    """A target may have the source's domain column, but a file of domains is the source's alone."""
+    """A target may have the source's domain column, but not its separate file of domains."""
     return replace(options.for_target(recipe, label=label), domain=recipe.get("domain"))

@@ -12,11 +12,14 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.metrics import confusion_matrix
 
-from emfs_dask import EMFSClassifier, EMFSRegressor
+from emfs_dask import EMFSClassifier, PolynomialMap
+from emfs_dask.engine import sample
+from emfs_dask.engine.columns import count_values, take
 from emfs_dask.errors import InputError
 from emfs_dask.report import examine, geometry
 from emfs_dask.report.cautions import cautions
-from emfs_dask.workflows import examining, sampling
+from emfs_dask.table import arrays
+from emfs_dask.workflows import examining, samples
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
 
@@ -41,6 +44,7 @@ def test_the_score_shares_and_confidence_are_the_models(model, findings):
     assert [c["predicted_rows"] for c in findings.classes] == np.bincount(predicted).tolist()
     assert [c["source_rows"] for c in findings.classes] == np.bincount(YS).tolist()
     assert findings.confidence["mean"] == pytest.approx(model.predict_proba(XT).max(axis=1).mean())
+    assert findings.points["domain"].tolist() == [0] * len(XS) + [-1] * len(XT)
     assert sum(findings.confidence["wrong"]) == (predicted != YT).sum()
 
 
@@ -83,9 +87,9 @@ def test_lazy_rows_with_the_target_among_them_give_the_same(model, findings):
 
 
 def test_a_baseline_copes_with_a_sample_that_lacks_a_class(monkeypatch):
-    monkeypatch.setattr(sampling, "sample_rows", lambda _: 40)
+    monkeypatch.setattr(samples, "sample_rows", lambda _: 40)
     y = YS.copy()
-    y[np.setdiff1d(np.arange(len(y)), sampling.choose(len(y), 40, 0))[0]] = 9
+    y[np.setdiff1d(np.arange(len(y)), sample.sample_places(len(y), 40, 0))[0]] = 9
     model = EMFSClassifier(target_shares=dict.fromkeys([0, 1, 2, 9], 1)).fit(XS, y, X_target=XT)
     findings = examine(model, XS, y, X_target=XT)
     assert (findings.changes["baseline_rows"], findings.changes["compared_rows"]) == (40, 40)
@@ -99,8 +103,8 @@ def test_a_costly_baseline_gets_fewer_rows(model, monkeypatch):
 
 
 def test_what_cannot_be_examined_is_refused(model):
-    with pytest.raises(InputError, match="not EMFSRegressor"):
-        examine(EMFSRegressor(), XS, YS)
+    with pytest.raises(InputError, match="not PolynomialMap"):
+        examine(PolynomialMap(), XS, YS)
     with pytest.raises(InputError, match="sample_domain that the fit was given"):
         examine(model, XS, YS, sample_domain=YS)
     with pytest.raises(InputError, match="without a target"):
@@ -110,18 +114,25 @@ def test_what_cannot_be_examined_is_refused(model):
 @pytest.mark.parametrize("seed", range(3))
 def test_taking_and_counting_agree_with_numpy(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(sampling, "_MOST_TASK_ROWS", int(rng.integers(5, 40)))
+    monkeypatch.setattr(arrays, "_CHUNK_CELLS", int(rng.integers(5, 40)))
     x = rng.integers(4, size=(200, 3)).astype(np.float32)
-    rows = sampling.choose(200, int(rng.integers(1, 60)), seed)
+    rows = sample.sample_places(200, int(rng.integers(1, 60)), seed)
     chunks = ((0, 7, 150, 43), (1, 2))
     for values in (
         zarr.array(x),
         da.from_array(x, chunks),
         da.from_array(x).map_blocks(sparse.csr_matrix),
     ):
-        np.testing.assert_array_equal(sampling.take(values, rows), x[rows])
+        np.testing.assert_array_equal(take(values, rows), x[rows])
     for values in (zarr.array(x[:, 0]), da.from_array(x[:, 0], 9)):
-        assert sampling.count_values(values) == Counter(x[:, 0].tolist())
+        assert count_values(values) == Counter(x[:, 0].tolist())
+
+
+def test_the_sampled_places_are_those_that_a_fit_draws_first(monkeypatch):
+    monkeypatch.setattr(sample, "_PLACES_PER_TASK", 64)
+    chances = sample.uniform_per_row(np.arange(1000), 3, sample.Purpose.SAMPLE)
+    expected = np.flatnonzero(chances < 0.1)
+    np.testing.assert_array_equal(sample.sample_places(1000, len(expected), 3), expected)
 
 
 def test_the_plane_is_the_first_two_principal_axes():

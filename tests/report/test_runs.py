@@ -19,7 +19,7 @@ from emfs_dask.errors import InputError, StoreError
 from emfs_dask.report import load_findings, page
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowWriter
-from emfs_dask.workflows import reports, sampling
+from emfs_dask.workflows import reports, samples
 from emfs_dask.workflows.runs import open_run
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
@@ -109,7 +109,7 @@ def test_a_target_cut_at_its_labels_gets_a_warning(fit):
 
 
 def test_a_run_at_a_url_keeps_a_sample_but_counts_every_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "sample_rows", lambda _: 50)
+    monkeypatch.setattr(samples, "sample_rows", lambda _: 50)
     url, files = f"memory://{tmp_path.name}/run", [str(tmp_path / n) for n in ("s.csv", "t.csv")]
     SOURCE.to_csv(files[0], index=False)
     TARGET.to_csv(files[1], index=False)

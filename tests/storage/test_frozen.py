@@ -28,6 +28,7 @@ RUNS = {
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name, autouse=True)
 def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "frozen"))
+    return request.param.name
 
 
 def emfs(command):
@@ -95,6 +96,16 @@ def test_a_run_predicts_as_it_did_and_draws_its_report(run):
     assert [entry["name"] for entry in figures["classes"]] == classes
     page = Page(Path(figures["report"]).read_text(encoding="utf-8"))
     assert set(classes) < set(page.pictures["Class shares"])
+
+
+@pytest.mark.parametrize("run", ["categories-run", "regression-run"])
+def test_a_run_with_categories_weights_and_offsets_predicts_as_it_did(run, in_a_copy):
+    if in_a_copy == "v1":
+        pytest.skip("format 1 had none of these")
+    emfs(f"predict {run} plans.csv -o now.csv {'--probabilities' * (run == 'categories-run')}")
+    now, recorded = (pd.read_csv(path) for path in ("now.csv", f"predictions/{run}.csv"))
+    pd.testing.assert_frame_equal(now, recorded, atol=1e-5, rtol=0)
+    assert any("plan=" in feature["name"] for feature in emfs(f"report {run}")["features"])
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -7,6 +7,7 @@ from emfs_dask.report.plots.domains import (
     plot_sources,
 )
 from emfs_dask.report.plots.fitting import plot_features, plot_rounds
+from emfs_dask.report.plots.outputs import plot_outputs
 from emfs_dask.report.plots.predictions import (
     plot_changes,
     plot_class_shares,
@@ -22,6 +23,7 @@ __all__ = [
     "plot_confusion",
     "plot_domains",
     "plot_features",
+    "plot_outputs",
     "plot_pixels",
     "plot_rounds",
     "plot_sources",

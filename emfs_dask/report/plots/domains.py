@@ -10,7 +10,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import Findings
 from emfs_dask.report.geometry import column_shifts, most_shifted, pixel_grid
-from emfs_dask.report.names import shorten
+from emfs_dask.report.names import rounded, shorten
 from emfs_dask.report.plots import drawing
 from emfs_dask.report.plots.drawing import BAD, NEUTRAL, SOURCE, TARGET
 
@@ -29,10 +29,12 @@ def plot_domains(
     ----------
     stage : "before" for the standardised input columns. "after" for the selected features, or for
         a landmark model's class scores.
-    by : colour by "domain", by "class" (the predicted one in the target), or by "landmark"
+    by : colour by "domain", by "landmark", or by "class" (the predicted one in the target).
+        A regression's "class" is the fifth of all values that the row's value lies in.
     """
     plane = findings.points[one_of("stage", stage, ["before", "after"])]
-    colourings = {"domain": _by_domain, "class": _by_class, "landmark": _by_role}
+    by_label = _by_output if findings.is_regression else _by_class
+    colourings = {"domain": _by_domain, "class": by_label, "landmark": _by_role}
     groups = colourings[one_of("by", by, [*colourings])](findings)
     groups = [group for group in groups if group[2].any()]
     colours = np.full(len(plane["xy"]), "", dtype=object)
@@ -41,7 +43,7 @@ def plot_domains(
     # In random order, so that no colour hides another.
     order = np.random.default_rng(0).permutation(np.flatnonzero(colours != ""))
     ax = drawing.new_axes(ax, 3.7, 3.7)
-    size = float(np.clip(14_000 / len(order), 8, 30))
+    size = drawing.dot_size(len(order))
     x, y = plane["xy"][order].T
     ax.scatter(x, y, size, list(colours[order]), alpha=0.7, lw=0, rasterized=True)
     first, second = plane["variance"]
@@ -156,6 +158,15 @@ def _by_class(findings: Findings) -> _Groups:
     largest = np.argsort(-counts, kind="stable")[: len(palette) - (len(names) > len(palette))]
     groups = [(names[c], palette[i], of_point == c) for i, c in enumerate(np.sort(largest))]
     return [*groups, ("others", drawing.RULE, ~np.isin(of_point, largest))]
+
+
+def _by_output(findings: Findings) -> _Groups:
+    values = findings.points["output"]
+    borders = np.quantile(values, [0.2, 0.4, 0.6, 0.8])
+    fifth = np.searchsorted(borders, values)
+    shown = [rounded(border, 10 * values.std()) for border in borders]
+    names = [*(f"≤ {border}" for border in shown), f"> {shown[-1]}"]
+    return [(name, drawing.LOW_TO_HIGH[i], fifth == i) for i, name in enumerate(names)]
 
 
 def _by_role(findings: Findings) -> _Groups:

@@ -18,6 +18,7 @@ GOOD, BAD, NEUTRAL, RULE = "#2a9d8f", "#c8372d", "#aab2bd", "#dfe3e8"
 # The target's orange comes last, so that sources can take the colours before it.
 PALETTE = (SOURCE, GOOD, "#8e5bb5", "#7fb5e6", "#8a5a44", "#e58fc4", "#a3b518", "#4a5260", BAD)
 PALETTE_WITH_TARGET = (*PALETTE, TARGET)
+LOW_TO_HIGH = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e5c51b")
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _ROW_INCHES = 0.24
 
@@ -39,6 +40,22 @@ def row_axes(ax: Axes | None, names: Sequence[str], width: float = 5.2) -> Axes:
     ax.tick_params(axis="y", length=0)
     ax.grid(axis="x", color=RULE)
     return ax
+
+
+def against_diagonal(ax: Axes | None, points: np.ndarray, x_title: str, y_title: str) -> Axes:
+    """A square scatter plot of (points, 2) values that would ideally be equal."""
+    ax = new_axes(ax, 4.2, 3.7)
+    ax.scatter(*points.T, dot_size(len(points)), TARGET, alpha=0.6, lw=0, rasterized=True)
+    limits = (*ax.get_xlim(), *ax.get_ylim())
+    ends = min(limits), max(limits)
+    ax.plot(ends, ends, color=NEUTRAL, lw=1, zorder=0)
+    ax.set(xlabel=x_title, ylabel=y_title, xlim=ends, ylim=ends, aspect="equal")
+    ax.locator_params(nbins=5)
+    return ax
+
+
+def dot_size(n_dots: int) -> float:
+    return float(np.clip(14_000 / n_dots, 8, 30))
 
 
 def name_ticks(axis: Axis, names: Sequence[str], most: int = 28, **style: Any) -> None:

@@ -49,7 +49,7 @@ def plot_rounds(
 
 
 def plot_features(findings: Findings, *, ax: Axes | None = None) -> Axes:
-    """The 15 selected features that move the class scores most."""
+    """The 15 selected features that move the class scores, or a regression's output, most."""
     features = findings.need("features")
     weights = features["weights"][:MOST_FEATURES]
     ax = drawing.row_axes(ax, features["names"][:MOST_FEATURES], width=6.2)

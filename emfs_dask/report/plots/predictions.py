@@ -1,4 +1,4 @@
-"""What the model predicts for the target."""
+"""What a classifier predicts for the target."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def plot_class_shares(findings: Findings, *, ax: Axes | None = None) -> Axes:
     sides = [("source_rows", SOURCE, "source, labelled")]
     if findings.has_target:
         sides.append(("predicted_rows", TARGET, "target, predicted"))
-    counts = np.array([[entry[key] for entry in findings.classes] for key, _, _ in sides])
+    counts = np.array([[entry[key] for entry in findings.need("classes")] for key, _, _ in sides])
     shares = counts / counts.sum(axis=1, keepdims=True)
     interest = np.ptp(shares, axis=0) if findings.has_target else shares[0]
     shown = np.sort(np.argsort(-interest, kind="stable")[:MOST_CLASSES])
@@ -66,7 +66,13 @@ def plot_confidence(findings: Findings, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_changes(findings: Findings, *, ax: Axes | None = None) -> Axes:
-    """The 12 commonest changes of class, from the prediction without adapting to that with it."""
+    """The 12 commonest changes of class, from the prediction without adapting to that with it.
+
+    For a regression, each sampled row's prediction with adapting against that without.
+    """
+    if findings.is_regression:
+        pairs = findings.need("changes")["pairs"]
+        return drawing.against_diagonal(ax, pairs, "Without adapting", "Adapted")
     flows = findings.need("changes")["flows"][:MOST_FLOWS]
     names = [shorten(name, 11) for name in findings.class_names]
     ax = drawing.row_axes(ax, [f"{names[f['before']]}{_ARROW}{names[f['after']]}" for f in flows])
@@ -90,8 +96,8 @@ def plot_confusion(findings: Findings, *, ax: Axes | None = None) -> Axes:
 
     Of more than 80 labels, it shows those with the most errors.
     """
-    score = findings.need("score")
-    names, n_classes = findings.class_names + score["unknown_labels"], len(findings.classes)
+    n_classes, score = len(findings.need("classes")), findings.need("score")
+    names = findings.class_names + score["unknown_labels"]
     totals = np.array(score["label_rows"])
     errors = totals - np.pad(score["right_rows"], (0, len(names) - n_classes))
     labels = np.sort(np.argsort(-errors, kind="stable")[:MOST_CONFUSED])

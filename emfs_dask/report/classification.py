@@ -1,4 +1,4 @@
-"""What the model makes of the target: its confidence, its score, and what adapting changed."""
+"""A classifier's findings: its confidence, its score, and what adapting changed."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ _MOST_CHANGED_ROWS = 200
 
 @dataclass(frozen=True)
 class Predictions:
-    """For each sampled target row. A ``truth`` of -1 is no label, and one past the classes is
-    a label that the source lacks."""
+    """Class numbers and the confidence, for each sampled target row.
+
+    A ``truth`` of -1 is no label. One beyond the classes is a label that the source lacks.
+    """
 
     predicted: np.ndarray
     confidence: np.ndarray
     truth: np.ndarray
 
     @classmethod
-    def of(cls, model: Any, x: Any, y: np.ndarray | None) -> Predictions:
+    def of(cls, model: Any, x: Any, y: np.ndarray) -> Predictions:
         confidence = model.predict_proba(x).max(axis=1)
-        truth = np.full(len(x), -1)
-        if y is not None:
-            truth = class_numbers(y, model.classes_)
-            truth[(truth < 0) & pd.notna(y)] = len(model.classes_)
+        truth = class_numbers(y, model.classes_)
+        truth[(truth < 0) & pd.notna(y)] = len(model.classes_)
         return cls(class_numbers(model.predict(x), model.classes_), confidence, truth)
 
 
@@ -42,23 +42,27 @@ def class_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
     return np.array([places.get(label, -1) for label in match_labels(labels, classes)], dtype=int)
 
 
-def count_sample(
-    y: np.ndarray | None, predicted: np.ndarray, n_classes: int
-) -> tuple[list, np.ndarray]:
+def number_labels(labels: Sequence[Any], classes: np.ndarray) -> np.ndarray:
+    """As `class_numbers`, but labels that are no class are numbered after the classes."""
+    numbers = class_numbers(labels, classes)
+    numbers[numbers < 0] = len(classes) + np.arange((numbers < 0).sum())
+    return numbers
+
+
+def count_sample(y: np.ndarray, predicted: np.ndarray, n_classes: int) -> tuple[list, np.ndarray]:
     """The sample's distinct labels, and its counts in the form of `count_predictions`."""
-    codes, labels = pd.factorize(np.full(len(predicted), None) if y is None else y)
+    codes, labels = pd.factorize(y)
     counts = np.zeros((len(labels) + 1, n_classes), dtype=int)
     np.add.at(counts, (codes, predicted), 1)
     return labels.tolist(), counts
 
 
 def describe_score(labels: Sequence[Any], counts: np.ndarray, classes: Any) -> Section | None:
-    """From (labels, classes) counts. Labels that are no class are numbered after the classes."""
+    """From (labels, classes) counts."""
     if not counts.sum():
         return None
-    places = class_numbers(labels, classes)
-    unknown = np.flatnonzero(places < 0)
-    places[unknown] = len(classes) + np.arange(len(unknown))
+    places = number_labels(labels, classes)
+    unknown = np.flatnonzero(places >= len(classes))
     confusion = np.zeros((len(classes) + len(unknown), len(classes)), dtype=np.int64)
     np.add.at(confusion, places, counts)
     true, predicted = np.nonzero(confusion)

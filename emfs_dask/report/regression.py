@@ -1,0 +1,103 @@
+"""A regressor's findings: its errors, the spread of its predictions, and what adapting changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from emfs_dask.engine.census import Moments
+from emfs_dask.report.findings import Section
+
+METRICS = ("rmse", "mae", "r2")
+_BINS = 30
+_MOST_POINTS = 1000
+_MOST_EXAMPLES = 200
+
+
+def sum_errors(labels: np.ndarray, predicted: np.ndarray) -> Moments | None:
+    """The moments of the labels, the errors and the errors' sizes. NaN is no label.
+
+    Moments are kept about their means, so an offset in the labels costs no precision.
+    """
+    errors = predicted - labels
+    columns = np.column_stack([labels, errors, np.abs(errors)])[~np.isnan(labels)]
+    return Moments.of(columns, np.ones(len(columns))) if len(columns) else None
+
+
+def merge_errors(sums: Sequence[Moments | None]) -> Moments | None:
+    present = [moments for moments in sums if moments is not None]
+    return reduce(Moments.merge, present) if present else None
+
+
+def measure_errors(sums: Moments | None) -> Section | None:
+    """``bias`` is the mean of prediction less label. Labels that are all equal have no R²."""
+    if sums is None:
+        return None
+    _, bias, mae = sums.mean.tolist()
+    label_deviation, error_deviation, _ = sums.deviation.tolist()
+    rmse = math.hypot(bias, error_deviation)
+    r2 = 1 - (rmse / label_deviation) ** 2 if label_deviation else None
+    return {"labelled_rows": sums.count, "rmse": rmse, "mae": mae, "r2": r2, "bias": bias}
+
+
+def describe_outputs(source: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -> Section:
+    """Histograms of the source's labels, the target's predictions and the target's labels."""
+    labelled = ~np.isnan(labels)
+    groups = {"source": source, "predicted": predicted, "target": labels[labelled]}
+    groups = {name: values for name, values in groups.items() if len(values)}
+    edges = histogram_edges(np.concatenate([*groups.values()]))
+    return {
+        "edges": edges,
+        "groups": [
+            {
+                "name": name,
+                "mean": float(values.mean()),
+                "deviation": float(values.std()),
+                "lowest": float(values.min()),
+                "highest": float(values.max()),
+                "counts": np.histogram(values.clip(edges[0], edges[-1]), edges)[0].tolist(),
+            }
+            for name, values in groups.items()
+        ],
+        "pairs": _some_points(labels[labelled], predicted[labelled]) if labelled.any() else None,
+    }
+
+
+def histogram_edges(values: np.ndarray) -> np.ndarray:
+    """They span the middle 99%, so that one far value does not squeeze the rest into one bin."""
+    low, high = np.quantile(values, [0.005, 0.995])
+    margin = max((high - low) / _BINS, 1e-12 * abs(high)) if high > low else 0.5
+    return np.linspace(low - margin, high + margin, _BINS + 1)
+
+
+def describe_changes(
+    before: np.ndarray, after: np.ndarray, labels: np.ndarray, rows: np.ndarray
+) -> Section:
+    """``before`` has the baseline's predictions, and ``rows`` each row's place in the target."""
+    moves = after - before
+    largest = np.argsort(-np.abs(moves), kind="stable")[:_MOST_EXAMPLES]
+    scores = {"before": before, "after": after}
+    errors = {when: measure_errors(sum_errors(labels, p)) or {} for when, p in scores.items()}
+    return {
+        "compared_rows": len(after),
+        "mean_change": float(moves.mean()),
+        "mean_absolute_change": float(np.abs(moves).mean()),
+        **{f"{metric}_{when}": errors[when].get(metric) for metric in METRICS for when in scores},
+        "pairs": _some_points(before, after),
+        "examples": [
+            {
+                "row": int(rows[i]) + 1,
+                "before": float(before[i]),
+                "after": float(after[i]),
+                "label": None if np.isnan(labels[i]) else float(labels[i]),
+            }
+            for i in largest[moves[largest] != 0]
+        ],
+    }
+
+
+def _some_points(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(np.column_stack([x, y]))[:_MOST_POINTS]
