@@ -31,7 +31,7 @@ StorageOption = Annotated[
 @dataclass(frozen=True, repr=False)  # the storage options may hold credentials
 class Reading:
     label: Annotated[
-        str | None, option("COLUMN", "The labels: a column, an array's key, or a file.")
+        list[str] | None, option("COLUMN", "The labels: a column, an array's key, or a file.")
     ] = None
     domain: Annotated[
         list[str] | None,
@@ -89,6 +89,10 @@ class Reading:
             raise InputError("--missing must be one of 'error', 'drop', 'mean', 'zero'.")
         given = asdict(self)
         del given["storage_option"]
+        # If the last one won, the others would become features that give the label away.
+        if len(set(self.label or ())) > 1:
+            raise InputError("--label names one column. Set the others aside with --drop.")
+        given["label"] = self.label[0] if self.label else None
         return ReadOptions(**{**given, "storage_options": self.storage_options, **changes})
 
 

@@ -34,6 +34,8 @@ class Location:
 
     url: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    title: str | None = field(default=None, compare=False)
+    """What messages call a temporary file, in place of its path."""
 
     @classmethod
     def parse(
@@ -56,7 +58,7 @@ class Location:
         return Location(f"{self.url.rstrip('/')}/{name}", self.options)
 
     def __str__(self) -> str:
-        return self.url if self.is_local else _SECRET_IN_URL.sub("", self.url)
+        return self.title or (self.url if self.is_local else _SECRET_IN_URL.sub("", self.url))
 
     __repr__ = __str__
 

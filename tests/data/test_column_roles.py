@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from reading import read, write
 
+from emfs_dask.cli.reading import Reading
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions, read_batches
 from emfs_dask.data.windows import cut_windows
@@ -241,3 +242,16 @@ def test_windows_refuse_what_they_cannot_cut(flag):
     frame = pd.DataFrame({"v": np.sin(np.arange(40)), "u": 0.5, "y": 1})
     with pytest.raises(InputError, match="Windows are cut from numeric signals"):
         cut_windows(frame, length=1, rate=20, label="y", **flag)
+
+
+def test_a_second_label_is_refused():
+    assert Reading(label=["y", "y"]).options().label == "y"
+    with pytest.raises(InputError, match="--label names one column"):
+        Reading(label=["y", "z"]).options()
+
+
+def test_python_callers_are_told_the_arguments():
+    frame = pd.DataFrame({"v": np.sin(np.arange(40)), "note": "hello"})
+    with pytest.raises(InputError, match=r"^The frame, column 'note'") as caught:
+        cut_windows(frame, length=1, rate=20, by_label=False)
+    assert caught.value.__notes__[0].startswith("In Python, write drop= for --drop, label= for")

@@ -178,9 +178,9 @@ def _choose_key(arrays: Mapping[str, Array], file: InputFile, request: Request) 
         return candidates[0]
     problem = f"has no array {wanted!r}" if wanted else "holds several arrays"
     shapes = listing(f"{name} {array.shape}" for name, array in arrays.items()).replace("'", "")
-    example = (candidates or list(arrays))[0]
+    example = f", as in {file.location}::{(candidates or list(arrays))[0]}"
     raise InputError(
-        f"{file.location} {problem}. Choose from {shapes}, as in {file.location}::{example}"
+        f"{file.location} {problem}. Choose from {shapes}{'.' if file.location.title else example}"
     )
 
 

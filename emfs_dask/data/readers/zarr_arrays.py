@@ -21,8 +21,7 @@ from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
-
-_ABSENT = 2**64 - 1  # in a shard's index
+from emfs_dask.storage.shards import incomplete_shards
 
 
 @contextmanager
@@ -77,9 +76,9 @@ def _array(array: zarr.Array, location: Location, *, may_lack_chunks: bool) -> A
             raise InputError(
                 f"{location} holds pickles, which could run code when they are opened."
             )
-        if not may_lack_chunks and (key := _missing_chunk(array, location)):
+        if not may_lack_chunks and (absent := _missing_chunk(array, location)):
             raise InputError(
-                f"{location} lacks the chunk {key}, which would read as {array.fill_value}. The "
+                f"{location} lacks {absent}, which would read as {array.fill_value}. The "
                 "store may be incomplete. Zarr also leaves out chunks that hold nothing but that "
                 "value: if that is the cause, give --allow-missing-chunks."
             )
@@ -99,23 +98,7 @@ def _missing_chunk(array: zarr.Array, location: Location) -> str | None:
     for place in itertools.product(*grid):
         key = array.metadata.encode_chunk_key(place)
         if key not in listed and not (location / key).exists():  # a web server lists nothing
-            return key
-        if array.shards and not _shard_is_full(array, place, location / key):
-            return f"inside the shard {key}"
+            return f"the chunk {key}"
+    for key, _ in incomplete_shards(array) if array.shards else ():
+        return f"a chunk inside the shard {key}"
     return None
-
-
-def _shard_is_full(array: zarr.Array, place: tuple[int, ...], shard: Location) -> bool:
-    """Whether the shard's index has an entry for every chunk that lies within the array."""
-    shards, chunks = np.array(array.shards), np.array(array.chunks)
-    metadata: Any = array.metadata.to_dict()
-    settings = metadata["codecs"][0]["configuration"]
-    size = 16 * int(np.prod(shards // chunks))
-    checksum = 4 * (len(settings["index_codecs"]) - 1)
-    filesystem, path = shard.filesystem()
-    at_start = settings.get("index_location") == "start"
-    start = 0 if at_start else filesystem.size(path) - size - checksum
-    index = np.frombuffer(filesystem.cat_file(path, start=start, end=start + size), "<u8")
-    offsets = index[::2].reshape(shards // chunks)
-    within = -((np.array(place) * shards - array.shape) // chunks)
-    return bool((offsets[tuple(map(slice, within))] != _ABSENT).all())

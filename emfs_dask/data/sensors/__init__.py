@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 
+from emfs_dask.data.arguments import explaining_flags
 from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.sensors.dsa import load_dsa
 from emfs_dask.data.sensors.hhar import load_hhar
@@ -27,6 +28,7 @@ _LOADERS: dict[str, Callable[..., RowStore]] = {
 }
 
 
+@explaining_flags()
 def load_dataset(name: str, path: str | Path, store: PathLike, **options: str | None) -> RowStore:
     """Store a data set from its zip file or folder.
 

@@ -47,14 +47,10 @@ def _batches(member: Member, options: ReadOptions) -> Iterator[Batch]:
             shutil.copyfileobj(file, target)
         # The expected widths tell the reader which way round the matrix lies.
         options = replace(options, recipe={"header": range(_WIDTH + (options.label == "last"))})
-        try:
-            for batch in read_batches(copy, options):
-                if batch.x.shape[1] != _WIDTH:
-                    raise InputError(
-                        f"{copy} gives {batch.x.shape[1]:,} features beside the label, but DeCAF6 "
-                        f"has {_WIDTH:,}."
-                    )
-                yield batch
-        except InputError as error:
-            message = str(error).replace(str(copy), member.name)
-            raise InputError(f"{message.rstrip('.')}. Check --x-key and --y-key.") from None
+        for batch in read_batches(Location(str(copy), title=member.name), options):
+            if batch.x.shape[1] != _WIDTH:
+                raise InputError(
+                    f"{member.name} gives {batch.x.shape[1]:,} features beside the label, but "
+                    f"DeCAF6 has {_WIDTH:,}. Check --x-key and --y-key."
+                )
+            yield batch

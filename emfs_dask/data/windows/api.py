@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from emfs_dask.data.arguments import explaining_flags
 from emfs_dask.data.downloads import keeping_downloads
 from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import PathLike
@@ -49,6 +50,7 @@ class WindowSettings:
         return replace(defaults, **given)
 
 
+@explaining_flags()
 def cut_windows(
     data: Any,
     *,

@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
 
 _ROWS_AT_ONCE = 2**16
 
 
 @contextmanager
-def as_file(frame: Any) -> Iterator[Path]:
+def as_file(frame: Any) -> Iterator[Location]:
     """A temporary file of the frame's rows. A named index becomes a column."""
     if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
         raise InputError(
@@ -27,11 +28,8 @@ def as_file(frame: Any) -> Iterator[Path]:
         )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "frame.parquet"
-        try:
-            _write(frame, path)
-            yield path
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), "The frame")) from None
+        _write(frame, path)
+        yield Location(str(path), title="The frame")
 
 
 def _write(frame: Any, path: Path) -> None:
