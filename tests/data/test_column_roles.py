@@ -129,6 +129,40 @@ def test_a_bad_weight_is_named(tmp_path, cell):
         read(path, label="y", weight="w")
 
 
+def test_every_file_of_a_source_gives_its_weights(tmp_path, store_of):
+    write(tmp_path, "a,w\n0.5,2\n", "in/1.csv")
+    write(tmp_path, "w,a\n3,0.2\n", "in/2.csv")
+    assert store_of(tmp_path / "in", weight="w").weights[:].tolist() == [2, 3]
+    write(tmp_path, "a\n0.7\n", "in/3.csv")
+    with pytest.raises(InputError, match="lacks the weight column"):
+        store_of(tmp_path / "in", weight="w")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_store_holds_what_its_files_held(tmp_path, store_of, monkeypatch, seed):
+    """Whatever the mixture of formats, the order of their columns and the size of a chunk."""
+    random = np.random.default_rng(seed)
+    monkeypatch.setattr(rows, "_MOST_CHUNK_ROWS", int(random.integers(15, 60)))
+    frame = pd.DataFrame({"far": 1e8 + random.normal(size=60), "w": random.random(60)})
+    frame["y"] = np.where(random.random(60) < 0.1, np.nan, 1e8 + random.normal(size=60))
+    frame["code"] = random.choice([1, 2, 30, np.nan], 60)
+    frame["plan"] = random.choice(["pro", "a,b", "é"], 60)
+    (tmp_path / "in").mkdir()
+    for number, kind in enumerate(random.choice(["csv", "parquet"], 3)):
+        part = frame[20 * number : 20 * number + 20][random.permutation(frame.columns)]
+        getattr(part, f"to_{kind}")(tmp_path / "in" / f"{number}.{kind}", index=False)
+    flags = {"label": "y", "weight": "w", "categorical": "code,plan", "task": "regression"}
+    store, frame = store_of(tmp_path / "in", missing="drop", **flags), frame.dropna(subset="y")
+    assert store.info["counts"]["dropped_rows"] == 60 - len(frame)
+    assert store.labels[:].tolist() == frame.y.tolist()
+    assert store.weights[:].tolist() == frame.w.tolist()
+    np.testing.assert_allclose(store.x[:][:, store.names.index("far")], frame.far, 0, 1e-6)
+    assert {store.names[i]: texts for i, texts in cells(store.matrix).items()} == {
+        "code": [None if np.isnan(code) else f"{code:g}" for code in frame.code],
+        "plan": frame.plan.tolist(),
+    }
+
+
 def test_weights_come_from_a_file_or_stay_with_a_store(tmp_path, store_of):
     np.save(tmp_path / "w.npy", [0.1, np.nan, 3])
     path = write(tmp_path, "a,b,weight,y\n0.5,1,70,a\n0.2,1,80,b\n0.3,2,60,b\n")

@@ -1,7 +1,7 @@
 """One reader for every command: files of any supported format in, batches of rows out.
 
 `files` finds the input's files, a module for each format opens one as a `table.OpenFile`, `columns`
-gives each column its role, and `stream` joins them and deals with missing values.
+gives each column its role, and `stream` joins the files' rows into batches.
 """
 
 from emfs_dask.data.readers.labels import label_text, match_labels

@@ -239,8 +239,6 @@ def _side_roles(
     features: list[Column] = [e for i in own for e in table.lists.get(i, [i]) if e not in taken]
     vectors = _categorical(finder, options, required=is_source)
     features += [name for name in vectors if isinstance(name, str) and name not in taken]
-    if not is_source:
-        beside.pop("weight", None)
     return Roles(finder.titles, features, beside, kept, vouched=vouched), aside
 
 

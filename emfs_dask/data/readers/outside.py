@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -18,7 +19,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.storage.location import local_path
 
 
-def outside_files(spec: str, options: ReadOptions) -> list[InputFile]:
+def _outside_files(spec: str, options: ReadOptions) -> list[InputFile]:
     """The files that an option such as ``--label`` names: none, if it names a column."""
     if not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
         return []
@@ -33,14 +34,31 @@ def outside_files(spec: str, options: ReadOptions) -> list[InputFile]:
 
 def outside_paths(options: ReadOptions) -> list[str]:
     """The labels, domains and weights that are given as files, which are then inputs too."""
-    return [spec for role in ROLES for spec in options.specs(role) if outside_files(spec, options)]
+    return [spec for role in ROLES for spec in options.specs(role) if _outside_files(spec, options)]
+
+
+@contextmanager
+def outside_columns(
+    options: ReadOptions,
+) -> Iterator[tuple[dict[str, dict[str, OutsideColumn]], ReadOptions]]:
+    """Each role's open files by their paths, and the options that name only the other columns."""
+    found: dict[str, dict[str, OutsideColumn]] = {role: {} for role in ROLES}
+    with ExitStack() as stack:
+        for role, columns in found.items():
+            for spec in options.specs(role):
+                if files := _outside_files(spec, options):
+                    columns[spec] = stack.enter_context(closing(OutsideColumn(files, options)))
+            if columns:
+                inside = tuple(spec for spec in options.specs(role) if spec not in columns)
+                options = replace(options, **{role: inside or None})  # type: ignore[arg-type]
+        yield found, options
 
 
 class OutsideColumn:
     """Hands out a file's values in order, as many at a time as each batch has rows."""
 
     def __init__(self, files: list[InputFile], options: ReadOptions) -> None:
-        self._files = files
+        self.files = files
         self._options = ReadOptions(
             encoding=options.encoding,
             decimal=options.decimal,
@@ -72,15 +90,15 @@ class OutsideColumn:
 
     def _mismatch(self, rows: str) -> InputError:
         return InputError(
-            f"{self._files[0]} has {self.size:,} values, and the data has {rows} rows. "
+            f"{self.files[0]} has {self.size:,} values, and the data has {rows} rows. "
             "If its first line is a name, give it as FILE::NAME."
         )
 
     def _read(self) -> Generator[pa.Array, None, None]:
-        for file in self._files:
+        for file in self.files:
             opener = detect(file)
             name = None if takes_key(opener) else file.key
-            request = Request(replace(self._options, label=name), self._files, one_column=True)
+            request = Request(replace(self._options, label=name), self.files, one_column=True)
             with file.errors(), opener(file, request) as table:
                 finder = Finder(table, file)
                 if name is None and len(finder.visible) != 1:

@@ -16,8 +16,9 @@ from emfs_dask.data.readers.columns import Roles, assign_roles, describe
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
 from emfs_dask.data.readers.formats import detect, takes_key
 from emfs_dask.data.readers.labels import Classes, as_categories, combinations
+from emfs_dask.data.readers.missing import treat_missing
 from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
-from emfs_dask.data.readers.outside import OutsideColumn, outside_files
+from emfs_dask.data.readers.outside import outside_columns
 from emfs_dask.data.readers.quantities import Quantities
 from emfs_dask.data.readers.suspects import refuse_ids_and_times
 from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request, listing, quoted
@@ -28,7 +29,6 @@ from emfs_dask.table.columns import Matrix
 OnRows = Callable[[int, float], None]
 """Told the number of rows so far, and the share of the whole that they are."""
 
-_LARGEST = np.finfo(np.float32).max
 _KEPT_TYPES = {
     pa.string(): pd.StringDtype(),
     pa.large_string(): pd.StringDtype(),
@@ -140,19 +140,11 @@ class _Reading:
         self, path: PathLike, options: ReadOptions, columns: Columns | None, stack: ExitStack
     ) -> None:
         self._files = find_files(path, options.storage_options)
-        self._outside: dict[str, dict[str, OutsideColumn]] = {role: {} for role in ROLES}
-        for role, columns_apart in self._outside.items():
-            for spec in options.specs(role):
-                if files := outside_files(spec, options):
-                    columns_apart[spec] = stack.enter_context(
-                        closing(OutsideColumn(files, options))
-                    )
-                    apart = {(file.location.url, file.member) for file in files}
-                    rest = [f for f in self._files if (f.location.url, f.member) not in apart]
-                    self._files = rest or self._files
-            if columns_apart:
-                inside = tuple(spec for spec in options.specs(role) if spec not in columns_apart)
-                options = replace(options, **{role: inside or None})  # type: ignore[arg-type]
+        self._outside, options = stack.enter_context(outside_columns(options))
+        self._apart = [column for own in self._outside.values() for column in own.values()]
+        apart = {(f.location.url, f.member) for column in self._apart for f in column.files}
+        rest = [file for file in self._files if (file.location.url, file.member) not in apart]
+        self._files = rest or self._files
         self._options = options
         self._columns = columns
         self._is_source = columns is None
@@ -166,8 +158,7 @@ class _Reading:
         self._required: list[str] = []
 
     def batches(self) -> Iterator[Batch]:
-        outside = [column for own in self._outside.values() for column in own.values()]
-        expected_rows = outside[0].size if outside else None
+        expected_rows = self._apart[0].size if self._apart else None
         request = Request(self._options, self._files, self._columns, expected_rows)
         total, before, n_rows = sum(file.size for file in self._files), 0, 0
         for file, opener in zip(self._files, self._openers, strict=True):
@@ -189,11 +180,10 @@ class _Reading:
                         n_rows += len(piece.x)
                         done = (before + piece.done * file.size) / total
                         yield self._batch(piece, roles, file, quantities, done)
-
             before += file.size
         if not n_rows:
             raise InputError(f"{self._files[0]} has no rows of data.")
-        for column in outside:
+        for column in self._apart:
             column.check_used_up()
         self._refuse_continuous_classes()
 
@@ -215,6 +205,8 @@ class _Reading:
 
     def _roles(self, table: OpenFile, file: InputFile) -> Roles:
         roles = assign_roles(table, file, self._options, self._columns)
+        if not self._is_source:
+            roles.beside.pop("weight", None)
         if self._recipe:
             if self._is_source and roles.unused:
                 raise InputError(
@@ -261,11 +253,11 @@ class _Reading:
         beside = {}
         for role in ROLES:
             columns = {spec: apart.take(n_rows) for spec, apart in self._outside[role].items()}
-            if not columns or self._options.specs(role):
+            if not columns or self._options.specs(role):  # a file replaces a store's own column
                 columns |= {roles.title(c): values(c) for c in roles.beside.get(role, [])}
             if columns:
                 beside[role] = self._read_role(role, columns, piece, file, quantities, dropped)
-        filled = self._treat_missing(piece, dropped, roles, file)
+        filled = treat_missing(piece, dropped, roles, file, self._options)
         usable = ~dropped if dropped.any() else slice(None)
         x, categories = piece.x[usable], {}
         if roles.categorical:
@@ -328,31 +320,3 @@ class _Reading:
                 dropped |= empty
             parts.append(part)
         return parts[0] if len(parts) == 1 else combinations(parts)
-
-    def _treat_missing(
-        self, piece: FileRows, dropped: np.ndarray, roles: Roles, file: InputFile
-    ) -> int:
-        """Fill ``piece.x`` or add to ``dropped``, and return how many values were filled."""
-        x, policy = piece.x, self._options.missing or "error"
-        if x.min(initial=0) >= -_LARGEST and x.max(initial=0) <= _LARGEST:  # false with any NaN
-            return 0
-        x[np.abs(x) > _LARGEST] = np.inf
-        bad = ~np.isfinite(x)
-        bad[dropped] = False
-        if policy == "pass" or not bad.any():
-            return 0
-        if policy == "drop":
-            dropped |= bad.any(axis=1)
-            return 0
-        if policy == "error":
-            row, place = np.unravel_index(bad.argmax(), bad.shape)
-            what = "missing" if np.isnan(x[row, place]) else "infinite or beyond 3.4e38"
-            title = roles.titles[roles.numeric[place]]
-            raise InputError(
-                f"{file}, row {piece.rows[row]}, column {quoted(title)}: "
-                f"the value is {what}. Give --missing mean or --missing zero to fill such "
-                "values, or --missing drop to leave their rows out."
-            )
-        means = self._options.fill if policy == "mean" else None
-        np.copyto(x, 0 if means is None else np.delete(means, list(roles.categorical)), where=bad)
-        return int(bad.sum())
