@@ -1,4 +1,4 @@
-"""The ``emfs`` command. Each module is one command or a group of options, and holds no logic."""
+"""The ``emfs`` command. It parses options and prints results, and the workflows do the rest."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def predict(
     """Predict each row, in the input's order. It uses workers only if you ask for them."""
     from emfs_dask import load
     from emfs_dask.cli.results import summarize_predictions
-    from emfs_dask.workflows.applying import predict_files
+    from emfs_dask.workflows.predicting import predict_files
 
     if as_json and output == "-":
         raise InputError("--json prints to stdout, so name a file for the predictions with -o.")
@@ -48,7 +48,7 @@ def predict(
             output,
             options,
             windows=cutting.settings(),
-            probabilities=probabilities,
+            with_probabilities=probabilities,
             client=client,
         )
     text = summarize_predictions(counts)

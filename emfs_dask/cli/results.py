@@ -10,8 +10,8 @@ from emfs_dask.engine.plan import format_size
 from emfs_dask.report import regression
 from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings
+from emfs_dask.report.formatting import rounded
 from emfs_dask.report.geometry import most_shifted
-from emfs_dask.report.names import rounded
 from emfs_dask.workflows.fitting import FinishedRun
 from emfs_dask.workflows.runs import reading_notes
 
@@ -31,16 +31,16 @@ _BASELINES = {
 
 
 def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
-    model, source, target, reported = run.model, run.source, run.target, run.reported
-    changes = (reported.findings and reported.findings.changes) or {}
+    model, source, target, report = run.model, run.source, run.target, run.report
+    changes = (report.findings and report.findings.changes) or {}
     classes = getattr(model, "classes_", None)
     metrics = regression.METRICS if classes is None else ("accuracy",)
-    after = {name: (reported.score or {}).get(name) for name in ("accuracy", *metrics)}
+    after = {name: (report.score or {}).get(name) for name in ("accuracy", *metrics)}
     before = {name: changes.get(f"{name}_before") for name in after}
     fields = {
         "run": str(run.workspace.location),
         "model": str(run.workspace.model),
-        "report": reported.page and str(reported.page),
+        "report": report.page and str(report.page),
         "source_rows": source.shape[0],
         "target_rows": target.shape[0] if target else 0,
         "task": "regression" if classes is None else "classification",
@@ -65,18 +65,18 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
     if model.held_back_:
         lines.append(f"Held back: {model.held_back_}")
     title = "Error" if classes is None else "Accuracy"
-    if reported.score and before[metrics[0]] is not None:
+    if report.score and before[metrics[0]] is not None:
         compared = changes["baseline_rows"], changes["compared_rows"]
         is_whole = compared == (fields["source_rows"], fields["target_rows"])
         lines += [
             f"{title} before adaptation: {_score(before)}{'' if is_whole else ' (from a sample)'}",
             f"{title} after adaptation:  {_score(after)}",
         ]
-    elif reported.score:
+    elif report.score:
         lines.append(f"{title} on the target's labels, which the fit did not see: {_score(after)}")
     lines.append(f"Model: {run.workspace.model}")
-    if reported.page:
-        lines.append(f"Report: {reported.page}")
+    if report.page:
+        lines.append(f"Report: {report.page}")
     return fields, "\n".join(lines)
 
 
@@ -123,14 +123,14 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
 
 
 def summarize_landmarks(run: FinishedRun) -> tuple[dict[str, Any], str]:
-    model, store, reported = run.model, run.source, run.reported
+    model, store, report = run.model, run.source, run.report
     sources = model.source_report_
     totals = {n: sum(entry[n] for entry in sources) for n in ("rows", "landmarks", "suspect_rows")}
     suspects = [entry["source"] for entry in sources if entry["suspect"]]
     fields = {
         "run": str(run.workspace.location),
         "model": str(run.workspace.model),
-        "report": reported.page and str(reported.page),
+        "report": report.page and str(report.page),
         **totals,
         "dropped_rows": store.info["counts"]["dropped_rows"],
         "filled_values": store.info["counts"]["filled_values"],
@@ -154,8 +154,8 @@ def summarize_landmarks(run: FinishedRun) -> tuple[dict[str, Any], str]:
     if suspects:
         lines.append(f"Suspect sources: {', '.join(map(_printable, suspects))}")
     lines.append(f"Model: {run.workspace.model}")
-    if reported.page:
-        lines.append(f"Report: {reported.page}")
+    if report.page:
+        lines.append(f"Report: {report.page}")
     return fields, "\n".join(lines)
 
 

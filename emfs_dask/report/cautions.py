@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from emfs_dask.estimators.classifier import LEAST_ROWS_TO_JUDGE
 from emfs_dask.report.findings import Findings
-from emfs_dask.report.names import rounded, shorten
+from emfs_dask.report.formatting import rounded, shorten
 
-_NAMED = 5
+_MOST_QUOTED = 5
 _NOTICEABLE_LOSS = 0.01
 _NOTICEABLE_ERROR_RATIO = 1.02
 _OVERCONFIDENCE = 0.15
@@ -19,13 +19,15 @@ def cautions(findings: Findings) -> list[tuple[str, str]]:
     if about["held_back"]:
         found.append(("The fit held back", about["held_back"]))
     if suspects := [source["name"] for source in findings.sources if source.get("suspect")]:
-        text = f"The other sources contradict {_some(suspects)}. Check the labels and the sensors."
+        text = (
+            f"The other sources contradict {_quoted(suspects)}. Check the labels and the sensors."
+        )
         found.append(("Suspect sources", text))
     found += _about_errors(findings) if findings.is_regression else _about_classes(findings)
     for entry in about.get("unknown_categories", []):
         text = (
             f"In {entry['rows'] / about['sampled_target_rows']:.1%} of the target's rows, "
-            f"{_some([entry['column']])} has a value that is rare or absent in the source. "
+            f"{_quoted([entry['column']])} has a value that is rare or absent in the source. "
             "The model has no feature for it."
         )
         found.append(("The target has other categories", text))
@@ -60,16 +62,17 @@ def _about_classes(findings: Findings) -> list[tuple[str, str]]:
     found = []
     predicted = [entry["name"] for entry in findings.classes if entry.get("predicted_rows")]
     if len(predicted) == 1 and about["target_rows"] >= LEAST_ROWS_TO_JUDGE:
-        found.append(("Only one class is predicted", f"Every target row gets {_some(predicted)}."))
+        found.append(
+            ("Only one class is predicted", f"Every target row gets {_quoted(predicted)}.")
+        )
     if changes and changes["accuracy_before"] is not None:
         before, after = changes["accuracy_before"], changes["accuracy_after"]
         if before - after >= _NOTICEABLE_LOSS:
             text = f"Accuracy fell from {before:.1%} to {after:.1%}. --no-adapt fits the baseline."
             found.append(("Adapting did harm", text))
     if score and score["unknown_labels"]:
-        text = (
-            f"The source has no class {_some(score['unknown_labels'])}: those rows count as wrong."
-        )
+        unknown = _quoted(score["unknown_labels"])
+        text = f"The source has no class {unknown}: those rows count as wrong."
         found.append(("The target has other labels", text))
     if score and findings.confidence:
         mean = findings.confidence["mean"]
@@ -81,6 +84,6 @@ def _about_classes(findings: Findings) -> list[tuple[str, str]]:
     return found
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(f"'{shorten(name, 60)}'" for name in names[:_NAMED]) + more
+def _quoted(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_QUOTED:,} more" if len(names) > _MOST_QUOTED else ""
+    return ", ".join(f"'{shorten(name, 60)}'" for name in names[:_MOST_QUOTED]) + more

@@ -17,12 +17,12 @@ from emfs_dask.errors import InputError
 from emfs_dask.report import plots
 from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings, Section
+from emfs_dask.report.formatting import rounded, shorten
 from emfs_dask.report.geometry import marginal_distance, most_shifted, pixel_grid
-from emfs_dask.report.names import rounded, shorten
 from emfs_dask.report.plots import domains, fitting, outputs, predictions
 from emfs_dask.storage.location import Location
 
-_MARK = b'<meta name="generator" content="emfs-dask'
+_GENERATOR_TAG = b'<meta name="generator" content="emfs-dask'
 _MOST_TABLE_ROWS = 500
 _PIXELS_PER_INCH = 100
 _STYLE = {
@@ -115,4 +115,4 @@ def _is_report(location: Location) -> bool:
         filesystem, path = location.filesystem()
         if not filesystem.isfile(path):
             return False
-        return not filesystem.size(path) or _MARK in filesystem.cat_file(path, 0, 1024)
+        return not filesystem.size(path) or _GENERATOR_TAG in filesystem.cat_file(path, 0, 1024)

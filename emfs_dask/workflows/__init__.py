@@ -1,1 +1,1 @@
-"""What the commands do with the estimators: runs, plans, evaluations and predictions."""
+"""What each command does, without its options and its printing."""

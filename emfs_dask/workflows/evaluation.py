@@ -88,8 +88,8 @@ def _read(
 ) -> tuple[RowStore, RowStore]:
     """The rows to train on, and the rows to test on. They differ only for raw recordings."""
     if windows == WindowSettings():
-        with display.reading("Reading") as report:
-            store = ingest(path, folder / "rows.zarr", options, progress=report)
+        with display.reading("Reading") as progress:
+            store = ingest(path, folder / "rows.zarr", options, progress=progress)
         if store.info.get("cut_by") == "label":
             warnings.warn(
                 "These windows were cut where the labels change, which flatters the test. Give "
@@ -99,14 +99,14 @@ def _read(
             )
         _require_usable(store, client)
         return store, store
-    with display.reading("Reading") as report:
+    with display.reading("Reading") as progress:
         raw = folder / "raw.zarr"
-        cut = read_windows(path, windows, options, by_label=True, store=raw, progress=report)
+        cut = read_windows(path, windows, options, by_label=True, store=raw, progress=progress)
     _require_usable(RowStore.open(cut.source), client)
-    with display.reading("Cutting training windows") as report:
-        train = cut.write(folder / "train.zarr", report)
-    with display.reading("Cutting test windows") as report:
-        test = cut.recut(by_label=False).write(folder / "test.zarr", report)
+    with display.reading("Cutting training windows") as progress:
+        train = cut.write(folder / "train.zarr", progress)
+    with display.reading("Cutting test windows") as progress:
+        test = cut.recut(by_label=False).write(folder / "test.zarr", progress)
     _require_usable(train, client)
     return train, test
 
@@ -126,7 +126,9 @@ def leave_one_domain_out(model: Any, train: RowStore, test: RowStore) -> dict[st
             continue
         progress.start(f"Leaving out {name!r}, {number} of {len(names)}")
         with reporting_to(Progress()):
-            fits = _fit_both(model, train, ~_in_domain(train, name), _matrix(test, held_out))
+            fits = _fit_with_baseline(
+                model, train, ~_in_domain(train, name), _matrix(test, held_out)
+            )
         own, baseline = (score_store(fit, test, names.index(name)) or {} for fit in fits)
         scored.append(
             {
@@ -172,7 +174,9 @@ def _matrix(store: RowStore, rows: da.Array) -> Matrix:
     return replace(store.matrix, values=select(store.x, rows))
 
 
-def _fit_both(model: Any, train: RowStore, rows: da.Array, unlabelled: Matrix) -> tuple[Any, Any]:
+def _fit_with_baseline(
+    model: Any, train: RowStore, rows: da.Array, unlabelled: Matrix
+) -> tuple[Any, Any]:
     """The model and its baseline, from those of the masked ``rows`` that have a label."""
     rows = rows & complete_rows(train.labels) & complete_rows(train.domains)
     x, y = _matrix(train, rows), select(train.labels, rows)

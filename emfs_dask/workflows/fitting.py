@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from distributed import Client
+from sklearn.base import is_classifier
 
 from emfs_dask.cluster.connect import connect
 from emfs_dask.cluster.options import ClusterOptions
@@ -23,8 +24,9 @@ from emfs_dask.storage.workspace import Workspace
 from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.landmark_rows import row_writer, write_rows
 from emfs_dask.workflows.planning import peek_shape, require_feasible, source_options
-from emfs_dask.workflows.reports import CUT_BY_LABEL, Reported, report_run
+from emfs_dask.workflows.reports import CUT_BY_LABEL, RunReport, report_run
 from emfs_dask.workflows.runs import Run, open_run
+from emfs_dask.workflows.scoring import count_predictions, warn_if_one_class
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class FinishedRun:
     model: Any
     source: RowStore
     target: RowStore | None
-    reported: Reported
+    report: RunReport
 
 
 def run_emfs(
@@ -115,8 +117,11 @@ def _fit_and_report(
     with_report: bool,
 ) -> FinishedRun:
     run.fit(model, source, target)
-    reported = report_run(run, model, source, target, inputs, wanted=with_report)
-    return FinishedRun(run.workspace, model, source, target, reported)
+    report = report_run(run, model, source, target, inputs, wanted=with_report)
+    if target and is_classifier(model) and not model.adapt:  # a fit that saw the target has warned
+        counts = count_predictions(model, target).sum(axis=0)
+        warn_if_one_class(dict(zip(model.classes_.tolist(), counts.tolist(), strict=True)))
+    return FinishedRun(run.workspace, model, source, target, report)
 
 
 def _match_shares(model: Any, source: RowStore) -> None:

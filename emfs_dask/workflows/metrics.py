@@ -11,7 +11,7 @@ _LARGEST_LOGIT = 700.0
 
 
 def count_outcomes(
-    shares: np.ndarray, classes: np.ndarray, n_classes: int
+    probabilities: np.ndarray, classes: np.ndarray, n_classes: int
 ) -> tuple[np.ndarray, ...]:
     """Count (rows, known classes) probabilities against true ``classes``, of which -1 is none.
 
@@ -23,24 +23,24 @@ def count_outcomes(
     (2, classes, bins): how the class's probability is spread over the other rows, and over its own
     """
     labelled = classes >= 0
-    shares, classes = shares[labelled], classes[labelled]
-    predicted = shares.argmax(axis=1)
+    probabilities, classes = probabilities[labelled], classes[labelled]
+    predicted = probabilities.argmax(axis=1)
     groups = (classes, predicted, classes[classes == predicted])
     totals = np.array([np.bincount(group, minlength=n_classes) for group in groups])
     n_bins = int(np.clip(_MOST_CELLS // n_classes, 64, _MOST_BINS))
-    spread = np.zeros((2, n_classes, n_bins), dtype=np.int64)
+    histograms = np.zeros((2, n_classes, n_bins), dtype=np.int64)
     for known in range(n_classes):
-        bins = _bins(shares[:, known], n_bins) if known < shares.shape[1] else 0
+        bins = _bins(probabilities[:, known], n_bins) if known < probabilities.shape[1] else 0
         cells = (classes == known) * n_bins + bins
-        spread[:, known] = np.bincount(cells, minlength=2 * n_bins).reshape(2, n_bins)
-    return totals, spread
+        histograms[:, known] = np.bincount(cells, minlength=2 * n_bins).reshape(2, n_bins)
+    return totals, histograms
 
 
-def measure(totals: np.ndarray, spread: np.ndarray) -> dict[str, float | None]:
+def measure(totals: np.ndarray, histograms: np.ndarray) -> dict[str, float | None]:
     """The means are over the classes that occur. With only one, there is no AUC."""
     present = totals[0] > 0
     true, predicted, right = totals[:, present]
-    others, own = spread[:, present].astype(float)
+    others, own = histograms[:, present].astype(float)
     auc = None
     if present.sum() > 1:
         below = np.cumsum(others, axis=1) - others / 2  # a tie counts half
@@ -49,9 +49,11 @@ def measure(totals: np.ndarray, spread: np.ndarray) -> dict[str, float | None]:
     return {"accuracy": float(right.sum() / true.sum()), "macro_f1": float(f1.mean()), "auc": auc}
 
 
-def _bins(shares: np.ndarray, n_bins: int) -> np.ndarray:
+def _bins(probabilities: np.ndarray, n_bins: int) -> np.ndarray:
     """Bins that stay fine near 0 and 1, where a confident model has nearly all its values."""
     with np.errstate(divide="ignore"):
-        logits = np.clip(np.log(shares) - np.log1p(-shares), -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        logits = np.clip(
+            np.log(probabilities) - np.log1p(-probabilities), -_LARGEST_LOGIT, _LARGEST_LOGIT
+        )
     places = (np.arcsinh(logits) / np.arcsinh(_LARGEST_LOGIT) + 1) / 2
     return np.minimum((places * n_bins).astype(np.intp), n_bins - 1)

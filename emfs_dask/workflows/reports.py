@@ -1,4 +1,4 @@
-"""The report in a run's folder: ``summary.zarr``, which names its model, and ``report.html``."""
+"""The report in a run's folder: the findings in ``summary.zarr``, and ``report.html``."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ CUT_BY_LABEL = (
 
 
 @dataclass(frozen=True)
-class Reported:
+class RunReport:
     """Each is None if it could not be made."""
 
     score: Section | None = None
@@ -55,7 +55,7 @@ def report_run(
     inputs: Sequence[str],
     *,
     wanted: bool = True,
-) -> Reported:
+) -> RunReport:
     """Replace the report of a run whose model has just been saved. A failure is only a warning."""
     location, findings, page, score = run.workspace.location, None, None, None
     places = [store.location for store in (run.workspace, source, target) if store]
@@ -77,14 +77,14 @@ def report_run(
         with _warn_on_failure("scoring it", places):
             current_progress().start("Scoring the target")
             score = score_store(model, target)
-    return Reported(score, findings, page)
+    return RunReport(score, findings, page)
 
 
 @contextmanager
 def _warn_on_failure(step: str, places: Sequence[Location]) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # whatever went wrong, the caller has a model to announce
+    except Exception as error:  # whatever went wrong, the user must still learn of the model
         cause = str(error) if isinstance(error, EMFSError) else repr(error)
         for place in places:
             cause = place.redact(cause)

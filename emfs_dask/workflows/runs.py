@@ -59,7 +59,7 @@ class Run:
 
 @contextmanager
 def open_run(output: str, options: ReadOptions, inputs: Sequence[str] = ()) -> Iterator[Run]:
-    """Claim and lock the folder, unless that would put it among the ``inputs``."""
+    """Claim and lock the folder, unless it would overwrite or lie among the ``inputs``."""
     location = Location.parse(output, options.storage_options)
     paths = [*inputs, *outside_paths(options)]
     files = [file.location for path in paths for file in find_files(path, options.storage_options)]

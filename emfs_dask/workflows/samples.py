@@ -24,7 +24,7 @@ from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part
 
 
-class Domains(NamedTuple):
+class SourceAndTarget(NamedTuple):
     matrix: Matrix
     """It has the names and the categories of both parts' columns."""
     source: Part
@@ -35,7 +35,7 @@ class Domains(NamedTuple):
 
 def split_domains(
     model: Any, X: Any, y: Any, X_target: Any, y_target: Any, sample_domain: Any, weights: Any
-) -> Domains:
+) -> SourceAndTarget:
     """The source rows that the fit used, and the target's rows with their labels. Both are lazy."""
     matrix = fitted_matrix(model, X)
     given = gather_inputs(matrix, y, None, sample_domain, weights, classify=is_classifier(model))
@@ -51,9 +51,9 @@ def split_domains(
     elif y_target is not None:
         raise InputError("y_target was given without a target. Give X_target too.")
     else:
-        return Domains(matrix, usable.parts[0], None, usable.used)
+        return SourceAndTarget(matrix, usable.parts[0], None, usable.used)
     labels = np.nan if y_target is None else as_column(y_target, "y_target", x.shape[0])
-    return Domains(matrix, usable.parts[0], Part("X_target", x, labels, None), usable.used)
+    return SourceAndTarget(matrix, usable.parts[0], Part("X_target", x, labels, None), usable.used)
 
 
 @dataclass(frozen=True)

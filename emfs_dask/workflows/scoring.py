@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,9 @@ from dask.delayed import Delayed
 from sklearn.base import is_classifier
 
 from emfs_dask.engine.graph import Graph, add_up, tree
-from emfs_dask.engine.progress import Progress
+from emfs_dask.engine.progress import Progress, current_progress
 from emfs_dask.engine.runner import Runner, active_client
+from emfs_dask.estimators.classifier import LEAST_ROWS_TO_JUDGE
 from emfs_dask.model.base import steps
 from emfs_dask.report.classification import number_labels
 from emfs_dask.report.regression import measure_errors, merge_errors, sum_errors
@@ -38,15 +39,25 @@ def score_store(model: Any, store: RowStore, domain: int | None = None) -> dict[
     if not is_classifier(model):
         return measure_errors(_reduce(model, store, _sum_errors, merge_errors, domain))
     numbers = number_labels(store.categories["label"].values, model.classes_)
-    totals, spread = _reduce(model, store, partial(_count_outcomes, numbers), add_up, domain)
+    totals, histograms = _reduce(model, store, partial(_count_outcomes, numbers), add_up, domain)
     n_labelled = int(totals[0].sum())
-    return {"labelled_rows": n_labelled, **measure(totals, spread)} if n_labelled else None
+    return {"labelled_rows": n_labelled, **measure(totals, histograms)} if n_labelled else None
 
 
 def count_predictions(model: Any, store: RowStore) -> np.ndarray:
     """(the store's labels + 1, the model's classes) counts. The last row is for no label."""
     n_labels = len(store.labels.values) if isinstance(store.labels, Coded) else 0
     return _reduce(model, store, partial(_count_predictions, n_labels), add_up, None)
+
+
+def warn_if_one_class(predicted_rows: Mapping[Any, int]) -> None:
+    """Rows that lie far from all of a model's sources tend to get one and the same class."""
+    counts = {name: n_rows for name, n_rows in predicted_rows.items() if n_rows}
+    if len(counts) == 1 and sum(counts.values()) >= LEAST_ROWS_TO_JUDGE:
+        current_progress().note(
+            f"warning: Every row gets the class {next(iter(counts))!r}. If you expected several, "
+            "these rows may differ too much from the source. `emfs fit` can adapt to them."
+        )
 
 
 def _reduce(

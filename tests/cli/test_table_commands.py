@@ -145,6 +145,15 @@ def test_evaluating_a_regression_leaves_each_domain_out(workers):
     assert found["mean"]["model"]["rmse"] < found["mean"]["baseline"]["rmse"] / 2
 
 
+def test_one_class_for_all_rows_is_remarked_on(workers):
+    SOURCE.query("plan == 'pro'").to_csv("pro.csv", index=False)
+    fit = f"fit source.csv pro.csv {TIERS} -o one --no-adapt --no-report {workers}"
+    expected = {fit: True, "predict one pro.csv": True, "predict one source.csv": False}
+    for command, is_remarked in expected.items():
+        done = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+        assert ("Every row gets the class 'high'" in done.stderr) == is_remarked
+
+
 @pytest.mark.parametrize(
     ("kind", "label", "metric"),
     [(EMFSRegressor, "price", "r2"), (EMFSClassifier, "tier", "accuracy")],

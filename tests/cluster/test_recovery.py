@@ -17,7 +17,7 @@ from emfs_dask.cluster.waiting import Patience, set_patience
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import ClusterError, StoreError
-from emfs_dask.workflows import applying
+from emfs_dask.workflows import predicting
 
 XS, YS, XT, _ = shifted_blobs()
 
@@ -74,7 +74,7 @@ def test_a_worker_that_joins_late_is_checked_too():
 
 
 def test_predicting_and_scoring_give_up_when_the_workers_are_gone(tmp_path, monkeypatch):
-    model, read = fit(), applying.read_batches
+    model, read = fit(), predicting.read_batches
     np.save(tmp_path / "rows.npy", XT)
 
     def read_and_lose_the_workers(*arguments, **options):
@@ -84,12 +84,12 @@ def test_predicting_and_scoring_give_up_when_the_workers_are_gone(tmp_path, monk
             time.sleep(0.05)
         yield from read(*arguments, **options)
 
-    monkeypatch.setattr(applying, "read_batches", read_and_lose_the_workers)
+    monkeypatch.setattr(predicting, "read_batches", read_and_lose_the_workers)
     with connect(ClusterOptions(workers=1)) as client:
         set_patience(client, Patience(seconds=0.5))
         rows, output = str(tmp_path / "rows.npy"), tmp_path / "out.csv"
         with pytest.raises(ClusterError, match="No worker joined"):
-            applying.predict_files(model, rows, str(output), ReadOptions(), client=client)
+            predicting.predict_files(model, rows, str(output), ReadOptions(), client=client)
         assert not output.exists()
         with pytest.raises(ClusterError, match="No worker joined"):
             model.score(da.from_array(XS), YS)

@@ -9,7 +9,7 @@ from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_err
 from emfs_dask import EMFSRegressor, report
 from emfs_dask.errors import InputError
 from emfs_dask.report.cautions import cautions
-from emfs_dask.report.names import rounded
+from emfs_dask.report.formatting import rounded
 from emfs_dask.report.regression import measure_errors, merge_errors, sum_errors
 
 RNG = np.random.default_rng(0)

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import Findings
+from emfs_dask.report.formatting import rounded, shorten
 from emfs_dask.report.geometry import column_shifts, most_shifted, pixel_grid
-from emfs_dask.report.names import rounded, shorten
 from emfs_dask.report.plots import drawing
 from emfs_dask.report.plots.drawing import BAD, NEUTRAL, SOURCE, TARGET
 

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from emfs_dask.report.names import shorten
+from emfs_dask.report.formatting import shorten
 
 SOURCE, TARGET = "#2f6db5", "#e8862a"
 GOOD, BAD, NEUTRAL, RULE = "#2a9d8f", "#c8372d", "#aab2bd", "#dfe3e8"

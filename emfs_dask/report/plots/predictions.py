@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from emfs_dask.report.findings import Findings
-from emfs_dask.report.names import shorten
+from emfs_dask.report.formatting import shorten
 from emfs_dask.report.plots import drawing
 from emfs_dask.report.plots.drawing import BAD, GOOD, NEUTRAL, SOURCE, TARGET
 
@@ -104,7 +104,7 @@ def plot_confusion(findings: Findings, *, ax: Axes | None = None) -> Axes:
     classes = labels[labels < n_classes]
     if not len(classes):
         classes = np.arange(min(n_classes, MOST_CONFUSED))
-    counts = _dense(score["cells"], labels.tolist(), classes.tolist())
+    counts = _confusion_matrix(score["cells"], labels.tolist(), classes.tolist())
     shares = counts / np.maximum(1, totals[labels, None])
 
     letters = min(20, max(len(names[i]) for i in labels))
@@ -121,19 +121,23 @@ def plot_confusion(findings: Findings, *, ax: Axes | None = None) -> Axes:
     if len(labels) <= _MOST_NUMBERED:
         for i, j in np.argwhere(counts):
             colour = "white" if shares[i, j] > 0.55 else "black"
-            ax.text(j, i, _brief(counts[i, j]), color=colour, ha="center", va="center", size=8)
+            ax.text(
+                j, i, _abbreviated(counts[i, j]), color=colour, ha="center", va="center", size=8
+            )
     bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.03)
     bar.set_label("Share of the label's rows")
     drawing.percent_ticks(bar.ax.yaxis)
     return ax
 
 
-def _dense(cells: np.ndarray, labels: Sequence[int], classes: Sequence[int]) -> np.ndarray:
+def _confusion_matrix(
+    cells: np.ndarray, labels: Sequence[int], classes: Sequence[int]
+) -> np.ndarray:
     known = {(label, predicted): count for label, predicted, count in cells.tolist()}
     return np.array([[known.get((label, c), 0) for c in classes] for label in labels])
 
 
-def _brief(count: int) -> str:
+def _abbreviated(count: int) -> str:
     for unit, size in (("M", 10**6), ("k", 10**3)):
         if count >= 10 * size or (unit == "M" and count >= size):
             return f"{count / size:.0f}{unit}"

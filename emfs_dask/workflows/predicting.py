@@ -18,10 +18,10 @@ from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
 from emfs_dask.data.readers.outside import outside_paths
-from emfs_dask.data.readers.table import listing
-from emfs_dask.data.windows import WindowBatch, WindowSettings, window_batches
+from emfs_dask.data.windows import WindowSettings, window_batches
 from emfs_dask.data.windows.summary import describe_counts
 from emfs_dask.engine.census import Moments
+from emfs_dask.engine.columns import count_values
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
@@ -30,6 +30,7 @@ from emfs_dask.report.regression import METRICS, measure_errors, merge_errors, s
 from emfs_dask.table.columns import Matrix
 from emfs_dask.workflows.runs import stored_info
 from emfs_dask.workflows.samples import count_unknown_categories
+from emfs_dask.workflows.scoring import warn_if_one_class
 
 _MOST_PIECES_IN_FLIGHT = 16
 
@@ -51,13 +52,13 @@ def predict_files(
     options: ReadOptions,
     *,
     windows: WindowSettings | None = None,
-    probabilities: bool = False,
+    with_probabilities: bool = False,
     client: Client | None = None,
 ) -> dict[str, Any]:
     """Write a prediction for each row, or each window, and return counts and the task's metrics."""
     if not hasattr(model, "predict"):
         raise InputError(f"A {type(model).__name__} makes no predictions.")
-    if probabilities and not hasattr(model, "predict_proba"):
+    if with_probabilities and not hasattr(model, "predict_proba"):
         raise InputError("A regression gives no probabilities. Leave out --probabilities.")
     task = "classification" if is_classifier(model) else "regression"
     if options.task not in (None, task):
@@ -71,18 +72,21 @@ def predict_files(
     with PredictionWriter(
         output, classes=classes, inputs=inputs, storage_options=options.storage_options
     ) as writer:
-        pieces = _pieces(model, path, options, windows)
-        for piece, (predicted, shares) in _in_order(model, pieces, probabilities, client):
+        pieces = _read_pieces(model, path, options, windows)
+        for piece, (predicted, probabilities) in _predict_in_order(
+            model, pieces, with_probabilities, client
+        ):
             if predicted.ndim == 2:
                 further = {f"prediction_{i}": v for i, v in enumerate(predicted.T[1:], 2)}
                 writer.write_rows(piece.kept, predicted[:, 0], None, further, dropped=piece.dropped)
             else:
-                writer.write_rows(piece.kept, predicted, shares, dropped=piece.dropped)
-            if piece.labels is not None:
-                score.add(piece.labels, predicted)
+                writer.write_rows(piece.kept, predicted, probabilities, dropped=piece.dropped)
+            score.add(piece.labels, predicted)
             if piece.x.categories and len(predicted):
                 unknown.update(count_unknown_categories(fitted_matrix(model, piece.x)))
             progress.advance()
+    if classes is not None:
+        warn_if_one_class(score.predicted_rows)
     counts = {"rows": writer.n_rows, "dropped_rows": writer.n_dropped}
     return counts | score.result() | {"unknown_categories": dict(unknown)}
 
@@ -92,8 +96,13 @@ class _RunningScore:
         self._classes = classes
         self._n_labelled = self._n_right = 0
         self._errors: Moments | None = None
+        self.predicted_rows: Counter[Any] = Counter()
 
-    def add(self, labels: np.ndarray, predicted: np.ndarray) -> None:
+    def add(self, labels: np.ndarray | None, predicted: np.ndarray) -> None:
+        if self._classes is not None:
+            self.predicted_rows += count_values(predicted)
+        if labels is None:
+            return
         if self._classes is not None:
             self._n_labelled += int(pd.notna(labels).sum())
             self._n_right += int((match_labels(labels, self._classes) == predicted).sum())
@@ -108,14 +117,14 @@ class _RunningScore:
         return found
 
 
-def _pieces(
+def _read_pieces(
     model: Any, path: str, options: ReadOptions, windows: WindowSettings | None
 ) -> Iterator[_Piece]:
     recipe = getattr(model, "input_recipe_", {})
     names = getattr(model, "feature_names_in_", None)
     if recipe.get("windows") and not stored_info(path, options).get("windows"):
         for cut in window_batches(recipe["windows"], path, options, windows):
-            yield _Piece(Matrix(_features(cut, names)), cut.labels, cut.where)
+            yield _Piece(Matrix(cut.x, cut.names), cut.labels, cut.where)
         for line in describe_counts(cut.counts):
             current_progress().note(line)
         return
@@ -149,22 +158,12 @@ def _for_python_model(model: Any, options: ReadOptions) -> ReadOptions:
     )
 
 
-def _features(cut: WindowBatch, names: np.ndarray | None) -> np.ndarray:
-    """The model's columns, which may be only some of the windows' features."""
-    if names is None:
-        return cut.x
-    places = pd.Index(cut.names).get_indexer(names)
-    if (places < 0).any():
-        raise InputError(f"The windows lack the model's features {listing(names[places < 0])}.")
-    return cut.x[:, places]
-
-
-def _in_order(
-    model: Any, pieces: Iterable[_Piece], probabilities: bool, client: Client | None
+def _predict_in_order(
+    model: Any, pieces: Iterable[_Piece], with_probabilities: bool, client: Client | None
 ) -> Iterator[tuple[_Piece, tuple[np.ndarray, np.ndarray | None]]]:
     """Each piece with its results. A piece that a worker loses is predicted here instead."""
     if client is None:
-        yield from ((piece, _predict(model, piece.x, probabilities)) for piece in pieces)
+        yield from ((piece, _predict(model, piece.x, with_probabilities)) for piece in pieces)
         return
     runner = Runner(client, check=check_workers(client, []))
     waiting: deque[tuple[_Piece, Future]] = deque()
@@ -173,14 +172,16 @@ def _in_order(
     def submit(piece: _Piece) -> Future:
         if not shared or shared[0].status != "finished":
             shared[:] = runner.send([model])
-        return client.submit(_predict, *shared, *runner.send([piece.x]), probabilities, pure=False)
+        return client.submit(
+            _predict, *shared, *runner.send([piece.x]), with_probabilities, pure=False
+        )
 
     def collect() -> tuple[_Piece, Any]:
         piece, future = waiting.popleft()
         try:
             return piece, runner.wait(future)
         except (CancelledError, KilledWorker):
-            return piece, _predict(model, piece.x, probabilities)
+            return piece, _predict(model, piece.x, with_probabilities)
 
     for piece in pieces:
         waiting.append((piece, runner.retry("Predicting", partial(submit, piece))))
@@ -190,10 +191,12 @@ def _in_order(
         yield collect()
 
 
-def _predict(model: Any, x: Matrix, probabilities: bool) -> tuple[np.ndarray, np.ndarray | None]:
+def _predict(
+    model: Any, x: Matrix, with_probabilities: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
     if x.shape[0] == 0:  # the writer still needs the results' types
         row = np.zeros((1, x.shape[1]))
         row[:, list(x.categories)] = -1
-        predicted, shares = _predict(model, replace(x, values=row), probabilities)
-        return predicted[:0], None if shares is None else shares[:0]
-    return model.predict(x), model.predict_proba(x) if probabilities else None
+        predicted, probabilities = _predict(model, replace(x, values=row), with_probabilities)
+        return predicted[:0], None if probabilities is None else probabilities[:0]
+    return model.predict(x), model.predict_proba(x) if with_probabilities else None
