@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import sys
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Any
@@ -29,7 +31,9 @@ _FORMULA = re.compile(
     r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])"""
     r"(?! *[-+](?:[0-9.,]+(?:[eE][-+]?[0-9]+)?)? *\Z)"
 )
-_OTHER_FORMATS = re.compile(r"\.(xlsx?|ods|json|np[yz]|mat|h5|hdf5|zarr|zip|gz|bz2|xz|zst)$")
+_OTHER_FORMATS = re.compile(
+    r"\.(xls[xmb]?|ods|jsonl?|ndjson|arff|feather|arrow|np[yz]|mat|h5|hdf5|zarr|zip|gz|bz2|xz|zst)$"
+)
 
 
 def as_plain_text(text: str) -> str:
@@ -107,9 +111,15 @@ class PredictionWriter:
             else:
                 target = target.resolve()
                 target.parent.mkdir(parents=True, exist_ok=True)
-                self._partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+                prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}"
+                for stale in target.parent.glob(f"{prefix}.*.partial"):  # of a run that was killed
+                    with suppress(OSError):
+                        stale.unlink()
+                self._partial = target.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
                 self._stack.callback(self._partial.unlink, missing_ok=True)
                 self._stream = self._stack.enter_context(self._partial.open("wb"))
+                with suppress(OSError):  # there is no old file, or the disk knows no modes
+                    shutil.copymode(target, self._partial)
         return self
 
     def write_rows(

@@ -87,6 +87,21 @@ def test_a_failure_leaves_the_old_output(source, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"data.csv", "out.csv"}
 
 
+def test_a_rerun_clears_up_after_a_killed_run_and_keeps_the_mode(source, tmp_path):
+    output = write(tmp_path, "old", "out.csv")
+    output.chmod(0o600)
+    with PredictionWriter(output), PredictionWriter(tmp_path / "other.csv"):
+        left = set(tmp_path.glob(".*.partial"))
+        assert 0o600 in {path.stat().st_mode & 0o777 for path in left}
+    (tmp_path / "other.csv").unlink()
+    for path in left:  # as if both had been killed
+        path.write_text("half")
+    predict(source, output)
+    assert output.read_text() == EXPECTED
+    assert output.stat().st_mode & 0o777 == 0o600
+    assert len(list(tmp_path.glob(".*.partial"))) == 1  # the other output's is not ours to delete
+
+
 def test_an_input_is_not_overwritten_under_any_name(source, tmp_path):
     (tmp_path / "soft.csv").symlink_to(source)
     (tmp_path / "hard.csv").hardlink_to(source)
