@@ -15,7 +15,7 @@ from emfs_dask.cli.evaluate import evaluate
 from emfs_dask.cli.fit import fit
 from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.landmarks import landmarks
-from emfs_dask.cli.output import say
+from emfs_dask.cli.output import naming_skipped_files, say
 from emfs_dask.cli.plan import plan
 from emfs_dask.cli.predict import predict
 from emfs_dask.cli.report import report
@@ -56,6 +56,7 @@ def _options(
     ),
 ) -> None:
     context.with_resource(keeping_downloads())
+    context.with_resource(naming_skipped_files())
 
 
 def main() -> None:

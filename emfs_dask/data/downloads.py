@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -50,15 +49,14 @@ def file_info(location: Location) -> dict[str, Any]:
 
 
 @contextmanager
-def open_download(location: Location) -> Iterator[IO[bytes]]:
-    """A local copy of the file, with a position of its own."""
+def open_bytes(location: Location) -> Iterator[IO[bytes]]:
+    """The file, with a position of its own. One on the web is read from a local copy."""
+    filesystem, path = location.filesystem()
     with ExitStack() as stack:
         kept = _kept.get() or _Kept(stack)
-        if location.url not in kept.copies:
+        if is_on_web(location) and location.url not in kept.copies:
             folder = kept.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="emfs-"))
-            copy = Path(folder, "download")
-            filesystem, path = location.filesystem()
-            with filesystem.open(path, "rb", block_size=0) as stream, copy.open("wb") as file:
-                shutil.copyfileobj(stream, file, 2**20)
-            kept.copies[location.url] = copy
-        yield stack.enter_context(kept.copies[location.url].open("rb"))
+            filesystem.get_file(path, f"{folder}/download")
+            kept.copies[location.url] = Path(folder, "download")
+        local = Path(location.url) if location.is_local else kept.copies.get(location.url)
+        yield stack.enter_context(local.open("rb") if local else filesystem.open(path, "rb"))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import glob
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from emfs_dask.data.readers.files import PathLike, would_find
+from fsspec.utils import glob_translate
+
+from emfs_dask.data.readers.files import NOT_DATA, PathLike, split_key
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 
@@ -26,17 +30,37 @@ def refuse_storing_among(
 ) -> None:
     """Raise if the store would become a part of the folder or glob that it is made from."""
     store = Location.parse(output, storage_options)
-    if would_find(path, store, storage_options):
+    if _is_among(_resolved(store), _resolved(split_key(path, storage_options)[0])):
         raise InputError(
             f"{store} would lie among the input, {Location.parse(path)}, and be read as a part of "
             "it. Write it elsewhere, or name the input's files with a glob such as '*.csv'."
         )
 
 
+def _is_among(name: str, wanted: str) -> bool:
+    """Whether reading the folder or glob ``wanted`` would come upon ``name``."""
+    pattern = re.compile(glob_translate(wanted)) if glob.has_magic(wanted) else None
+    while name:
+        if pattern and pattern.match(name):
+            return True
+        name, _, last = name.rpartition("/")
+        if NOT_DATA.search(last):
+            return False
+        if name == wanted:
+            return True
+    return False
+
+
 def _overlap(first: Location, second: Location) -> bool:
-    if first.is_local and second.is_local:
-        with suppress(OSError):
-            if Path(first.url).samefile(second.url):
-                return True
-    one, other = (f"{Path(p.url).resolve() if p.is_local else p}/" for p in (first, second))
-    return one.startswith(other) or other.startswith(one)
+    one, other = _resolved(first), _resolved(second)
+    with suppress(OSError):  # a hard link, or another letter case
+        if Path(one).samefile(other):
+            return True
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+
+
+def _resolved(location: Location) -> str:
+    """One spelling for each place, with forward slashes. A chained URL goes by its end."""
+    if not location.is_local:
+        location = Location.parse(re.sub(r"^([a-z]+(://[^:[]*)?::)+", "", location.url))
+    return Path(location.url).resolve().as_posix() if location.is_local else str(location)

@@ -1,4 +1,6 @@
+import shutil
 import uuid
+import zipfile
 
 import fsspec
 import numpy as np
@@ -8,7 +10,9 @@ import zarr
 from reading import assert_rows, read, write
 from web import serve
 
+from emfs_dask.data.safety import refuse_overwriting, refuse_storing_among
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
 
 
 @pytest.fixture
@@ -17,8 +21,6 @@ def folder(tmp_path):
     write(tmp_path, "Y;B;A\n1;4,5;3\n", "in/part10.csv")
     (tmp_path / "in/z").mkdir()
     pd.DataFrame({"b": [6], "a": [5], "y": [1]}).to_parquet(tmp_path / "in/z/more.parquet")
-    for litter in ("README.txt", ".part1.csv", "_SUCCESS", "notes.md"):
-        write(tmp_path, "not data", f"in/{litter}")
     return tmp_path / "in"
 
 
@@ -27,6 +29,89 @@ def test_a_folder_is_read_in_natural_order_and_matched_by_name(folder):
     assert_rows(found, [[1, 2], [3, 4.5], [5, 6]])
     assert found.labels == ["0", "1", "1"]
     assert found.domains == ["part2.csv", "part10.csv", "z/more.parquet"]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_each_skipped_file_is_named(folder, zipped):
+    litter = ["README.txt", "LICENSE.txt", ".part1.csv", "_SUCCESS", "notes.md", "~$part2.xlsx"]
+    litter += [f"z/photo{i}.png" for i in range(10)]
+    for name in litter:
+        write(folder, "not data", name)
+    write(folder, "a,b,y\n7,8,0\n", "z/readmers/license_plates.csv")
+    path = shutil.make_archive(folder, "zip", folder) if zipped else folder
+    with pytest.warns(UserWarning, match="Skipped") as warned:
+        assert_rows(read(path, label="y"), [[1, 2], [3, 4.5], [5, 6], [7, 8]])
+    assert all(f"{path}/{name}'" in str(warned[0].message) for name in litter)
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.parquet", "*"])
+def test_sparks_unfinished_files_are_skipped_and_a_delta_table_is_refused(tmp_path, pattern):
+    for name in ("day=1/part-0.parquet", "_temporary/0/day=1/part-0.parquet"):
+        write(tmp_path, pd.DataFrame({"a": [1.5]}).to_parquet(), name)
+    with pytest.warns(UserWarning, match="Skipped.*_temporary"):
+        assert_rows(read(tmp_path / pattern), [[1.5]])
+    write(tmp_path, "{}", "_delta_log/00000.json")
+    for path in (tmp_path / pattern, tmp_path / "day=1/*.parquet", tmp_path / "day=1"):
+        with pytest.raises(InputError, match="Delta Lake"):
+            read(path)
+
+
+def test_hives_folder_for_missing_values_is_no_class(tmp_path):
+    pd.DataFrame({"a": [1.5, 2.5], "y": ["u", None]}).to_parquet(tmp_path, partition_cols=["y"])
+    with pytest.raises(InputError, match="the label is missing"):
+        read(tmp_path, label="y")
+    assert read(tmp_path, label="y", missing="drop").labels == ["u"]
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("zip://in/part2.csv::file://{}.zip", [[1, 2]]),
+        ("zip://in/part2.csv::{}.zip", [[1, 2]]),
+        ("zip://in/part*.csv::file://{}.zip", [[1, 2], [3, 4.5]]),
+        ("zip://in::file://{}.zip", [[1, 2], [3, 4.5], [5, 6]]),
+        ("tar://in/*.csv::file://{}.tar.gz", [[1, 2], [3, 4.5]]),
+        ("simplecache::file://{}/part2.csv", [[1, 2]]),
+    ],
+)
+def test_fsspec_resolves_a_chained_url(folder, url, expected):
+    for kind in ("zip", "gztar"):
+        shutil.make_archive(folder, kind, folder.parent, "in")
+    assert_rows(read(url.format(folder), label="y"), expected)
+
+
+def test_an_input_behind_a_chained_url_is_not_overwritten(folder):
+    with pytest.raises(InputError, match="would overwrite"):
+        refuse_overwriting(
+            Location.parse(folder / "part2.csv"),
+            [Location.parse(f"simplecache::file://{folder}/part2.csv")],
+        )
+    with pytest.raises(InputError, match="among the input"):
+        refuse_storing_among(folder / "rows.zarr", f"simplecache::file://{folder}", {})
+
+
+def test_a_glob_on_a_file_system_whose_paths_differ_from_its_urls(folder, monkeypatch):
+    class Blobs(fsspec.get_filesystem_class("file")):
+        """Like Azure's, its URLs name an account that its paths lack."""
+
+        protocol = "blobs"
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return path.removeprefix("blobs://").replace("/in@account.example", "/in")
+
+    monkeypatch.setattr(fsspec.core, "filesystem", lambda *_, **__: Blobs())
+    monkeypatch.setattr(fsspec.core, "get_filesystem_class", lambda _: Blobs)
+    found = read(f"blobs://{folder}@account.example/part*.csv", label="y", domain="@file")
+    assert found.domains == ["part2.csv", "part10.csv"]
+
+
+def test_zip_members_with_unusual_names(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("/", "")
+        for number, name in enumerate(["/a.csv", "b [1].csv", "c/d::e.csv"]):
+            archive.writestr(name, f"x,y\n{number}.5,u\n")
+    assert_rows(read(tmp_path / "a.zip", label="y"), [[0.5], [1.5], [2.5]])
 
 
 def test_a_glob_and_a_name_that_looks_like_one(folder):

@@ -161,7 +161,13 @@ def test_another_alphabet_needs_its_encoding(tmp_path):
         (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
         (pickle.dumps([1, 2]), "pickle"),
         (b"\xd0\xcf\x11\xe0" + bytes(50), "workbook"),
-        ('{"a": 1}', "JSON"),
+        ('[{"a": 1}]', "JSON array"),
+        ('{\n  "a": 1\n}', "row 1: each line must be one whole JSON object"),
+        ('{"a": [1, 2], "y": {"0": "u"}}', "nested JSON"),
+        ("y,a,b\nu,1,2\nv,3,4\nMean:,2,3\n,,\n# the end\n", "row 4: this is a row of totals"),
+        ("a,b,y\n1,2,u\n3,4,v\n4,6,TOTAL\n", "row 4: this is a row of totals"),
+        ('a,b,y\n1,2,"u\n3,4,v\n5,6,"v"\n', "row 2: a quotation mark"),
+        ("a,y\n1,café\n".encode() + "2,café\n".encode("cp1252"), "row 2.*--encoding"),
         (bytes(range(256)), "not text"),
     ],
 )
@@ -185,6 +191,31 @@ def test_a_label_that_looks_like_a_path_is_a_column(tmp_path):
 def test_a_row_that_starts_with_a_hash_is_not_always_a_comment(tmp_path):
     assert read(write(tmp_path, "y,a\n#1,2\n# 2,3\n"), label="y").labels == ["#1", "# 2"]
     assert read(write(tmp_path, "a,b\n#N/A,2\n1,3\n"), missing="drop").dropped == [True, False]
+
+
+@pytest.mark.parametrize("top", ["", "# a comment\n", "A title\n"])
+def test_rows_with_a_hash_at_the_top_of_a_file_without_a_header(tmp_path, top):
+    found = read(write(tmp_path, f"{top}#N/A,2,u\n#N/A,3,v\n1,4,u\n"), label="3", missing="drop")
+    assert found.dropped == [True, True, False]
+    found = read(write(tmp_path, f"{top}#1,2.5,7\n#2,3.5,1\nx3,4.5,6\n"), label="1")
+    assert found.labels == ["#1", "#2", "x3"]
+
+
+def test_a_class_may_be_called_average(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 30)
+    text = "y,a\ngood,1\naverage,2\n" + "poor,3\n" * 30 + "average,4\n"
+    assert read(write(tmp_path, text), label="y").labels[-1] == "average"
+    assert read(write(tmp_path, "y,a\naverage,2\n"), label="y").labels == ["average"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16", "utf-32"])
+@pytest.mark.parametrize("word", ["été", "€", "ÉÈ", "µg/m³"])
+def test_the_first_accent_may_come_late(tmp_path, monkeypatch, encoding, word):
+    monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 44)
+    text = "a,y\r\n" + "1.5,u\r\n" * 23 + f"2,{word}\r\n3,{word}"
+    found = read(write(tmp_path, text.encode(encoding)), label="y")
+    assert found.labels == ["u"] * 23 + [word] * 2
+    assert found.rows == list(range(2, 27))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,13 +1,16 @@
-"""From bytes in an unknown encoding to blocks of whole lines."""
+"""From a file's bytes to blocks of whole lines."""
 
 from __future__ import annotations
 
 import codecs
 import io
+import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import IO
+
+import charset_normalizer
 
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.errors import InputError
@@ -15,92 +18,99 @@ from emfs_dask.errors import InputError
 BLOCK_CHARACTERS = 2**21
 LONGEST_LINE = 2**25
 _LONGEST_QUOTE = 2**17
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
-# Western European words have one or two accented letters in a row; other alphabets have more.
-_NOT_WESTERN = re.compile("[\udc80-\udcff]{4}|[\udc81\udc8d\udc8f\udc90\udc9d]")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# Nearly any bytes are valid Windows-1252. Another alphabet shows as four accented letters in a
+# row, and a passage of UTF-8 as pairs that start with an accented A.
+_NOT_WINDOWS_1252 = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]")
 
 
 @dataclass(frozen=True)
 class Block:
-    """Whole lines, each ending in a newline, and the number of the first."""
+    """Whole lines, the number of the first, and the share of the file that has been read."""
 
     text: str
     line: int
     done: float
 
 
-@contextmanager
-def open_blocks(file: InputFile, encoding: str | None) -> Iterator[Iterator[Block]]:
-    """The file's text, never cut inside a quoted cell."""
+def read_blocks(file: InputFile, encoding: str | None) -> Generator[Block, None, None]:
+    """The file's text, with a newline after each line. No block ends inside a quoted cell."""
+    line, text = 1, ""
     with file.open() as opened:
-        chosen = _choose_encoding(opened.stream.read(4096), encoding)
-    errors = "surrogateescape" if chosen is None else "strict"
-
-    def blocks() -> Iterator[Block]:
-        line = 1
-        while text := _read_lines(stream, file):
-            if not text.isascii():
-                text = _repair(text, file, line).replace("\ufeff", "")
-            text = text.rstrip("\x1a")  # the end-of-file mark of DOS
-            if "\0" in text:
-                raise InputError(
-                    f"{file} is damaged, or is not text or any other format that emfs reads. "
-                    "If it is text, name its encoding with --encoding."
-                )
-            yield Block(text if text.endswith("\n") else text + "\n", line, opened.done())
-            line += text.count("\n")
-
-    with (
-        file.open() as opened,
-        io.TextIOWrapper(opened.stream, chosen or "utf-8", errors) as stream,
-    ):
         try:
-            yield blocks()
-        except UnicodeError:
+            for more in _decode(opened.stream, encoding):
+                text += more.replace("\ufeff", "")  # each of several joined files has its mark
+                if "\0" in text:
+                    raise _not_text(file)
+                if len(text) >= BLOCK_CHARACTERS and (end := _end_of_last_row(text)):
+                    yield Block(text[:end], line, opened.done())
+                    line, text = line + text.count("\n", 0, end), text[end:]
+                if len(text) > LONGEST_LINE:
+                    raise InputError(f"{file} has a line of over {LONGEST_LINE:,} characters.")
+        except UnicodeDecodeError as error:
+            if b"\0" in error.object:
+                raise _not_text(file) from None
+            line += text.count("\n") + error.object.count(b"\n", 0, error.start)
+            name = "Windows-1252" if error.encoding == "charmap" else error.encoding
             raise InputError(
-                f"{file} is not valid {chosen} text. Name its encoding with --encoding."
+                f"{file}, row {line}: this is not valid {encoding or name} text. Name the "
+                "encoding with --encoding, such as cp1251 or shift_jis, or save the file as UTF-8."
             ) from None
+    if text := text.rstrip("\x1a"):  # the end-of-file mark of DOS
+        yield Block(text.removesuffix("\n") + "\n", line, 1.0)
 
 
-def _choose_encoding(start: bytes, given: str | None) -> str | None:
-    """None stands for UTF-8 with Windows-1252 wherever that fails."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    if given is not None:
-        return given
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def read_lines(file: InputFile, encoding: str | None) -> Iterator[tuple[int, str, float]]:
+    """Each line that is not blank: its number, its text, and the share that has been read."""
+    for block in read_blocks(file, encoding):
+        lines = enumerate(block.text.split("\n"), block.line)
+        yield from ((number, text, block.done) for number, text in lines if text.strip())
 
 
-def _read_lines(stream: io.TextIOWrapper, file: InputFile) -> str:
-    parts = [stream.read(BLOCK_CHARACTERS), stream.readline(LONGEST_LINE)]
-    quotes, extra = parts[0].count('"') + parts[1].count('"'), 0
-    while quotes % 2 and parts[-1] and extra < _LONGEST_QUOTE and len(parts[-1]) < LONGEST_LINE:
-        parts.append(stream.readline(LONGEST_LINE))
-        quotes += parts[-1].count('"')
-        extra += len(parts[-1])
-    if len(parts[-1]) >= LONGEST_LINE:
-        raise InputError(f"{file} has a line of more than {LONGEST_LINE:,} characters.")
-    return "".join(parts)
+def _decode(stream: IO[bytes], given: str | None) -> Iterator[str]:
+    """The first bytes that are not plain ASCII decide the encoding, however late they come."""
+    encoding, decoder = None, codecs.getincrementaldecoder("ascii")()
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    while data := stream.read(BLOCK_CHARACTERS):
+        if encoding is None and (given or _is_wide(data) or not data.isascii()):
+            marked = data.startswith((codecs.BOM_UTF8, *_UTF16_MARKS))
+            data += b"" if _is_wide(data) else stream.readline(LONGEST_LINE)  # whole characters
+            encoding = given if given and not marked else _detect(data)
+            decoder = codecs.getincrementaldecoder(encoding)()
+        if encoding == "cp1252" and not given and (garbled := _NOT_WINDOWS_1252.search(data)):
+            raise UnicodeDecodeError("Windows-1252", data, *garbled.span(), "garbled")
+        yield newlines.decode(decoder.decode(data))
+    yield newlines.decode(decoder.decode(b"", final=True), final=True)
 
 
-def _repair(text: str, file: InputFile, line: int) -> str:
-    if "\0" not in text and (foreign := _NOT_WESTERN.search(text)):
-        line += text.count("\n", 0, foreign.start())
-        raise InputError(
-            f"{file}, row {line}: the text is neither UTF-8 nor Windows-1252. "
-            "Name its encoding with --encoding, such as cp1251 or shift_jis."
-        )
-    return _NOT_UTF8.sub(
-        lambda run: run[0].encode(errors="surrogateescape").decode("cp1252", "replace"), text
+def _is_wide(data: bytes) -> bool:
+    """Whether characters take two or four bytes, as in UTF-16 and UTF-32."""
+    return data.startswith(_UTF16_MARKS) or 0 in data[:100]
+
+
+def _detect(data: bytes) -> str:
+    wide = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+    sample, encodings = (data[:1024], wide) if _is_wide(data) else (data, ["utf_8", "cp1252"])
+    # A table of numbers is not prose, so no encoding is ruled out for looking unlike prose.
+    matches = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=32, threshold=math.inf, cp_isolation=encodings
     )
+    found = [match.encoding for match in matches]
+    return "utf_8" if "utf_8" in found else (*found, "cp1252")[0]
+
+
+def _not_text(file: InputFile) -> InputError:
+    return InputError(
+        f"{file} is damaged, or is not text or any other format that emfs reads. "
+        "If it is text, name its encoding with --encoding."
+    )
+
+
+def _end_of_last_row(text: str) -> int:
+    """The last line end that is outside quotes. A quote that stays open for long is a stray one."""
+    end = last = text.rfind("\n") + 1
+    quotes = text.count('"', 0, end) if '"' in text else 0
+    while quotes % 2 and last - end < _LONGEST_QUOTE:
+        start = text.rfind("\n", 0, end - 1) + 1
+        quotes, end = quotes - text.count('"', start, end), start
+    return last if quotes % 2 else end

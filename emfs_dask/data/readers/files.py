@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import bz2
 import glob
-import gzip
-import lzma
+import io
 import os
+import posixpath
 import re
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -20,9 +19,10 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-from fsspec.utils import glob_translate
+from fsspec.compression import compr
 
-from emfs_dask.data.downloads import file_info, is_on_web, open_download
+from emfs_dask.data.downloads import file_info, is_on_web, open_bytes
+from emfs_dask.data.skipped import on_skipped
 from emfs_dask.errors import EMFSError, InputError
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
@@ -31,18 +31,28 @@ PathLike = str | os.PathLike[str] | Location
 
 FILE_COLUMN = "@file"
 DATA_NAME = re.compile(
-    r"\.(csv|tsv|tab|txt|dat|data|parquet|pq|npy|npz|mat|h5|hdf5|hdf|svm|libsvm|svmlight|zarr|zip)"
-    r"(\.(gz|bz2|xz|zst))?$",
+    r"\.(csv|tsv|tab|txt|dat|data|parquet|pq|npy|npz|mat|h5|hdf5|hdf|svm|libsvm|svmlight|zarr|zip"
+    r"|xls[xmb]?|ods|arff|jsonl|ndjson|feather|arrows?|ipc)(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
-_NOT_DATA = re.compile(r"(^|/)([._]|~\$|readme|licen[cs]e)", re.IGNORECASE)
+NOT_DATA = re.compile(
+    r"(^|/)([._]|~\$|(readme|licen[cs]es?)(/|$)|readme(?![a-z])|licen[cs]es?(?![a-z])[^/]*\.txt$)",
+    re.IGNORECASE,
+)
+# A glob names its files, so it skips only what editors and Spark leave beside them.
+_LITTER = re.compile(r"(^|/)(\.|~\$|(_SUCCESS|_(common_)?metadata|_temporary|_delta_log)(/|$))")
 _ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b": compr["gzip"],
+    rb"BZh[1-9]1AY": compr["bz2"],
+    rb"\xfd7zXZ": compr["xz"],
+    # fsspec would need one more package for Zstandard.
+    rb"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "zstd")),
 }
+_DELTA_TABLE = (
+    "is a Delta Lake table, whose files also hold rows that were deleted or replaced. "
+    "Export its current rows to Parquet."
+)
 _STAMPS = ("mtime", "ETag", "etag", "LastModified", "last_modified", "updated", "created")
 
 
@@ -81,10 +91,9 @@ class InputFile:
     def open(self) -> Iterator[Opened]:
         """The decompressed bytes."""
         with ExitStack() as stack:
-            raw = stack.enter_context(_open(self.location))
+            raw = stack.enter_context(open_bytes(self.location))
             if self.member is not None:
-                archive = stack.enter_context(zipfile.ZipFile(raw))
-                raw = stack.enter_context(archive.open(self.member))
+                raw = stack.enter_context(compr["zip"](raw, filename=self.member))
             start = raw.read(8)
             raw.seek(0)
             stream = raw
@@ -144,7 +153,8 @@ def split_key(path: PathLike, storage_options: Mapping[str, Any]) -> tuple[Locat
     """Take ``FILE::KEY`` apart. fsspec's chained URLs and IPv6 hosts have ``::`` too."""
     whole = Location.parse(path, storage_options)
     head, found, key = whole.url.rpartition("::")
-    if not found or re.search(r"://|^[0-9a-f:]*\]", key) or (whole.is_local and whole.exists()):
+    is_chain = re.search(r"://|^[0-9a-f:]*\]", key) or re.fullmatch(r"(zip|tar)://[^:]*", head)
+    if not found or is_chain or (whole.is_local and whole.exists()):
         return whole, None
     return Location(head.rstrip("/"), whole.options), key or None
 
@@ -152,108 +162,129 @@ def split_key(path: PathLike, storage_options: Mapping[str, Any]) -> tuple[Locat
 def find_files(path: PathLike, storage_options: Mapping[str, Any]) -> list[InputFile]:
     """The files that ``path`` means, in natural order: ``part2`` comes before ``part10``."""
     location, key = split_key(path, storage_options)
+    search = _Search()
     with InputFile(location).errors():
         filesystem, inner = location.filesystem()
-        is_web = is_on_web(location)
-        if is_web or filesystem.exists(inner):
-            found = list(_expand(location, is_web=is_web))
+        if is_on_web(location) or filesystem.exists(inner):
+            search.add(location)
             problem = "holds no data files. Their names end in .csv, .parquet, .npy and the like"
         elif glob.has_magic(inner):
-            root = re.split(r"[*?[]", inner)[0].rpartition("/")[0]
-            matches = [name for name in filesystem.glob(inner) if not _hidden(name[len(root) :])]
-            prefix = "" if location.is_local else location.url.removesuffix(inner)
-            places = (Location(prefix + name, location.options) for name in matches)
-            found = [file for place in places for file in _expand(place)]
+            search.add_matches(location)
             problem = "matches no file"
         else:
-            found, problem = [], "does not exist"
-    if not found:
+            problem = "does not exist"
+    if search.skipped:
+        on_skipped.get()(sorted(search.skipped, key=_natural))
+    if not search.found:
         raise InputError(f"{location} {problem}.")
-    by_name = {str(file): file for file in found}  # ** matches a folder and its files
-    levels = zip(*(name.split("/")[:-1] for name in by_name), strict=False)
-    common = "/".join(level[0] for level in takewhile(lambda names: len(set(names)) == 1, levels))
+    levels = zip(*(name.split("/")[:-1] for name in search.found), strict=False)
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))  # shared folders
     return [
-        replace(by_name[name], key=key, constants=_constants(name, len(common) + 1))
-        for name in sorted(by_name, key=_natural)
+        replace(search.found[name], key=key, constants=_constants(name, depth))
+        for name in sorted(search.found, key=_natural)
     ]
 
 
-def would_find(path: PathLike, store: Location, storage_options: Mapping[str, Any]) -> bool:
-    """Whether a store, once written, would be among the files of the folder or glob ``path``."""
-    wanted, name = split_key(path, storage_options)[0].url, store.url
-    if store.is_local and "://" not in wanted:
-        wanted, name = os.path.realpath(wanted), os.path.realpath(name)
-    pattern = re.compile(glob_translate(wanted)) if glob.has_magic(wanted) else None
-    while name:
-        if pattern and pattern.match(name):
-            return True
-        name, _, last = name.rpartition("/")
-        if _NOT_DATA.search(last):
-            return False
-        if name == wanted:
-            return True
-    return False
+class _Search:
+    """``found`` has each file once, by its path with forward slashes, however often it is met."""
 
+    def __init__(self) -> None:
+        self.found: dict[str, InputFile] = {}
+        self.skipped: set[str] = set()
 
-def _hidden(name: str) -> bool:
-    return bool(re.search(r"/(\.|~\$|_SUCCESS$|_(common_)?metadata$)", name))
+    def add(self, location: Location, *, nested: bool = False) -> None:
+        path = _plain_path(location)
+        try:
+            info = file_info(location)
+        except FileNotFoundError:
+            if not (is_on_web(location) and any((location / n).exists() for n in _ZARR_MARKERS)):
+                raise InputError(f"{location} does not exist, or cannot be reached.") from None
+            info = {"type": "directory"}
+        if is_on_web(location) and (info["type"] == "directory" or ".zarr" in path):
+            self.found[path] = InputFile(location, is_zarr=True)
+        elif info["type"] == "directory":
+            self._add_folder(location, nested=nested)
+        elif info["type"] == "other" and not Path(path).is_file():
+            raise InputError(f"{location} is a pipe or a device. Save its content as a file first.")
+        elif path.lower().endswith(".zip"):
+            self._add_zip(location)
+        else:
+            self.found[path] = InputFile(location, size=info.get("size") or 1)
 
+    def add_matches(self, pattern: Location) -> None:
+        filesystem, path = pattern.filesystem()
+        fixed = len(re.sub(r"[^/]*[*?[].*", "", path))
+        matches = filesystem.glob(path)
+        for folder in {posixpath.dirname(name) for name in matches}:
+            _refuse_delta_table(filesystem, folder, pattern)
+        for name in matches:
+            # Only the pattern is replaced, since the rest of a URL may not be in fsspec's path.
+            before, _, after = pattern.url.rpartition(path[fixed:])
+            url = name if pattern.is_local else before + name[fixed:] + after
+            if _LITTER.search(name[fixed:]):
+                self.skipped.add(str(Location(url)))
+            else:
+                self.add(Location(url, pattern.options))
 
-def _expand(
-    location: Location, *, is_web: bool = False, nested: bool = False
-) -> Iterator[InputFile]:
-    _, path = location.filesystem()
-    try:
-        info = file_info(location)
-    except FileNotFoundError:
-        if not (is_web and any((location / name).exists() for name in _ZARR_MARKERS)):
-            raise InputError(f"{location} does not exist, or cannot be reached.") from None
-        info = {"type": "directory"}
-    if is_web and (info["type"] == "directory" or ".zarr" in path):
-        yield InputFile(location, is_zarr=True)
-    elif info["type"] == "directory":
-        yield from _walk(location, nested=nested)
-    elif info["type"] == "other" and not Path(path).is_file():
-        raise InputError(f"{location} is a pipe or a device. Save its content as a file first.")
-    elif str(location).lower().endswith(".zip"):
-        with InputFile(location).errors(), _open(location) as raw, zipfile.ZipFile(raw) as archive:
-            members = [m for m in archive.infolist() if not m.is_dir()]
+    def _add_folder(self, folder: Location, *, nested: bool) -> None:
+        names = folder.children()
+        _refuse_delta_table(*folder.filesystem(), folder)
+        if _ZARR_MARKERS.intersection(names):
+            header = read_header(folder)
+            if nested and header and header["kind"] != "rows":  # a run's folder is not data
+                self.skipped.add(str(folder))
+            else:
+                self.found[_plain_path(folder)] = InputFile(folder, is_zarr=True)
+            return
+        for name in names:
+            child = _child(folder, name)
+            filesystem, path = child.filesystem()
+            if not NOT_DATA.search(name) and (DATA_NAME.search(name) or filesystem.isdir(path)):
+                self.add(child, nested=True)
+            else:
+                self.skipped.add(str(child))
+
+    def _add_zip(self, location: Location) -> None:
+        with InputFile(location).errors(), open_bytes(location) as raw:
+            members = [m for m in zipfile.ZipFile(raw).infolist() if not m.is_dir()]
+        if len({member.filename for member in members}) < len(members):
+            raise InputError(f"{location} holds two files of the same name. Pack it again.")
         for member in members:
-            if len(members) == 1 or _is_data(member.filename):
-                yield InputFile(location, member=member.filename, size=max(1, member.file_size))
-    else:
-        yield InputFile(location, size=info.get("size") or 1)
+            name = member.filename
+            file = InputFile(location, member=name, size=max(1, member.file_size))
+            if "/_delta_log/" in f"/{name}":
+                raise InputError(f"{location} {_DELTA_TABLE}")
+            if len(members) == 1 or (DATA_NAME.search(name) and not NOT_DATA.search(name)):
+                self.found[f"{_plain_path(location)}/{name}"] = file
+            else:
+                self.skipped.add(str(file))
 
 
-def _walk(folder: Location, *, nested: bool) -> Iterator[InputFile]:
-    names = folder.children()
-    if _ZARR_MARKERS.intersection(names):
-        header = read_header(folder)
-        if not (nested and header and header["kind"] != "rows"):  # a run's folder is not data
-            yield InputFile(folder, is_zarr=True)
-        return
-    for name in names:
-        filesystem, path = (folder / name).filesystem()
-        if _is_data(name) or (not _NOT_DATA.search(name) and filesystem.isdir(path)):
-            yield from _expand(folder / name, nested=True)
+def _refuse_delta_table(filesystem: Any, folder: str, location: Location) -> None:
+    above_partitions = re.sub(r"(/[^/=]*=[^/]*)+$", "", folder)
+    if filesystem.exists(f"{above_partitions}/_delta_log"):
+        raise InputError(f"{location} {_DELTA_TABLE}")
 
 
-def _is_data(name: str) -> bool:
-    return bool(DATA_NAME.search(name)) and not _NOT_DATA.search(name)
-
-
-def _open(location: Location) -> AbstractContextManager[IO[bytes]]:
+def _plain_path(location: Location) -> str:
+    """fsspec's path, with forward slashes on Windows too, and without a web address's token."""
     if location.is_local:
-        return Path(location.url).open("rb")
-    if is_on_web(location):
-        return open_download(location)
-    filesystem, path = location.filesystem()
-    return filesystem.open(path, "rb")
+        return Path(location.url).as_posix()
+    return str(location) if is_on_web(location) else location.filesystem()[1]
 
 
-def _constants(name: str, start: int) -> dict[str, str]:
-    folders = (part.partition("=") for part in name.split("/")[:-1])
-    return {FILE_COLUMN: name[start:], **{k: unquote(v) for k, found, v in folders if found and k}}
+def _child(folder: Location, name: str) -> Location:
+    """In a chained URL such as ``zip://logs::s3://bucket/a.zip``, the folder is the first path."""
+    url = re.sub(r"(://.*?)(?=::|$)", lambda link: f"{link[0]}/{name}", folder.url, count=1)
+    return folder / name if folder.is_local else Location(url, folder.options)
+
+
+def _constants(name: str, depth: int) -> dict[str, str]:
+    """Hive and Spark give a missing value a folder of its own."""
+    parts = name.replace("=__HIVE_DEFAULT_PARTITION__/", "=/").split("/")
+    folders = (part.partition("=") for part in parts[:-1])
+    partitions = {key: unquote(value) for key, found, value in folders if found and key}
+    return {FILE_COLUMN: "/".join(name.split("/")[depth:]), **partitions}
 
 
 def _natural(name: str) -> list[Any]:

@@ -6,8 +6,11 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from emfs_dask.data.readers.arff import open_arff
+from emfs_dask.data.readers.feather import open_feather
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.hdf5 import open_hdf5
+from emfs_dask.data.readers.json_lines import open_json_lines
 from emfs_dask.data.readers.libsvm import looks_like_libsvm, open_libsvm
 from emfs_dask.data.readers.matlab import open_mat, open_mat73
 from emfs_dask.data.readers.npy import open_npy, open_npz
@@ -15,6 +18,7 @@ from emfs_dask.data.readers.parquet import open_parquet
 from emfs_dask.data.readers.stored import open_stored
 from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.data.readers.text import open_text
+from emfs_dask.data.readers.workbook import open_workbook
 from emfs_dask.data.readers.zarr_arrays import open_zarr
 from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
@@ -24,23 +28,23 @@ Opener = Callable[[InputFile, Request], AbstractContextManager[OpenFile]]
 _MAGIC: dict[bytes, Opener] = {
     rb"\x93NUMPY": open_npy,
     rb"PAR1[\x00-\x1f]": open_parquet,
+    rb"ARROW1|\xff{4}.{3}\x00": open_feather,
     rb".{124}(\x00\x02IM|\x02\x00MI)|MATLAB 7\.3": open_mat73,
-    rb"MATLAB 5\.0": open_mat,
+    rb".{124}(\x00\x01IM|\x01\x00MI)|MATLAB 5\.0": open_mat,
     rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": open_hdf5,
     rb"PK\x03\x04.{26}[^\x00]{1,250}\.npy": open_npz,
+    rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(\[Content_Types\]|xl/|docProps|opendocument)": open_workbook,
 }
 _REFUSED = {
     rb"\x80[\x02-\x05]": "is a pickle, which could run code when it is opened",
-    rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(\[Content_Types\]|xl/|docProps|opendocument)": "is a workbook",
     rb"PK\x03\x04": "is a zip file whose name does not end in .zip",
-    rb".{257}ustar": "is a tar archive, which must be unpacked",
-    rb"ARROW1": "is an Arrow or Feather file",
+    rb".{257}ustar": "is a tar archive, whose files are named as in tar://*.csv::FILE",
     rb"SQLite format": "is a database",
     rb"\x89PNG|\xff\xd8\xff|%PDF": "is a picture or a document",
-    rb'\s*(\{\s*"|\[\s*[{[])': "is JSON",
+    rb"\s*\[\s*[{[]": "is a JSON array, not JSON Lines",
     rb"\s*<(\?xml|!(?i:doctype)|(?i:html))": "is HTML or XML",
 }
-_WITHOUT_KEYS = (open_text, open_libsvm, open_parquet, open_npy, open_stored)
+_WITH_KEYS = (open_npz, open_mat, open_mat73, open_hdf5, open_zarr, open_workbook, open_libsvm)
 
 
 def detect(file: InputFile) -> Opener:
@@ -56,10 +60,16 @@ def detect(file: InputFile) -> Opener:
     for magic, what in _REFUSED.items():
         if re.match(magic, start, re.DOTALL):
             raise InputError(f"{file} {what}. Save the table as CSV, Parquet or NPZ.")
-    if str(file).lower().partition("::")[0].endswith(".mat") and b"\0" in start:
+    name = str(file).lower().partition("::")[0]
+    if name.endswith(".mat") and b"\0" in start:
         return open_mat  # version 4 has no signature
-    return open_libsvm if looks_like_libsvm(start) else open_text
+    text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")  # ASCII, in any encoding
+    if re.match(rb"(?i)(\s*+%[^\r\n]*+)*+\s*@relation\s", text) or name.endswith(".arff"):
+        return open_arff
+    if re.match(rb'\s*\{\s*"', text):
+        return open_json_lines
+    return open_libsvm if looks_like_libsvm(text) else open_text
 
 
 def takes_key(opener: Opener) -> bool:
-    return opener not in _WITHOUT_KEYS
+    return opener in _WITH_KEYS

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
-from emfs_dask.data.readers.decoding import Block, open_blocks
+from emfs_dask.data.readers.decoding import read_blocks, read_lines
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.table import (
     Column,
@@ -26,10 +27,11 @@ from emfs_dask.errors import InputError
 
 _LINE = re.compile(rb"([^\s:,]+\s+)?(qid:\d+\s+)?(\d+:[-+.\w]+(\s+|$))+")
 _INDEX = re.compile(r"(?<!\S)([0-9]+):")
+_FIRST_INDEX = {"zero-based": 0, "one-based": 1}
 
 
 def looks_like_libsvm(start: bytes) -> bool:
-    lines = [line.partition(b"#")[0].strip() for line in start.splitlines()]
+    lines = [line.partition(b"#")[0].strip() for line in start.splitlines()] or [b""]
     if len(lines) == 1 or not any(lines[:-1]):
         lines = [lines[-1].rsplit(None, 1)[0] if lines[-1].count(b":") > 1 else lines[-1], b""]
     several = [line for line in lines[:-1] if len(line.split()) > 1]
@@ -39,26 +41,18 @@ def looks_like_libsvm(start: bytes) -> bool:
 @contextmanager
 def open_libsvm(file: InputFile, request: Request) -> Iterator[OpenFile]:
     if "libsvm" not in request.memo:
-        request.memo["libsvm"] = _extent(request)
+        request.memo["libsvm"] = _extent(file, request)
     first, width = request.memo["libsvm"]
+    first = _stated_first_index(file, request, first)
     check_width(width, file)
 
     def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
-        step = batch_rows(width)
-        with open_blocks(file, request.options.encoding) as blocks:
-            for block in blocks:
-                numbers, labels, pairs = _split(block)
-                for start in range(0, len(numbers), step):
-                    part = slice(start, start + step)
-                    x = _dense(pairs[part], numbers[part], first, width, file)
-                    others = {
-                        i: pa.array(labels[part], pa.string())
-                        if isinstance(i, str)
-                        else pa.array(x[:, i])
-                        for i in side
-                    }
-                    rows = np.array(numbers[part])
-                    yield FileRows(as_floats(x[:, features]), others, rows, block.done)
+        rows = _rows(file, request)
+        while part := list(islice(rows, batch_rows(2 * width))):
+            lines, labels, pairs, done = zip(*part, strict=True)
+            x = _dense(pairs, lines, first, width, file)
+            others = {i: pa.array(labels if isinstance(i, str) else x[:, i]) for i in side}
+            yield FileRows(as_floats(x[:, features]), others, np.array(lines), done[-1])
 
     yield OpenFile(
         None,
@@ -71,48 +65,63 @@ def open_libsvm(file: InputFile, request: Request) -> Iterator[OpenFile]:
     )
 
 
-def _extent(request: Request) -> tuple[int, int]:
+def _stated_first_index(file: InputFile, request: Request, default: int) -> int:
+    """What ``FILE::zero-based`` says, or else the comment that scikit-learn writes."""
+    if file.key is not None and file.key not in _FIRST_INDEX:
+        raise InputError(f"{file} holds one table. Only ::zero-based or ::one-based may follow it.")
+    top = "".join(text for _, text, _ in islice(read_lines(file, request.options.encoding), 5))
+    comment = re.search(r"# Column indices are (\w+-based)", top)
+    return _FIRST_INDEX.get(file.key or (comment[1] if comment else ""), default)
+
+
+def _extent(file: InputFile, request: Request) -> tuple[int, int]:
     """The first column's index and the number of columns, which no one line tells."""
-    recipe = request.options.recipe
+    recipe, expected = request.options.recipe, request.n_features or 0
     if "first_index" in recipe:  # an index beyond the source's is an extra column
         return recipe["first_index"], len(recipe["header"])
     lowest, highest = 1, 0
-    for file in request.files:
-        with file.errors(), open_blocks(file, request.options.encoding) as blocks:
-            for block in blocks:
+    for other in request.files:
+        with other.errors():
+            for block in read_blocks(other, request.options.encoding):
                 found = [int(i) for i in set(_INDEX.findall(re.sub("#.*", "", block.text)))]
                 lowest, highest = min([lowest, *found]), max([highest, *found])
-    return lowest, max(highest + 1 - lowest, request.n_features or 0)
+    both_fit = lowest == 1 and highest < expected
+    first = _stated_first_index(file, request, -1 if both_fit else lowest)
+    if first < 0:
+        raise InputError(
+            f"{file} has no index 0 and none above {highest:,}, so its {expected:,} columns could "
+            "be numbered from 0 or from 1. Add ::zero-based or ::one-based to its name. "
+            "scikit-learn starts at 0, and libsvm's own tools at 1."
+        )
+    return first, max(highest + 1 - first, expected)
 
 
-def _split(block: Block) -> tuple[list[int], list[str], list[str]]:
-    numbers, labels, pairs = [], [], []
-    for number, line in enumerate(block.text.split("\n"), block.line):
-        if words := line.partition("#")[0].split(None, 1):
-            labelled = ":" not in words[0]
-            numbers.append(number)
-            labels.append(words[0] if labelled else "")
-            pairs.append(" ".join(words[labelled:]))
-    return numbers, labels, pairs
+def _rows(file: InputFile, request: Request) -> Iterator[tuple[int, str, str, float]]:
+    """Each row's line, label and pairs, and the share that has been read."""
+    for line, text, done in read_lines(file, request.options.encoding):
+        if words := text.partition("#")[0].split(None, 1):
+            label = "" if ":" in words[0] else words.pop(0)
+            yield line, label, " ".join(words), done
 
 
 def _dense(
-    pairs: list[str], numbers: list[int], first: int, width: int, file: InputFile
+    pairs: Sequence[str], lines: Sequence[int], first: int, width: int, file: InputFile
 ) -> np.ndarray:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
-    text = "".join(f"0 {line}\n" for line in pairs)
+    text = "".join(f"0 {row}\n" for row in pairs)
     try:
         matrix = load_svmlight_file(io.BytesIO(text.encode()), zero_based=first == 0)[0]
     except (ValueError, OverflowError) as error:
         if len(pairs) == 1:
+            advice = " If they start at 0, add ::zero-based to the names of source and target."
             raise InputError(
-                f"{file}, row {numbers[0]}: {quoted(pairs[0])} is not a list of index:value pairs "
-                f"with indices rising from {first} ({error})."
+                f"{file}, row {lines[0]}: {quoted(pairs[0])} is not a list of index:value pairs "
+                f"with indices rising from {first} ({error}).{advice if first else ''}"
             ) from None
         half = len(pairs) // 2  # halve the lines until the faulty one is alone
-        _dense(pairs[:half], numbers[:half], first, width, file)
-        _dense(pairs[half:], numbers[half:], first, width, file)
+        _dense(pairs[:half], lines[:half], first, width, file)
+        _dense(pairs[half:], lines[half:], first, width, file)
         raise
     matrix.resize(len(pairs), width)
     return matrix.toarray()

@@ -1,0 +1,68 @@
+"""Workbooks of Excel and LibreOffice. A sheet is read like a text file with the same cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from emfs_dask.data.readers.columns import Finder
+from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.grid import Row, open_grid
+from emfs_dask.data.readers.header import SAMPLE_ROWS, find_grid
+from emfs_dask.data.readers.table import OpenFile, Request, fold, listing, quoted
+from emfs_dask.errors import InputError
+
+
+@contextmanager
+def open_workbook(file: InputFile, request: Request) -> Iterator[OpenFile]:
+    with file.seekable() as stream:
+        try:
+            book = CalamineWorkbook.from_filelike(stream)
+        except CalamineError as error:
+            raise InputError(f"{file} is no workbook, or is locked or damaged: {error}") from None
+    key, column = file.key or request.options.key, None
+    if request.one_column and key and fold(key) not in map(fold, book.sheet_names):
+        key, column = None, key  # as in --label meta.xlsx::activity
+        request = replace(request, options=replace(request.options, label=column))
+    sheet = _choose_sheet(book, file, key)
+
+    def rows(start: int) -> Iterator[Row]:
+        for line, values in enumerate(sheet.iter_rows(), 1):
+            cells = [_as_typed(value, request.options.decimal or ".") for value in values]
+            if line >= start and "".join(cells).strip():
+                yield Row(line, cells, done=line / (sheet.total_height + 1))
+
+    grid = find_grid(list(islice(rows(request.options.header or 1), SAMPLE_ROWS)), file, request)
+    table = open_grid(file, request, grid, lambda: rows(grid.start))
+    if column is not None:
+        finder = Finder(table, file)
+        if (place := finder.one(column)) is None:
+            raise finder.unknown(column, "its values")
+        table = replace(table, index=frozenset(i for i in range(table.width) if i != place))
+    yield table
+
+
+def _choose_sheet(book: CalamineWorkbook, file: InputFile, key: str | None) -> CalamineSheet:
+    names = [name for name in book.sheet_names if key is None or fold(name) == fold(key)]
+    if key is not None and not names:
+        raise InputError(f"{file} has no sheet {quoted(key)}. It has {listing(book.sheet_names)}.")
+    names = [name for name in names if len(names) == 1 or book.get_sheet_by_name(name).height]
+    if len(names) > 1:
+        raise InputError(
+            f"{file} has data on the sheets {listing(names)}. "
+            f"Choose one with --key, or as in {file}::{names[0]}"
+        )
+    if not names or not (sheet := book.get_sheet_by_name(names[0])).height:
+        raise InputError(f"{file} is empty.")
+    return sheet
+
+
+def _as_typed(value: object, decimal: str) -> str:
+    """A sheet stores the label 3 as the number 3.0. No digit of a number is lost."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace(".", decimal)
+    return str(value).upper() if isinstance(value, bool) else str(value)

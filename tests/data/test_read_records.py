@@ -1,0 +1,214 @@
+"""Workbooks, ARFF, JSON Lines, Feather and libsvm's conventions."""
+
+import datetime
+import gzip
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+from reading import assert_rows, read, write
+from sklearn.datasets import dump_svmlight_file
+
+from emfs_dask.data.ingest import ingest
+from emfs_dask.data.readers import ReadOptions, read_batches
+from emfs_dask.errors import InputError
+
+CASES = Path(__file__).parent.parent / "cases"
+TABLE = [["a", "b", "y"], [0.1, -2, "NA"], [1.234, True, 3], [1e-7, "4.5", "007"]]
+X, LABELS = [[0.1, -2], [1.234, 1], [1e-7, 4.5]], ["NA", "3", "007"]
+
+
+def workbook(folder, **sheets):
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(folder / "book.xlsx")
+    return folder / "book.xlsx"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        TABLE,
+        [["Export of 3 May"], [], ["Rate", 50, None, None, "Hz"], *TABLE[:2], [], *TABLE[2:]],
+        [[], [], *([None, None, *row] for row in TABLE)],
+        [[None, *TABLE[0]], *([i, *row] for i, row in enumerate(TABLE[1:]))],
+    ],
+)
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_sheet_is_read_like_a_text_file(tmp_path, rows, decimal):
+    rows = [[4.5 if decimal and cell == "4.5" else cell for cell in row] for row in rows]
+    found = read(workbook(tmp_path, data=rows), label="y", decimal=decimal)
+    assert_rows(found, X)
+    assert (found.names, found.labels) == (["a", "b"], LABELS)
+    assert found.rows[-1] == len(rows)
+
+
+def test_one_of_several_sheets_must_be_chosen(tmp_path):
+    path = workbook(tmp_path, Train=TABLE, **{"Later rows": TABLE[:2]})
+    with pytest.raises(InputError, match=r"data on the sheets 'Train', 'Later rows'.*xlsx::Train"):
+        read(path, label="y")
+    assert read(f"{path}::Later rows", label="y", key="Train").labels == ["NA"]
+    assert read(path, label="y", key="train").labels == LABELS
+    with pytest.raises(InputError, match=r"no sheet 'Test'.*'Train'"):
+        read(f"{path}::Test")
+
+
+def test_labels_in_a_workbook_of_their_own(tmp_path):
+    data = write(tmp_path, "p,q\n1,5\n3,2\n2,8\n")
+    assert read(data, label=f"{workbook(tmp_path, meta=TABLE)}::y").labels == LABELS
+    path = workbook(tmp_path, meta=TABLE, classes=[[row[2]] for row in TABLE[1:]])
+    assert read(data, label=f"{path}::classes").labels == LABELS
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ([1, "#DIV/0!", "u"], "row 5, column 'b': the value is missing"),
+        ([1, 2, None], "row 5, column 'y': the label is missing"),
+        ([1, datetime.date(2024, 5, 3), "u"], "row 5, column 'b': '2024-05-03' is not a number"),
+        ([1, 2, "Total"], "row 5: this is a row of totals"),
+    ],
+)
+def test_a_fault_in_a_sheet_is_placed(tmp_path, row, message):
+    with pytest.raises(InputError, match=message):
+        read(workbook(tmp_path, data=[*TABLE, row]), label="y")
+
+
+def test_an_empty_workbook(tmp_path):
+    with pytest.raises(InputError, match="is empty"):
+        read(workbook(tmp_path))
+
+
+ARFF = """% a comment
+@RELATION\tdemo
+@attribute 'acc x'\tREAL
+@attribute n integer
+@attribute taken date "yyyy-MM-dd"
+@attribute class {'sit down', NA}
+
+@data
+0.5, 1.5, 2024-05-03, 'sit down'
+% another
+?,2,?,NA
+{1 7}
+{0 -1, 3 NA}
+3,4,?,?
+"""
+
+
+@pytest.mark.parametrize("content", [ARFF, ARFF.encode("utf-16"), gzip.compress(ARFF.encode())])
+def test_arff(tmp_path, content):
+    found = read(write(tmp_path, content, "a"), label="class", keep="taken", missing="pass")
+    assert_rows(found, [[0.5, 1.5], [np.nan, 2], [0, 7], [-1, 0], [3, 4]])
+    assert found.labels == ["sit down", "NA", "sit down", "NA", None]
+    assert (found.names, found.rows) == (["acc x", "n"], [9, 11, 12, 13, 14])
+    assert found.kept["taken"][0] == "2024-05-03"
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1,2,?", "row 15: this is not valid ARFF"),
+        ("1,2,?,100%", "row 15: this is not valid ARFF.*100%"),
+        ("{9 1}", "row 15: this is not valid ARFF"),
+        ("1,two,?,NA", "row 15, column 'n': 'two' is not a number"),
+    ],
+)
+def test_a_fault_in_arff_is_placed(tmp_path, row, message):
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path, ARFF + row), label="class", drop="taken", missing="drop")
+
+
+def test_a_nominal_attribute_needs_no_flag(tmp_path):
+    header = "@relation r\n@attribute sky {sun, rain}\n@attribute wet {0,1}\n@attribute y {u,v}\n"
+    path = write(tmp_path, header + "@data\nsun,0,u\nrain,1,v\n")
+    recipe = read(path, label="y").recipe
+    assert recipe["categorical"] == ["sky"]
+    assert read(path, ReadOptions().for_target(recipe)).labels == ["u", "v"]
+
+
+def test_json_lines(tmp_path):
+    text = (
+        '{"a": 1, "y": "007", "id": 12345678901234567890, "tags": ["u"]}\n\n'
+        '{"y": 3, "a": 1.234, "b": true}\n'
+        '{"a": null, "b": "NA", "y": NaN}\n'
+        '{"a": "2.5", "b": 1e3, "y": "# Total"}'
+    )
+    path = write(tmp_path, text.encode("utf-8-sig"), "a.jsonl")
+    found = read(path, label="y", keep="id", drop="tags", missing="pass", decimal=",")
+    assert_rows(found, [[1, np.nan], [1.234, 1], [np.nan, np.nan], [2.5, 1000]])
+    assert (found.labels, found.rows) == (["007", "3", None, "# Total"], [1, 3, 4, 5])
+    assert found.kept["id"][0] == "12345678901234567890"
+    with pytest.raises(InputError, match="row 5: each line must be one whole JSON object"):
+        read(write(tmp_path, text[:-1]))
+
+
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_feather(tmp_path, writer):
+    frame = pd.DataFrame(X, columns=["a", "b"], index=[7, 3, 5]).assign(y=pd.Categorical(LABELS))
+    table = pa.table(frame.assign(v=[[1, 2], [3, 4], [5, 6]]))
+    with writer(tmp_path / "a", table.schema) as file:
+        file.write_table(table, max_chunksize=2)
+    found = read(tmp_path / "a", label="y")
+    assert_rows(found, np.c_[X, [[1, 2], [3, 4], [5, 6]]])
+    assert (found.labels, found.rows) == (LABELS, [1, 2, 3])
+    with pytest.raises(InputError, match="Cannot read"):
+        read(write(tmp_path, (tmp_path / "a").read_bytes()[:-30]), label="y")
+
+
+@pytest.mark.parametrize("form", ["csv", "careful csv", "xlsx", "arff", "jsonl", "libsvm"])
+def test_no_digit_is_lost_on_the_way(tmp_path, form):
+    value = 100_000_000.125
+    text = {
+        "csv": f"a,b\n{value},2\n",
+        "careful csv": f'a,b\n"{value:,}",2\n',
+        "xlsx": workbook(tmp_path, data=[["a", "b"], [value, 2]]).read_bytes(),
+        "arff": f"@relation r\n@attribute a real\n@data\n{value}\n",
+        "jsonl": f'{{"a": {value}}}',
+        "libsvm": f"1 1:{value}\n",
+    }
+    [batch] = read_batches(write(tmp_path, text[form]))
+    assert float(batch.x[0, 0]) == value
+
+
+def test_libsvm_labels_are_numbers(tmp_path):
+    path = write(tmp_path, "+1 1:2\n1 2:3\n1.0 1:1\n-1 1:4\n")
+    store = ingest(path, tmp_path / "rows.zarr")
+    assert len(store.categories["label"].values) == 2
+
+
+def test_libsvm_with_an_empty_first_column(tmp_path):
+    x, path = np.array([[0, 1.5, 0], [0, 2, 3]]), str(tmp_path / "a.svm")
+    dump_svmlight_file(x, [0, 1], path, comment="scikit-learn then states its first index")
+    assert_rows(read(path), x)
+    assert_rows(read(path, columns=3), x)
+    one_based = read(write(tmp_path, "1 1:4 3:5\n")).recipe
+    assert_rows(read(path, ReadOptions().for_target(one_based)), x)
+
+    dump_svmlight_file(x, [0, 1], path)
+    with pytest.raises(InputError, match=r"from 0 or from 1.*::zero-based"):
+        read(path, columns=3)
+    assert_rows(read(f"{path}::zero-based", columns=3), x)
+    assert_rows(read(f"{path}::one-based", columns=3), [[1.5, 0, 0], [2, 3, 0]])
+    assert_rows(read(path, columns=2), x[:, 1:])
+
+
+def test_exports_that_are_read():
+    found = read(CASES / "people.arff", label="class", domain="person", drop="seq")
+    assert (found.x.shape, len(set(found.domains))) == ((24, 7), 8)
+    assert read(CASES / "one_sheet.xlsx").x.shape == (10, 3)
+    assert read(CASES / "named_like_a_licence", label="activity").x.shape == (60, 4)
+    assert read(CASES / "mixed_formats", label="activity").x.shape == (60, 4)
+
+
+def test_exports_that_are_refused():
+    with pytest.raises(InputError, match="row 6: 8 cell"):
+        read(CASES / "ragged_ticket_numbers.csv", label="activity", keep="ticket,note")
+    with pytest.raises(InputError, match=r"row 62: this is a row of totals.*Average"):
+        read(CASES / "row_of_averages.csv", label="activity")
