@@ -61,6 +61,8 @@ def factorize(values: Any) -> tuple[np.ndarray, list[Any]]:
 
 def take(values: Any, rows: np.ndarray) -> np.ndarray:
     """The sorted ``rows`` of an array of any kind. Only they leave the workers."""
+    if isinstance(values, Coded):
+        return replace(values, codes=take(values.codes, rows))[:]
     if in_memory(values):
         return as_dense(values[rows])
     lazy, picked, first = as_dask(values), [], 0

@@ -38,7 +38,7 @@ from emfs_dask.table.columns import Coded, Matrix
 from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.metrics import METRICS
 from emfs_dask.workflows.planning import peek_shape, require_feasible
-from emfs_dask.workflows.runs import source_ids
+from emfs_dask.workflows.runs import source_ids, source_labels
 from emfs_dask.workflows.scoring import score_store
 
 MOST_DOMAINS = 200
@@ -179,7 +179,7 @@ def _fit_with_baseline(
 ) -> tuple[Any, Any]:
     """The model and its baseline, from those of the masked ``rows`` that have a label."""
     rows = rows & complete_rows(train.labels) & complete_rows(train.domains)
-    x, y = _matrix(train, rows), select(train.labels, rows)
+    x, y = _matrix(train, rows), select(source_labels(train), rows)
     per_row = {
         "sample_domain": select(source_ids(train), rows),
         "sample_weight": select(train.weights, rows),

@@ -25,7 +25,7 @@ from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.landmark_rows import row_writer, write_rows
 from emfs_dask.workflows.planning import peek_shape, require_feasible, source_options
 from emfs_dask.workflows.reports import CUT_BY_LABEL, RunReport, report_run
-from emfs_dask.workflows.runs import Run, open_run
+from emfs_dask.workflows.runs import Run, open_run, source_labels
 from emfs_dask.workflows.scoring import count_predictions, warn_if_one_class
 
 
@@ -127,7 +127,7 @@ def _fit_and_report(
 def _match_shares(model: Any, source: RowStore) -> None:
     """The shares' classes were typed as text, but a file's classes may be numbers."""
     if shares := getattr(model, "target_shares", None):
-        classes = match_labels(shares, source.categories["label"].values)
+        classes = match_labels(shares, source_labels(source).values)
         model.set_params(target_shares=dict(zip(classes, shares.values(), strict=True)))
 
 

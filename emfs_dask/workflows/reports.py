@@ -23,7 +23,7 @@ from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
 from emfs_dask.workflows.examining import examine
-from emfs_dask.workflows.runs import Run, reading_notes, source_ids
+from emfs_dask.workflows.runs import Run, reading_notes, source_ids, source_labels
 from emfs_dask.workflows.scoring import score_store
 
 PAGE = "report.html"
@@ -142,7 +142,7 @@ def _examine_stores(model: Any, source: RowStore, target: RowStore | None) -> Fi
     findings = examine(
         model,
         source,
-        source.labels,
+        source_labels(source),
         X_target=target,
         y_target=target.labels if target else None,
         sample_domain=source_ids(source),

@@ -43,7 +43,7 @@ class Run:
         model.set_params(store=location.url, storage_options=dict(location.options) or None)
         model.fit(
             source.matrix,
-            source.labels,
+            source_labels(source),
             sample_domain=source_ids(source),
             sample_weight=source.weights,
             **({} if target is None else {"X_target": target.matrix}),
@@ -66,6 +66,14 @@ def open_run(output: str, options: ReadOptions, inputs: Sequence[str] = ()) -> I
     refuse_overwriting(location, [f for f in files if not f.url.startswith(f"{location.url}/")])
     with open_workspace(location) as workspace:
         yield Run(workspace, options)
+
+
+def source_labels(store: RowStore) -> Any:
+    """The store's labels as a ``y``. Classes such as 0.5 become text, as they are in a CSV file."""
+    column = store.labels
+    if isinstance(column, Coded) and any(isinstance(value, float) for value in column.values):
+        return replace(column, values=[str(value) for value in column.values])
+    return column
 
 
 def source_ids(store: RowStore) -> Coded | None:

@@ -126,12 +126,21 @@ def test_a_store_remembers_its_task_and_weights_reach_the_fit(workers):
 
 
 def test_landmarks_take_categories_and_weights(workers):
-    pd.read_csv("shops.csv").query("w == 1").to_csv("right.csv", index=False)
+    pd.read_csv("shops.csv").replace({"w": {0.001: 0}}).to_csv("right.csv", index=False)
     options = f"{TIERS} --weight w --domain shop --n-components 64 --no-consensus {workers}"
-    invoke(f"landmarks right.csv {options} -o tiers --rows rows.csv --no-report")
+    invoke(f"landmarks right.csv {options} -o tiers --rows rows.csv")
+    assert [source["rows"] for source in load_findings("tiers").sources] == [60, 60]
     assert invoke("predict tiers source.csv -o out.csv --json")["accuracy"] > 0.9
     rows = pd.read_csv("rows.csv")
     assert (rows["prediction"] == rows["label"])[:60].mean() > 0.9
+    assert not rows["landmark"][60:180].any()
+
+
+def test_fractions_can_be_classes_in_any_format(workers):
+    SOURCE.assign(tier=np.where(SOURCE["tier"] == "high", 1.5, 1.0)).to_parquet("doses.parquet")
+    options = f"{TIERS} --task classification -o doses --no-report --json {workers}"
+    found = invoke(f"fit doses.parquet doses.parquet {options}")
+    assert (found["classes"], found["target_accuracy"]) == (["1", "1.5"], 1)
 
 
 def test_evaluating_a_regression_leaves_each_domain_out(workers):

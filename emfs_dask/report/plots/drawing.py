@@ -45,7 +45,8 @@ def row_axes(ax: Axes | None, names: Sequence[str], width: float = 5.2) -> Axes:
 def against_diagonal(ax: Axes | None, points: np.ndarray, x_title: str, y_title: str) -> Axes:
     """A square scatter plot of (points, 2) values that would ideally be equal."""
     ax = new_axes(ax, 4.2, 3.7)
-    ax.scatter(*points.T, dot_size(len(points)), TARGET, alpha=0.6, lw=0, rasterized=True)
+    x, y = points.T
+    ax.scatter(x, y, dot_size(len(points)), TARGET, alpha=0.6, lw=0, rasterized=True)
     limits = (*ax.get_xlim(), *ax.get_ylim())
     ends = min(limits), max(limits)
     ax.plot(ends, ends, color=NEUTRAL, lw=1, zorder=0)
