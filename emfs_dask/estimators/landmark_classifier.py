@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.plan import DataShape, Plan
@@ -19,9 +19,10 @@ from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.row_results import RowResults
 from emfs_dask.estimators.rowwise import RowFunction, map_rows, remember_schema
-from emfs_dask.landmarks.fit import fit_landmarks, plan_shape
+from emfs_dask.landmarks.fit import fit_landmarks
 from emfs_dask.landmarks.heads import LandmarkModel
-from emfs_dask.landmarks.recipe import LandmarkRecipe
+from emfs_dask.landmarks.plan import plan_landmarks
+from emfs_dask.landmarks.recipe import LandmarkConstants, LandmarkRecipe
 
 _HEADS = ("ridge", "svm", "knn")
 
@@ -41,7 +42,8 @@ class LandmarkClassifier(ScoringClassifier):
         rows, but at least 25% and at most 90%.
     head : "ridge", which gathers no rows; "svm"; "knn"; or a scikit-learn classifier
     regularization : the ridge's penalty, or "auto" to choose it by leaving sources out
-    algorithm : "paper" aims at the other sources' plain mean, whatever their class shares
+    algorithm : with "paper", every feature sees all columns, and a source's weights aim at the
+        other sources' plain mean, whatever their class shares
     missing : what a NaN or an infinity does: "error"; "drop", which leaves its row out of the fit
         and gives it no prediction; or "mean" or "zero", which fill it
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
@@ -57,7 +59,32 @@ class LandmarkClassifier(ScoringClassifier):
         ``suspect_rows``, ``disagreement`` and ``suspect``
     weights_, landmarks_, suspects_ : (rows,). They are lazy Dask arrays unless X was in memory.
     scale_, sigma_, regularization_ : the settings that were used
+
+    References
+    ----------
+    Sarah M. Erfani, Mahsa Baktashmotlagh, Masud Moshtaghi, Vinh Nguyen, Christopher Leckie, James
+    Bailey and Kotagiri Ramamohanarao. From Shared Subspaces to Shared Landmarks: A Robust
+    Multi-Source Classification Approach. AAAI 2017.
+
+    Examples
+    --------
+    Five people record three activities, and person 2 mixes up the labels:
+
+    >>> import warnings
+    >>> import numpy as np
+    >>> from sklearn.datasets import make_blobs
+    >>> X, activity = make_blobs(1000, n_features=6, centers=3, random_state=0)
+    >>> person = np.arange(1000) % 5
+    >>> y = np.where(person == 2, (activity + 1) % 3, activity)
+    >>> with warnings.catch_warnings(action="ignore"):  # the fit warns of that person
+    ...     model = LandmarkClassifier(n_components=128).fit(X, y, sample_domain=person)
+    >>> [entry["source"] for entry in model.source_report_ if entry["suspect"]]
+    [2]
+    >>> model.score(X, activity)
+    1.0
     """
+
+    _constants = LandmarkConstants()
 
     def __init__(
         self,
@@ -105,8 +132,18 @@ class LandmarkClassifier(ScoringClassifier):
         return published.set_params(**params)
 
     def fit(self, X: Any, y: Any, sample_domain: Any = None, *, sample_weight: Any = None) -> Self:
-        """``sample_domain`` tells the sources apart. Rows where it is negative are ignored."""
+        """``sample_domain`` tells the sources apart. Rows where it is negative are ignored.
+
+        A row's ``sample_weight`` counts in the validation, the filter, the landmark weights and
+        the head. Only the ratios matter, and a row with weight 0 is ignored.
+        """
         recipe = self._recipe()
+        takes_weights = isinstance(self.head, str) or has_fit_parameter(self.head, "sample_weight")
+        if sample_weight is not None and not takes_weights:
+            raise InputError(
+                f"The head, a {type(self.head).__name__}, takes no sample_weight. "
+                "Use another head, or leave the weights out."
+            )
         given = gather_inputs(X, y, None, sample_domain, sample_weight)
         with self._job(given, use_target=False) as (job, inputs):
             fit = fit_landmarks(job, recipe)
@@ -147,7 +184,7 @@ class LandmarkClassifier(ScoringClassifier):
         return map_rows(function, self, X)
 
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
-        return plan_shape(shape, self._recipe(), resources)
+        return plan_landmarks(shape, self._recipe(), resources)
 
     def _recipe(self) -> LandmarkRecipe:
         keep = settings.positive_or("auto", "keep", self.keep)
@@ -173,6 +210,7 @@ class LandmarkClassifier(ScoringClassifier):
             head=self.head,
             regularization=settings.positive_or("auto", "regularization", self.regularization),
             seed=settings.seed_from(self.random_state),
+            constants=self._constants,
         )
         if recipe.regularization and not recipe.is_ridge:
             raise InputError(
@@ -207,14 +245,15 @@ class LandmarkClassifier(ScoringClassifier):
 
 def _warn_of_suspects(report: list[dict[str, Any]]) -> None:
     suspects = [
-        f"{entry['source']!r} ({entry['disagreement'] or 0:.0%} of its rows)"
+        f"{entry['source']!r} ({entry['disagreement'] or 0:.0%} of its rows disagree, and "
+        f"{entry['suspect_rows'] / entry['rows']:.0%} were left out)"
         for entry in report
         if entry["suspect"]
     ]
     if suspects:
         warnings.warn(
-            f"The other sources contradict the labels of source {', '.join(suspects)}. Those rows "
-            "were left out: check the labels and the sensors.",
+            f"The other sources contradict the labels of source {', '.join(suspects)}. "
+            "Check the labels and the sensors.",
             AdaptationWarning,
             stacklevel=3,
         )

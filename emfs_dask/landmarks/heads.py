@@ -11,17 +11,15 @@ from sklearn.svm import LinearSVC
 
 from emfs_dask.errors import InputError
 from emfs_dask.landmarks.recipe import LandmarkRecipe
-from emfs_dask.landmarks.tuning import FIRST_STRENGTH, TUNING_FOLDS, validation_folds
+from emfs_dask.landmarks.validation import fit_class_offsets, tune_strength, validation_folds
 from emfs_dask.model.heads import Head, LinearHead, NearestHead, restore_head
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.calibration import fit_temperature
 from emfs_dask.solvers.folded_ridge import FoldedRidge
 from emfs_dask.table.block import Block
 
-_CALIBRATION_FOLDS = 3
-_CALIBRATION_ROWS = 2000
-_PROBE_ROWS = 500
-_LEAST_PROBABILITY = 1e-3
+_PROBE_ROWS = 500  # enough for a mean margin
+_LEAST_PROBABILITY = 1e-3  # keeps the logarithm of a forest's 0 finite
 
 
 @dataclass(frozen=True)
@@ -45,76 +43,102 @@ class LandmarkModel:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The driver's sample, on which a head is tried before it is trained on all landmarks."""
+class HeadValidation:
+    """Tries a head on the driver's sample, with sources left out.
 
+    Attributes
+    ----------
+    is_trusted : the rows that are scored, which are all but an excluded source's. Without the
+        suspect rows, the test would be too easy.
+    labels : the classes as the user gave them
+    """
+
+    recipe: LandmarkRecipe
     features: np.ndarray
     rows: Block
     is_landmark: np.ndarray
     is_trusted: np.ndarray
-    """Not from a suspect source. Suspect rows are scored too: without them it would be too easy."""
     labels: np.ndarray
-    """The classes as the user gave them."""
 
-
-def try_ridge(trial: Trial, strength: float | None, seed: int) -> tuple[float, float]:
-    """The penalty for each landmark, chosen unless it is given, and the temperature."""
-    folds = validation_folds(trial.rows, trial.is_trusted, TUNING_FOLDS, seed)
-    ridge = FoldedRidge(trial.features, trial.rows.y, len(trial.labels), folds, trial.is_landmark)
-    strength = strength or ridge.tune(trial.is_trusted, FIRST_STRENGTH)[0]
-    scored = trial.is_trusted & ridge.learnable()
-    return strength, _temperature(ridge.held_out(strength)[scored], trial.rows.y[scored])
-
-
-def try_head(trial: Trial, recipe: LandmarkRecipe, final: Head) -> float:
-    """The ``final`` head's temperature, from small ones that each leave some sources out."""
-    folds = validation_folds(trial.rows, trial.is_trusted, _CALIBRATION_FOLDS, recipe.seed)
-    order = np.random.default_rng(recipe.seed).permutation(len(folds))
-    y, probe = trial.rows.y, trial.features[order[:_PROBE_ROWS]]
-    scores, classes = [np.zeros((0, len(trial.labels)))], [y[:0]]
-    for fold in range(_CALIBRATION_FOLDS):
-        taught = order[(trial.is_landmark & (folds != fold))[order]][:_CALIBRATION_ROWS]
-        is_scored = trial.is_trusted & (folds == fold) & np.isin(y, y[taught])
-        scored = order[is_scored[order]][:_CALIBRATION_ROWS]
+    def of_ridge(self, strength: float | None) -> tuple[float, np.ndarray, float]:
+        """The strength, which is chosen unless it is given; the class offsets; the temperature."""
+        rows, constants = self.rows, self.recipe.constants
+        folds = self._folds(constants.validation_folds)
+        ridge = FoldedRidge(
+            self.features, rows.y, rows.weight, len(self.labels), folds, self.is_landmark
+        )
+        if not strength:
+            strength, _ = tune_strength(ridge, self.is_trusted, constants.first_strength, constants)
+        scored = np.flatnonzero(self.is_trusted & ridge.learnable())
         if len(scored) == 0:
-            continue
-        try:
-            head, known = train_head(recipe, trial.features[taught], y[taught], trial.labels)
-            own = head.scores(trial.features[scored]) / _margin_scale(head, probe)
-        except ValueError:  # it trained on all landmarks, so these are too few for it
-            continue
-        scores.append(_all_classes(own, known))
-        classes.append(y[scored])
-    temperature = _temperature(np.concatenate(scores), np.concatenate(classes))
-    return temperature * _margin_scale(final, probe)
+            return strength, np.zeros(len(self.labels)), 1.0
+        scores, classes, weights = (
+            ridge.held_out(strength)[scored],
+            rows.y[scored],
+            rows.weight[scored],
+        )
+        offsets = fit_class_offsets(scores, classes, weights, constants.offset_gain)
+        return strength, offsets, fit_temperature(scores + offsets, classes, weights)
+
+    def of_head(self, final: Head) -> float:
+        """The ``final`` head's temperature, from small ones that each leave some sources out."""
+        recipe, y = self.recipe, self.rows.y
+        n_folds, most = recipe.constants.calibration_folds, recipe.constants.calibration_rows
+        folds, order = self._folds(n_folds), np.random.default_rng(recipe.seed).permutation(len(y))
+        probe = self.features[order[:_PROBE_ROWS]]
+        scores, positions = [np.zeros((0, len(self.labels)))], [order[:0]]
+        for fold in range(n_folds):
+            taught = order[(self.is_landmark & (folds != fold))[order]][:most]
+            is_scored = self.is_trusted & (folds == fold) & np.isin(y, y[taught])
+            scored = order[is_scored[order]][:most]
+            if len(scored) == 0:
+                continue
+            try:
+                rows = self.rows.take(taught)
+                head, known = train_head(recipe, self.features[taught], rows, self.labels)
+                own = head.scores(self.features[scored]) / _margin_scale(head, probe)
+            except ValueError:  # it trained on all landmarks, so these are too few for it
+                continue
+            scores.append(_all_classes(own, known))
+            positions.append(scored)
+        scored = np.concatenate(positions)
+        if len(scored) == 0:
+            return _margin_scale(final, probe)
+        temperature = fit_temperature(np.concatenate(scores), y[scored], self.rows.weight[scored])
+        return temperature * _margin_scale(final, probe)
+
+    def _folds(self, most: int) -> np.ndarray:
+        return validation_folds(self.rows, self.is_trusted, most, self.recipe.seed)
 
 
 def _margin_scale(head: Head, probe: np.ndarray) -> float:
     """The best class's mean lead. It grows with the training rows, unlike a probability."""
-    if isinstance(head, LinearHead) or (isinstance(head, _Foreign) and head.has_margins):
+    if isinstance(head, LinearHead) or (isinstance(head, _ScikitLearnHead) and head.has_margins):
         ranked = np.sort(head.scores(probe), axis=1)
         return float(np.mean(ranked[:, -1] - ranked[:, -2])) or 1.0
     return 1.0
 
 
 def train_head(
-    recipe: LandmarkRecipe, features: np.ndarray, classes: np.ndarray, labels: np.ndarray
+    recipe: LandmarkRecipe, features: np.ndarray, rows: Block, labels: np.ndarray
 ) -> tuple[Head, np.ndarray]:
     """A head other than ridge, and the `LandmarkModel.known` classes."""
-    present, codes = np.unique(classes, return_inverse=True)
+    present, codes = np.unique(rows.y, return_inverse=True)
     known = np.isin(np.arange(len(labels)), present).astype(np.int8)
+    weighted = {"sample_weight": rows.weight} if (rows.weight != 1).any() else {}
     if not isinstance(recipe.head, str):
-        return _Foreign(clone(recipe.head).fit(features, labels[classes]), labels[present]), known
-    if recipe.head == "knn":
+        classifier = clone(recipe.head).fit(features, labels[rows.y], **weighted)
+        return _ScikitLearnHead(classifier, labels[present]), known
+    if recipe.head == "knn":  # repeating a row does not change which is nearest, nor does a weight
         order = np.argsort(codes, kind="stable")
         return NearestHead(features[order], codes[order]), known
     # The tolerance is liblinear's own for the dual problem.
-    svm = LinearSVC(dual=True, tol=0.1, random_state=recipe.seed).fit(features, codes)
+    svm = LinearSVC(dual=True, tol=0.1, random_state=recipe.seed).fit(features, codes, **weighted)
     return LinearHead(_two_sided(svm.coef_.T), _two_sided(svm.intercept_[None])[0]), known
 
 
 @dataclass(frozen=True)
-class _Foreign:
+class _ScikitLearnHead:
     classifier: Any
     labels: np.ndarray
 
@@ -149,7 +173,3 @@ def _all_classes(scores: np.ndarray, known: np.ndarray) -> np.ndarray:
     out = np.repeat(scores.min(axis=1, keepdims=True) - 1, len(known), axis=1)
     out[:, known > 0] = scores
     return out
-
-
-def _temperature(scores: np.ndarray, classes: np.ndarray) -> float:
-    return fit_temperature(scores, classes) if len(classes) else 1.0

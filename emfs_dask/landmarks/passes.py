@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +13,10 @@ import dask.array as da
 import numpy as np
 
 from emfs_dask.engine.blas import single_blas_thread
-from emfs_dask.engine.runner import Runner
+from emfs_dask.engine.job import Job
 from emfs_dask.engine.stored import StoredSource
-from emfs_dask.landmarks.rule import Consensus, LandmarkRule
+from emfs_dask.landmarks.consensus import Consensus
+from emfs_dask.landmarks.rule import LandmarkRule
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.folded_ridge import RidgeSums, group_sums
@@ -26,7 +28,7 @@ ROW_RESULT = np.dtype([("weight", "f8"), ("group", "i4"), ("landmark", "?"), ("s
 
 
 @dataclass(frozen=True)
-class Reader:
+class FeatureReader:
     """Gives a block's features a few rows at a time, from the stored map if there is one."""
 
     features: ScaledFourier
@@ -55,115 +57,122 @@ class Reader:
             yield some, self.features.normalize(np.hstack(tiles))
 
 
-class Agreed(NamedTuple):
-    """For each (source, class): the rows that pass the filter, and the rows that disagree."""
-
-    sums: np.ndarray
-    counts: np.ndarray
-    disagreeing: np.ndarray
-
-
-def sum_agreed(runner: Runner, table: Table, reader: Reader, consensus: Consensus | None) -> Agreed:
-    chunk = partial(_sum_agreed, reader, consensus)
-    return Agreed(*runner.reduce("Comparing the sources", table, chunk))
-
-
-def _sum_agreed(reader: Reader, consensus: Consensus | None, block: Block) -> Agreed:
-    sums = np.zeros((*reader.groups, reader.features.map.n_features))
-    by_group = sums.reshape(-1, sums.shape[-1])
-    counts, disagreeing = np.zeros((2, *reader.groups), dtype=np.int64)
-    for features, rows, group in reader.pieces(block):
-        if consensus:
-            disagrees, suspect = consensus(features, rows)
-            disagreeing += reader.count(group[disagrees])
-            features[suspect] = 0
-            counts -= reader.count(group[suspect])
-        counts += reader.count(group)
-        present, codes = np.unique(group, return_inverse=True)
-        by_group[present] += group_sums(features, codes, len(present))
-    return Agreed(sums, counts, disagreeing)
-
-
-@dataclass
-class Harvest:
-    """The landmarks, in the form that the head needs.
+class FilteredSums(NamedTuple):
+    """Sums for each (source, class).
 
     Attributes
     ----------
-    fills, counts : (sources, classes), the sum of the fills and the number of landmarks
-    results : a `ROW_RESULT` for each row, with the fill as its weight; empty unless asked for
+    sums, weights, counts : of the rows that pass the filter: their weighted features, their
+        weight and their number
+    dropped, disagreeing : the numbers of such rows
+    """
+
+    sums: np.ndarray
+    weights: np.ndarray
+    counts: np.ndarray
+    dropped: np.ndarray
+    disagreeing: np.ndarray
+
+
+def sum_filtered(job: Job, reader: FeatureReader, consensus: Consensus | None) -> FilteredSums:
+    chunk = partial(_filter_block, reader, consensus)
+    return FilteredSums(*job.runner.reduce("Comparing the sources", job.table, chunk))
+
+
+def _filter_block(reader: FeatureReader, consensus: Consensus | None, block: Block) -> FilteredSums:
+    sums = np.zeros((*reader.groups, reader.features.map.n_features))
+    by_group, weights = sums.reshape(-1, sums.shape[-1]), np.zeros(reader.groups)
+    counts, dropped, disagreeing = np.zeros((3, *reader.groups), dtype=np.int64)
+    for features, rows, group in reader.pieces(block):
+        disagrees = is_dropped = np.zeros(len(group), dtype=bool)
+        if consensus:
+            disagrees, is_dropped = consensus(features, rows)
+        weight = rows.weight * ~is_dropped
+        present, codes = np.unique(group, return_inverse=True)
+        by_group[present] += group_sums(features, codes, weight, len(present))
+        weights += reader.count(group, weight)
+        counts += reader.count(group[~is_dropped])
+        dropped += reader.count(group[is_dropped])
+        disagreeing += reader.count(group[disagrees])
+    return FilteredSums(sums, weights, counts, dropped, disagreeing)
+
+
+@dataclass
+class Landmarks:
+    """The landmarks, in the form that the head needs: the ridge's ``sums``, or their ``rows``.
+
+    Attributes
+    ----------
+    fills, counts : (sources, classes), the weighted sum of the fills and the number of landmarks
+    results : a `ROW_RESULT` for each row, before `with_final_weights`; empty unless asked for
     """
 
     fills: np.ndarray
     counts: np.ndarray
     sums: RidgeSums | None
-    landmarks: list[Block]
+    rows: list[Block]
     results: list[np.ndarray]
 
 
 Wanted = Literal["sums", "rows", "nothing"]
 
 
-def harvest(
-    runner: Runner,
-    table: Table,
-    reader: Reader,
-    rule: LandmarkRule,
-    wanted: Wanted,
-    *,
-    results: bool,
-) -> Harvest:
-    chunk = partial(_harvest_block, reader, rule, wanted, results)
-    return runner.reduce("Collecting the landmarks", table, chunk, _merge)
+def collect_landmarks(
+    job: Job, reader: FeatureReader, rule: LandmarkRule, wanted: Wanted, *, results: bool
+) -> Landmarks:
+    chunk = partial(_collect_block, reader, rule, wanted, results)
+    return job.runner.reduce("Collecting the landmarks", job.table, chunk, _merge)
 
 
-def _harvest_block(
-    reader: Reader, rule: LandmarkRule, wanted: Wanted, results: bool, block: Block
-) -> Harvest:
+def _collect_block(
+    reader: FeatureReader, rule: LandmarkRule, wanted: Wanted, results: bool, block: Block
+) -> Landmarks:
     n_features, n_classes = reader.features.map.n_features, reader.groups[1]
     sums = RidgeSums.zero(n_features, n_classes) if wanted == "sums" else None
-    found = Harvest(np.zeros(reader.groups), np.zeros(reader.groups, dtype=np.int64), sums, [], [])
+    found = Landmarks(np.zeros(reader.groups), np.zeros(reader.groups, np.int64), sums, [], [])
     for features, rows, group in reader.pieces(block):
         fill, chosen, suspect = rule(features, rows)
-        found.fills += reader.count(group, fill)
+        found.fills += reader.count(group, fill * rows.weight)
         found.counts += reader.count(group[chosen])
         if found.sums:
-            found.sums += RidgeSums.of(features[chosen], rows.y[chosen], n_classes)
+            found.sums += RidgeSums.of(features, rows.y, rows.weight * chosen, n_classes)
         if wanted == "rows":
-            found.landmarks.append(rows.take(chosen))
+            found.rows.append(rows.take(chosen))
         if results:
-            columns = [fill, group, chosen, suspect]
+            columns = [fill * rows.weight, group, chosen, suspect]
             found.results.append(np.asarray(np.rec.fromarrays(columns, dtype=ROW_RESULT)))
-    found.landmarks = [Block.join(found.landmarks)] if found.landmarks else []
+    found.rows = [Block.join(found.rows)] if found.rows else []
     return found
 
 
-def _merge(parts: Sequence[Harvest]) -> Harvest:
+def _merge(parts: Sequence[Landmarks]) -> Landmarks:
     sums = None
     for part in parts:
         if part.sums:
             sums = sums or RidgeSums.zero(*part.sums.class_sums.shape[::-1])
             sums += part.sums
-    return Harvest(
+    return Landmarks(
         np.sum([part.fills for part in parts], axis=0),
         np.sum([part.counts for part in parts], axis=0),
         sums,
-        [rows for part in parts for rows in part.landmarks],
+        [rows for part in parts for rows in part.rows],
         [results for part in parts for results in part.results],
     )
 
 
-def weighed(results: Sequence[np.ndarray], factors: np.ndarray) -> np.ndarray:
-    """Join a harvest's results, and turn fills into weights by (sources, classes) ``factors``."""
+def with_final_weights(results: Sequence[np.ndarray], factors: np.ndarray) -> np.ndarray:
+    """Join the rows' results, and turn fills into weights by (sources, classes) ``factors``."""
     joined = np.concatenate(results)
     joined["weight"] *= factors.ravel()[joined["group"]]
     return joined
 
 
-def lazy_results(table: Table, reader: Reader, rule: LandmarkRule, factors: np.ndarray) -> da.Array:
+def lazy_results(
+    table: Table, reader: FeatureReader, rule: LandmarkRule, factors: np.ndarray
+) -> da.Array:
     """A `ROW_RESULT` for each row, computed from the rows when it is asked for."""
     function = partial(_block_results, table.loader(), reader, rule, factors)
-    shared, call = dask.delayed(function, traverse=False, pure=False), dask.delayed(_call)
+    shared, call = dask.delayed(function, traverse=False, pure=False), dask.delayed(operator.call)
     ranges = steps(0, table.n_rows, table.block_rows)
     blocks = [
         da.from_delayed(call(shared, reference), (some.stop - some.start,), ROW_RESULT)
@@ -172,17 +181,13 @@ def lazy_results(table: Table, reader: Reader, rule: LandmarkRule, factors: np.n
     return da.concatenate(blocks)
 
 
-def _call(function: partial[np.ndarray], reference: Reference) -> np.ndarray:
-    with single_blas_thread():
-        return function(reference)
-
-
 def _block_results(
     load: BlockLoader,
-    reader: Reader,
+    reader: FeatureReader,
     rule: LandmarkRule,
     factors: np.ndarray,
     reference: Reference,
 ) -> np.ndarray:
-    block = load(reference)
-    return weighed(_harvest_block(reader, rule, "nothing", True, block).results, factors)
+    with single_blas_thread():
+        found = _collect_block(reader, rule, "nothing", True, load(reference))
+    return with_final_weights(found.results, factors)

@@ -1,91 +1,35 @@
-"""The memory and task model of a landmark fit."""
+"""The memory and task model of a landmark fit. h is the number of mapped features."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine import plan as planning
 from emfs_dask.engine.plan import MIB, PROCESS_BYTES, DataShape, Plan, Tiling, ceil_div
 from emfs_dask.errors import PlanError
+from emfs_dask.landmarks.recipe import LandmarkRecipe
 from emfs_dask.model.base import ROW_STEP
 
-MOST_FOLDS = 8
-MOST_GATHERED = 2**27
-"""The most numbers, landmarks times their width, that a head other than ridge may gather."""
-_SAMPLE_ROWS = 20_000
-_SAMPLE_CELLS = 2**25
+_FLOAT32, _FLOAT64 = 4, 8
+_MOST_GATHERED = 2**27  # landmarks times their width, for a head other than ridge
 _BATCH_BYTES = 48 * MIB
-_SLACK_BYTES = 80 * MIB  # freed arrays that the allocator keeps for the next task
-
-
-@dataclass(frozen=True)
-class LandmarkJob:
-    data: DataShape
-    n_features: int
-    keep: float
-    head_copies: int
-    """How many times its size the head needs to train on gathered landmarks; 0 for ridge."""
-
-
-def sample_rows(n_columns: int, n_features: int) -> int:
-    """The most rows that the driver learns from, and that one source's weights are solved on."""
-    return min(_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // max(n_columns, n_features)))
+_BASE_BYTES = PROCESS_BYTES + 80 * MIB  # with freed arrays that the allocator keeps
+_TASK_BYTES = 4096  # a task's place in the driver's graph
 
 
 def batch_rows(n_columns: int) -> int:
     """The rows of several sources that wait on a worker for their solvers."""
-    return _BATCH_BYTES // _placed_bytes(n_columns)
+    return _BATCH_BYTES // _row_bytes(n_columns)
 
 
-def plan_landmarks(job: LandmarkJob, resources: Resources) -> Plan:
-    data, h = job.data, job.n_features
-    n_gathered = int(job.keep * data.n_rows) if job.head_copies else 0
-    _require_gatherable(n_gathered, max(h, data.n_columns))
+def plan_landmarks(data: DataShape, recipe: LandmarkRecipe, resources: Resources) -> Plan:
+    h, keep = recipe.n_components, recipe.share_to_keep(data.n_rows)
     tiling = Tiling.of(data.n_rows, data.n_columns, h)
-    placed = _placed_bytes(data.n_columns)
-    row_bytes = 2 * placed + 48
-    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
-    n_blocks = ceil_div(data.n_rows, block_rows)
-
-    n_sampled = min(data.n_rows, sample_rows(data.n_columns, h))
-    n_solved = min(data.n_rows, data.n_sources * n_sampled)
-    n_batched = min(n_solved, max(n_sampled, batch_rows(data.n_columns)))
-    n_groups = data.n_sources * data.n_outputs
-    rule_bytes = 4 * h * (data.n_columns + (MOST_FOLDS + 2) * data.n_outputs + data.n_sources)
-    group_bytes = 8 * n_groups * (h + 4)
-    gram_bytes = 0 if job.head_copies else 8 * h * (h + data.n_outputs)
-    piece_rows = min(data.n_rows, tiling.rows if data.stored else ROW_STEP)
-    piece_bytes = piece_rows * (16 * h + 12 * data.n_columns + 32 * data.n_outputs)
-    partial_bytes = max(group_bytes, gram_bytes)
-    pass_bytes = min(resources.threads, n_blocks) * (
-        block_rows * row_bytes + piece_bytes + 2 * partial_bytes
-    )
-    pass_bytes += planning.waiting_partials(n_blocks) * partial_bytes + 2 * n_gathered * placed
-    solve_bytes = 2 * n_batched * placed + min(resources.threads, data.n_sources) * (
-        max(n_sampled * (4 * h + 80) + piece_bytes, block_rows * row_bytes)
-    )
-    worker_bytes = PROCESS_BYTES + _SLACK_BYTES + 3 * rule_bytes + max(pass_bytes, solve_bytes)
-    if resources.n_workers:
-        worker_bytes += ceil_div(data.held_bytes, resources.n_workers)
-
-    tasks = planning.tree_tasks(n_blocks) + data.n_sources
-    width = min(h, n_sampled)
-    folds_bytes = (4 * MOST_FOLDS + 32) * width**2 + 40 * MOST_FOLDS * width * data.n_outputs
-    tuning_bytes = n_sampled * (6 * h + 48 * data.n_outputs) + folds_bytes
-    head_bytes = n_gathered * (3 * placed + 4 * h * job.head_copies) + 4 * gram_bytes
-    driver_bytes = (
-        PROCESS_BYTES
-        + _SLACK_BYTES
-        + data.held_bytes
-        + (32 * data.n_rows if data.held_bytes else 0)
-        + n_sampled * (3 * placed + 4 * h)
-        + 4 * rule_bytes
-        + 3 * group_bytes
-        + max(tuning_bytes, head_bytes)
-        + 4096 * tasks
-    )
-    row_flops = h * (4 * data.n_columns + 4 * data.n_outputs + 100 + job.keep * h)
+    memory = _Memory(data, recipe)
+    _require_gatherable(memory.n_gathered, max(h, data.n_columns))
+    block_rows = planning.choose_block_rows(data.n_rows, memory.loaded_row, tiling, resources)
+    tasks = planning.tree_tasks(ceil_div(data.n_rows, block_rows)) + data.n_sources
+    # Two passes each project a row, take the cosines and score them. One sums the Gram matrix.
+    row_flops = h * (4 * data.n_columns + 100 + 4 * data.n_outputs + keep * h)
     return Plan(
         n_rows=data.n_rows,
         n_features=h,
@@ -96,21 +40,76 @@ def plan_landmarks(job: LandmarkJob, resources: Resources) -> Plan:
         tasks_per_pass=tasks,
         flops=float(data.n_rows * row_flops),
         disk_bytes=tiling.stored_bytes(data.n_rows, h),
-        worker_bytes=worker_bytes,
-        driver_bytes=driver_bytes,
+        worker_bytes=memory.worker(resources, block_rows, tiling),
+        driver_bytes=memory.driver() + tasks * _TASK_BYTES,
         advice="lower n_components",
     )
 
 
-def _placed_bytes(n_columns: int) -> int:
-    """A row with its class, source and place."""
-    return 4 * n_columns + 24
+class _Memory:
+    """Upper bounds, in bytes. Stages follow one another, so only the largest of them counts."""
+
+    def __init__(self, data: DataShape, recipe: LandmarkRecipe) -> None:
+        self.data, self.recipe, h = data, recipe, recipe.n_components
+        self.n_sampled = min(data.n_rows, recipe.sample_rows(data.n_columns))
+        n_landmarks = int(recipe.share_to_keep(data.n_rows) * data.n_rows)
+        self.n_gathered = 0 if recipe.is_ridge else n_landmarks
+        self.row = _row_bytes(data.n_columns)
+        self.loaded_row = 2 * self.row + 48  # as read and as encoded, with its results
+        self.mapped_row = _FLOAT32 * h
+        n_filter_models = recipe.constants.judge_folds + 2
+        n_vectors = data.n_columns + n_filter_models * data.n_outputs + data.n_sources
+        self.rule = n_vectors * self.mapped_row  # frequencies, filter, and sources' directions
+        self.class_sums = _FLOAT64 * data.n_sources * data.n_outputs * (h + 4)
+        self.gram = _FLOAT64 * h * (h + data.n_outputs) if recipe.is_ridge else 0
+
+    def worker(self, resources: Resources, block_rows: int, tiling: Tiling) -> int:
+        data = self.data
+        n_blocks, block = ceil_div(data.n_rows, block_rows), block_rows * self.loaded_row
+        # A few rows are mapped at a time, and copied while they are scaled, judged and summed.
+        piece_rows = min(data.n_rows, tiling.rows if data.stored else ROW_STEP)
+        piece = piece_rows * (4 * self.mapped_row + 3 * self.row + 4 * _FLOAT64 * data.n_outputs)
+
+        result = max(self.class_sums, self.gram)
+        running = min(resources.threads, n_blocks) * (block + piece + 2 * result)
+        waiting = planning.waiting_partials(n_blocks) * result + 2 * self.n_gathered * self.row
+
+        n_batched = max(self.n_sampled, batch_rows(data.n_columns))
+        batch = 2 * self.row * min(data.n_rows, data.n_sources * self.n_sampled, n_batched)
+        solver = self.n_sampled * (self.mapped_row + 12 * _FLOAT64) + piece
+        solving = batch + min(resources.threads, data.n_sources) * max(solver, block)
+
+        held = ceil_div(data.held_bytes, resources.n_workers) if resources.n_workers else 0
+        rule_copies = 3 * self.rule  # as sent, as unpacked, and the last stage's
+        return _BASE_BYTES + held + rule_copies + max(running + waiting, solving)
+
+    def driver(self) -> int:
+        data, n_folds = self.data, self.recipe.constants.judge_folds
+        held = data.held_bytes + 32 * data.n_rows if data.held_bytes else 0  # and their results
+        sample = self.n_sampled * (3 * self.row + self.mapped_row)  # in parts, joined and mapped
+        learnt = 4 * self.rule + 3 * self.class_sums  # with the copies that are sent and stored
+
+        width = min(self.recipe.n_components, self.n_sampled)
+        fold_grams = _FLOAT32 * (n_folds + 8) * width**2  # also their total, and work space
+        fold_models = 5 * _FLOAT64 * n_folds * width * data.n_outputs  # one for each strength
+        fold_rows = self.n_sampled * (3 * self.mapped_row // 2 + 6 * _FLOAT64 * data.n_outputs)
+        validating = fold_grams + fold_models + fold_rows
+
+        # 1-NN sorts a copy. liblinear takes float64 values, each with its index.
+        head_copies = 2 if self.recipe.head == "knn" else 7
+        training = self.n_gathered * (3 * self.row + head_copies * self.mapped_row) + 4 * self.gram
+        return _BASE_BYTES + held + sample + learnt + max(validating, training)
+
+
+def _row_bytes(n_columns: int) -> int:
+    """A row of a Block: its values, and its class, weight, source and place."""
+    return _FLOAT32 * n_columns + 32
 
 
 def _require_gatherable(n_landmarks: int, width: int) -> None:
-    if n_landmarks * width > MOST_GATHERED:
+    if n_landmarks * width > _MOST_GATHERED:
         raise PlanError(
             f"This head trains on one machine, on about {n_landmarks:,} landmarks. With {width:,} "
-            f"numbers in each, the limit is {MOST_GATHERED // width:,}. Lower keep or "
+            f"numbers in each, the limit is {_MOST_GATHERED // width:,}. Lower keep or "
             'n_components, or use head="ridge", which gathers no rows.'
         )

@@ -1,4 +1,4 @@
-"""Solving for the sources' weights: one task for each source, on the workers."""
+"""Solving for the sources' landmark weights: one task for each source, on the workers."""
 
 from __future__ import annotations
 
@@ -13,28 +13,22 @@ from dask.delayed import Delayed
 from sklearn.exceptions import ConvergenceWarning
 
 from emfs_dask.engine.graph import Graph, tree
-from emfs_dask.engine.runner import Runner
-from emfs_dask.engine.sample import (
-    sample_block,
-    sampling_rates,
-)
-from emfs_dask.landmarks.rule import Consensus, Weighting
+from emfs_dask.engine.job import Job
+from emfs_dask.engine.sample import sample_block, sampling_rates
+from emfs_dask.landmarks.consensus import Consensus
+from emfs_dask.landmarks.passes import FilteredSums
+from emfs_dask.landmarks.plan import batch_rows
+from emfs_dask.landmarks.recipe import LandmarkConstants, LandmarkRecipe
+from emfs_dask.landmarks.rule import Weighting
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.scaled_fourier import ScaledFourier
-from emfs_dask.solvers.folded_ridge import group_sums
+from emfs_dask.solvers.folded_ridge import group_sums, shares_of
 from emfs_dask.solvers.simplex import solve_simplex
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
 
-SMOOTHING = 1e-3
-"""As a share of the squared distance at equal weights."""
-_NOISE_SMOOTHING = 1.0  # over the rows of a sample: the squared error of their mean
-_LEAST_SHIFT = 1e-5  # a shorter one is the rounding of float32 features
-_WORST_GAP = 1e-3
-_THRESHOLD_SLACK = 0.25
 
-
-class Aim(NamedTuple):
+class SourceProblem(NamedTuple):
     """What one source's weights must do. `solvers.simplex.solve_simplex` describes the fields."""
 
     source: int
@@ -44,42 +38,42 @@ class Aim(NamedTuple):
 
 
 def solve_sources(
-    runner: Runner,
-    table: Table,
+    job: Job,
+    recipe: LandmarkRecipe,
     features: ScaledFourier,
     consensus: Consensus | None,
-    aims: list[Aim],
-    class_counts: np.ndarray,
-    *,
-    source_rows: int,
-    batch_rows: int,
-    seed: int,
+    filtered: FilteredSums,
 ) -> Weighting:
-    """A source with more than ``source_rows`` is solved on a stratified sample of that size.
+    """A large source is solved on a stratified sample of it.
 
-    Each pass gathers on a worker about ``batch_rows`` unmapped rows, of as many sources as fit.
+    Each pass gathers on a worker the unmapped rows of as many sources as fit.
     """
-    keep = np.array([aim.keep for aim in aims])
-    directions = np.zeros((len(aims), features.map.n_features), dtype=np.float32)
+    constants, n_columns = recipe.constants, job.shape.n_columns
+    problems = list(_source_problems(filtered, recipe.share_to_keep(job.table.n_rows), recipe))
+    keep = np.array([problem.keep for problem in problems])
+    directions = np.zeros((len(problems), features.map.n_features), dtype=np.float32)
     slopes, drawn = np.zeros(keep.shape, dtype=np.int8), np.ones(keep.shape, dtype=np.int8)
-    weighting = Weighting(directions, slopes, -keep, drawn)
+    weighting = Weighting(directions, slopes, -keep, drawn)  # equal fills, unless solved below
     movable = [
-        aim
-        for aim in aims
-        if np.linalg.norm(aim.shift) > _LEAST_SHIFT and (aim.keep[aim.shares > 0] < 1).any()
+        problem
+        for problem in problems
+        if np.linalg.norm(problem.shift) > constants.least_shift
+        and (problem.keep[problem.shares > 0] < 1).any()
     ]
+    class_counts, most_rows = filtered.counts + filtered.dropped, recipe.sample_rows(n_columns)
     sizes = class_counts.sum(axis=1)
-    solver = _Solver(features, consensus, sizes > source_rows)
-    for batch in _batches(movable, np.minimum(sizes, source_rows), batch_rows):
+    solver = _Solver(features, consensus, sizes > most_rows, constants)
+    for batch in _batches(movable, np.minimum(sizes, most_rows), batch_rows(n_columns)):
         rates = np.zeros(keep.shape)
-        for aim in batch:
-            rates[aim.source] = sampling_rates(class_counts[aim.source], source_rows)
-        build = partial(_build, table, partial(sample_block, rates, seed), solver)
-        solved = runner.run("Weighing each source's rows", partial(build, batch))
-        for aim, (own, gap) in zip(batch, solved, strict=True):
+        for problem in batch:
+            rates[problem.source] = sampling_rates(class_counts[problem.source], most_rows)
+        sample = partial(sample_block, rates, recipe.seed)
+        build = partial(_build, job.table, sample, solver, batch)
+        solved = job.runner.run("Weighing each source's rows", build)
+        for problem, (own, gap) in zip(batch, solved, strict=True):
             for field, values in zip(weighting, own, strict=True):
-                field[aim.source] = values
-            if gap > _WORST_GAP:
+                field[problem.source] = values
+            if gap > constants.worst_gap:
                 warnings.warn(
                     f"A source's landmark weights did not converge: the gap is {gap:.1g}.",
                     ConvergenceWarning,
@@ -88,24 +82,51 @@ def solve_sources(
     return weighting
 
 
-def _batches(aims: list[Aim], sizes: np.ndarray, most: int) -> Iterator[list[Aim]]:
-    batch: list[Aim] = []
-    for aim in aims:
-        if batch and sizes[[other.source for other in (*batch, aim)]].sum() > most:
+def _source_problems(
+    filtered: FilteredSums, keep: float, recipe: LandmarkRecipe
+) -> Iterator[SourceProblem]:
+    """Each source must shift its mean to that of the others.
+
+    By default their classes are mixed in the source's own shares. With the paper's plain mean, a
+    source that lacks a class would favour the rows that look most like it.
+    """
+    all_sums = filtered.sums.sum(axis=0)
+    for source, (sums, weights) in enumerate(zip(filtered.sums, filtered.weights, strict=True)):
+        other_weights = np.delete(filtered.weights, source, axis=0).sum(axis=0)
+        means, other_means = _means(sums, weights), _means(all_sums - sums, other_weights)
+        shares = shares_of(weights)
+        if recipe.paper and other_weights.any():
+            shift = shares_of(other_weights) @ other_means - shares @ means
+        else:
+            shift = (shares * (other_weights > 0)) @ (other_means - means)
+        least = recipe.constants.least_landmarks / np.maximum(filtered.counts[source], 1)
+        yield SourceProblem(source, shares, least.clip(keep, 1), shift)
+
+
+def _means(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return sums / np.where(weights > 0, weights, 1)[:, None]
+
+
+def _batches(
+    problems: list[SourceProblem], sizes: np.ndarray, most_rows: int
+) -> Iterator[list[SourceProblem]]:
+    batch: list[SourceProblem] = []
+    for problem in problems:
+        if batch and sizes[[other.source for other in (*batch, problem)]].sum() > most_rows:
             yield batch
             batch = []
-        batch.append(aim)
+        batch.append(problem)
     if batch:
         yield batch
 
 
 def _build(
-    table: Table, sample: partial[Block], solver: _Solver, batch: list[Aim], graph: Graph
+    table: Table, sample: partial[Block], solver: _Solver, batch: list[SourceProblem], graph: Graph
 ) -> Delayed:
     take = graph.block_tasks("sample", table, sample)
     gathered = tree(graph.tasks("join", Block.join), [take(n) for n in range(table.n_blocks)])
     solve = graph.tasks("solve-source", solver)
-    return graph.tasks("list", list)([solve(gathered, graph.share(aim)) for aim in batch])
+    return graph.tasks("list", list)([solve(gathered, graph.share(problem)) for problem in batch])
 
 
 @dataclass(frozen=True)
@@ -113,39 +134,41 @@ class _Solver:
     features: ScaledFourier
     consensus: Consensus | None
     is_sampled: np.ndarray
+    constants: LandmarkConstants
 
-    def __call__(self, gathered: Block, aim: Aim) -> tuple[Weighting, float]:
-        features, classes = self._agreed(gathered, aim.source)
-        n_classes = len(aim.keep)
-        counts = np.bincount(classes, minlength=n_classes)
+    def __call__(self, gathered: Block, problem: SourceProblem) -> tuple[Weighting, float]:
+        """One source's part of the `Weighting`, and its duality gap."""
+        source, shares, keep, shift = problem
+        features, passed = self._filtered_features(gathered, source)
+        classes, weights = gathered.y[passed], gathered.weight[passed]
+        totals = np.bincount(classes, weights, len(keep))
         if len(classes) == 0:
-            return Weighting(0 * aim.shift, counts, -aim.keep, 1 - counts), 0.0
+            return Weighting(0 * shift, totals, -keep, 1 - totals), 0.0
         # Centring changes no weight, but keeps the scores small, and so exact enough in float32.
-        means = group_sums(features, classes, n_classes) / np.maximum(counts, 1)[:, None]
+        means = _means(group_sums(features, classes, weights, len(keep)), totals)
         for some in steps(0, len(classes), ROW_STEP):
             features[some] -= means[classes[some]]
-        smoothing = SMOOTHING * float(aim.shift @ aim.shift)
-        if self.is_sampled[aim.source]:
-            smoothing = max(smoothing, _NOISE_SMOOTHING / len(classes))
-        solution = solve_simplex(features, classes, aim.shares, aim.keep, aim.shift, smoothing)
+        smoothing = self.constants.smoothing * float(shift @ shift)
+        if self.is_sampled[source]:  # do not fit the sample's noise: the squared error of its mean
+            smoothing = max(smoothing, float(np.square(shares_of(weights)).sum()))
+        solution = solve_simplex(features, classes, shares, keep, shift, smoothing, weights=weights)
+
         heavy = features @ solution.direction - solution.offsets[classes] > 0.5
-        kept = np.bincount(classes, heavy, n_classes) / np.maximum(counts, 1)
-        solved = (counts > 0) & (aim.keep < 1)
-        offsets = np.where(solved, solution.offsets + means @ solution.direction, -aim.keep)
-        drawn = ~solved | (np.abs(kept / aim.keep - 1) > _THRESHOLD_SLACK)
+        kept = np.bincount(classes, heavy * weights, len(keep)) / np.where(totals > 0, totals, 1)
+        solved = (totals > 0) & (keep < 1)
+        offsets = np.where(solved, solution.offsets + means @ solution.direction, -keep)
+        drawn = ~solved | (np.abs(kept / keep - 1) > self.constants.threshold_slack)
         return Weighting(solution.direction, solved, offsets, drawn), solution.gap
 
-    def _agreed(self, gathered: Block, source: int) -> tuple[np.ndarray, np.ndarray]:
-        """The features and classes of the source's rows that pass the filter."""
+    def _filtered_features(self, gathered: Block, source: int) -> tuple[np.ndarray, np.ndarray]:
+        """The features and positions of the source's rows that pass the filter."""
         own = np.flatnonzero(gathered.domain == source)
         features = np.empty((len(own), self.features.map.n_features), dtype=np.float32)
-        classes, n_kept = np.empty(len(own), dtype=np.intp), 0
+        passed = own[:0]
         for some in steps(0, len(own), ROW_STEP):
             rows = gathered.take(own[some])
             mapped = self.features(rows.x)
-            passed = (
-                ~self.consensus(mapped, rows)[1] if self.consensus else np.ones(len(mapped), "?")
-            )
-            place = slice(n_kept, n_kept + passed.sum())
-            features[place], classes[place], n_kept = mapped[passed], rows.y[passed], place.stop
-        return features[:n_kept], classes[:n_kept]
+            keep = ~self.consensus(mapped, rows)[1] if self.consensus else np.ones(len(mapped), "?")
+            features[len(passed) : len(passed) + keep.sum()] = mapped[keep]
+            passed = np.concatenate([passed, own[some][keep]])
+        return features[: len(passed)], passed

@@ -18,7 +18,9 @@ def leave_one_out(scores: np.ndarray, labels: np.ndarray, leverage: np.ndarray) 
     return (scores - leverage[:, None] * labels) / (1 - leverage[:, None])
 
 
-def fit_temperature(scores: np.ndarray, classes: np.ndarray) -> float:
+def fit_temperature(
+    scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """The T with which softmax(scores / T) best predicts ``classes``.
 
     As in Platt scaling, each of the n labels is doubted by 1 / (n + 2), so that scores with no
@@ -29,11 +31,12 @@ def fit_temperature(scores: np.ndarray, classes: np.ndarray) -> float:
         return 1.0
     scaled = scores.astype(np.float64) / spread
     doubt = 1 / (len(scores) + 2)
-    expected = (1 - doubt) * scaled[np.arange(len(scaled)), classes].mean() + doubt * scaled.mean()
+    expected = (1 - doubt) * scaled[np.arange(len(scaled)), classes] + doubt * scaled.mean(axis=1)
 
     def loss(log_sharpness: float) -> float:
         sharpness = np.exp(log_sharpness)
-        return float(logsumexp(sharpness * scaled, axis=1).mean() - sharpness * expected)
+        losses = logsumexp(sharpness * scaled, axis=1) - sharpness * expected
+        return float(np.average(losses, weights=weights))
 
     best = minimize_scalar(loss, bounds=(-5, 6), method="bounded", options={"xatol": 1e-4})
     return spread / float(np.exp(best.x))

@@ -1,4 +1,4 @@
-"""Ridge regression on one-hot classes from sums over rows, and with each fold left out."""
+"""Weighted ridge regression on one-hot classes from sums over rows, and with each fold left out."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from functools import cache
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import softmax
 
 from emfs_dask.model.heads import LinearHead
-from emfs_dask.solvers.calibration import fit_temperature
-
-# A strength is the penalty for each row. Below 1e-6 it drowns in the rounding of float32 sums.
-# Above 4e-3 the scores shrink to the class shares, and a rare class is never predicted.
-_STRENGTH_STEP = 4.0
-_STRENGTH_EXPONENTS = range(-10, -3)
 
 
-def group_sums(features: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
-    """(groups, h), in the dtype of the features."""
-    ones = np.ones(len(groups), dtype=features.dtype)
-    members = (ones, groups, np.arange(len(groups) + 1))
+def shares_of(weights: np.ndarray) -> np.ndarray:
+    """Scaled to sum to 1 along the last axis, unless all are 0."""
+    totals = weights.sum(axis=-1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1)
+
+
+def group_sums(
+    features: np.ndarray, groups: np.ndarray, weights: np.ndarray, n_groups: int
+) -> np.ndarray:
+    """(groups, h) weighted sums, in the dtype of the features."""
+    members = (weights.astype(features.dtype), groups, np.arange(len(groups) + 1))
     return sparse.csc_array(members, shape=(n_groups, len(groups))) @ features
 
 
@@ -32,36 +32,42 @@ class RidgeSums:
     """(h, h)"""
     class_sums: np.ndarray
     """(classes, h)"""
-    class_counts: np.ndarray
+    class_weights: np.ndarray
 
     @classmethod
-    def of(cls, features: np.ndarray, classes: np.ndarray, n_classes: int) -> RidgeSums:
-        counts = np.bincount(classes, minlength=n_classes)
-        return cls(features.T @ features, group_sums(features, classes, n_classes), counts)
+    def of(
+        cls, features: np.ndarray, classes: np.ndarray, weights: np.ndarray, n_classes: int
+    ) -> RidgeSums:
+        """Rows with no weight cost nothing."""
+        used = weights > 0
+        features, classes, weights = features[used], classes[used], weights[used]
+        class_sums = group_sums(features, classes, weights, n_classes)
+        features *= np.sqrt(weights)[:, None]
+        return cls(features.T @ features, class_sums, np.bincount(classes, weights, n_classes))
 
     @classmethod
     def zero(cls, n_features: int, n_classes: int, dtype: type = np.float64) -> RidgeSums:
         gram: np.ndarray = np.zeros((n_features, n_features), dtype)
-        return cls(gram, np.zeros((n_classes, n_features)), np.zeros(n_classes, dtype=np.int64))
+        return cls(gram, np.zeros((n_classes, n_features)), np.zeros(n_classes))
 
     def __iadd__(self, other: RidgeSums) -> RidgeSums:
         self.gram += other.gram
         self.class_sums += other.class_sums
-        self.class_counts += other.class_counts
+        self.class_weights += other.class_weights
         return self
 
     def __sub__(self, other: RidgeSums) -> RidgeSums:
-        counts = self.class_counts - other.class_counts
-        return RidgeSums(self.gram - other.gram, self.class_sums - other.class_sums, counts)
+        weights = self.class_weights - other.class_weights
+        return RidgeSums(self.gram - other.gram, self.class_sums - other.class_sums, weights)
 
     def solve(self, penalty: float) -> LinearHead:
         """The scores estimate the classes' probabilities. The intercept has no penalty."""
-        n_rows = max(1, self.class_counts.sum())
-        shares, mean = self.class_counts / n_rows, self.class_sums.sum(axis=0) / n_rows
-        cross = (self.class_sums.T - np.outer(mean, self.class_counts)).astype(self.gram.dtype)
+        total = float(self.class_weights.sum()) or 1.0
+        shares, mean = self.class_weights / total, self.class_sums.sum(axis=0) / total
+        cross = (self.class_sums.T - np.outer(mean, self.class_weights)).astype(self.gram.dtype)
 
         def system() -> np.ndarray:
-            scaled = (n_rows**0.5 * mean).astype(self.gram.dtype)
+            scaled = (total**0.5 * mean).astype(self.gram.dtype)
             matrix = np.outer(-scaled, scaled)
             matrix += self.gram
             matrix.flat[:: len(mean) + 1] += penalty
@@ -78,12 +84,16 @@ class RidgeSums:
 
 
 class FoldedRidge:
-    """For each fold, the ridge model of the ``training`` rows in the other folds."""
+    """For each fold, the ridge model of the ``training`` rows in the other folds.
+
+    A ``strength`` is the penalty for each unit of the rows' weight.
+    """
 
     def __init__(
         self,
         features: np.ndarray,
         classes: np.ndarray,
+        weights: np.ndarray,
         n_classes: int,
         folds: np.ndarray,
         training: np.ndarray,
@@ -92,19 +102,19 @@ class FoldedRidge:
         if len(features) < features.shape[1]:  # solve in the span of the rows
             self._basis, coordinates = linalg.qr(features.T, mode="economic", check_finite=False)
             features = np.ascontiguousarray(coordinates.T)
-        self._features, self._classes, self._folds = features, classes, folds
+        self.classes, self.weights, self._features, self._folds = classes, weights, features, folds
         self._total = RidgeSums.zero(features.shape[1], n_classes, features.dtype.type)
         self._sums = {}
         for fold in np.unique(folds[training]):
             own = training & (folds == fold)
-            self._sums[fold] = RidgeSums.of(features[own], classes[own], n_classes)
+            self._sums[fold] = RidgeSums.of(features, classes, weights * own, n_classes)
             self._total += self._sums[fold]
         self._solved: dict[tuple[int, float], LinearHead] = {}
 
-    def class_counts(self, fold: int) -> np.ndarray:
+    def class_weights(self, fold: int) -> np.ndarray:
         """Of the rows that this fold's model learns from."""
-        own = self._sums[fold].class_counts if fold in self._sums else 0
-        return self._total.class_counts - own
+        own = self._sums[fold].class_weights if fold in self._sums else 0
+        return self._total.class_weights - own
 
     def model(self, fold: int, strength: float) -> LinearHead:
         head = self._solve(fold, strength)
@@ -113,7 +123,7 @@ class FoldedRidge:
 
     def held_out(self, strength: float) -> np.ndarray:
         """(rows, classes): each row's scores from the model that left its fold out."""
-        scores = np.empty((len(self._folds), len(self._total.class_counts)))
+        scores = np.empty((len(self._folds), len(self._total.class_weights)))
         for fold in np.unique(self._folds):
             own = self._folds == fold
             scores[own] = self._solve(fold, strength).scores(self._features[own])
@@ -121,42 +131,21 @@ class FoldedRidge:
 
     def learnable(self) -> np.ndarray:
         """The rows whose class is known to the model that scores them."""
-        counts = np.array([self.class_counts(fold) for fold in range(self._folds.max() + 1)])
-        return counts[self._folds, self._classes] > 0
-
-    def tune(self, scored: np.ndarray, start: float) -> tuple[float, float]:
-        """Search from ``start`` for the best strength on the ``scored`` rows; also its loss."""
-        scored = scored & self.learnable()
-        if not scored.any():
-            return start, np.inf
-
-        def loss(exponent: int) -> float:
-            scores = self.held_out(_STRENGTH_STEP**exponent)
-            return calibrated_loss(scores[scored], self._classes[scored])
-
-        first = round(np.log(start) / np.log(_STRENGTH_STEP))
-        exponent, least = descend(loss, _STRENGTH_EXPONENTS, first, gain=0.002)
-        return _STRENGTH_STEP**exponent, least
+        known = np.array([self.class_weights(fold) for fold in range(self._folds.max() + 1)])
+        return known[self._folds, self.classes] > 0
 
     def _solve(self, fold: int, strength: float) -> LinearHead:
         if (fold, strength) not in self._solved:
             sums = self._total - self._sums[fold] if fold in self._sums else self._total
-            self._solved[fold, strength] = sums.solve(strength * max(1, sums.class_counts.sum()))
+            self._solved[fold, strength] = sums.solve(strength * (sums.class_weights.sum() or 1))
         return self._solved[fold, strength]
 
 
-def calibrated_loss(scores: np.ndarray, classes: np.ndarray) -> float:
-    """The Brier score: smoother than accuracy, and bounded for a wrong label, unlike log loss."""
-    errors = softmax(scores / fit_temperature(scores, classes), axis=1)
-    errors[np.arange(len(classes)), classes] -= 1
-    return float((errors**2).sum(axis=1).mean())
-
-
 def descend(
-    loss: Callable[[int], float], grid: range, start: int, *, gain: float
+    loss: Callable[[int], float], bounds: tuple[int, int], start: int, *, gain: float
 ) -> tuple[int, float]:
-    """Walk down or else up the grid while each step lowers the loss by the share ``gain``."""
-    at = cache(loss)
+    """Walk down or else up the integers while each step lowers the loss by the share ``gain``."""
+    at, grid = cache(loss), range(bounds[0], bounds[1] + 1)
     place = min(max(start, grid[0]), grid[-1])
     for step in (-1, 1):
         while place + step in grid and at(place + step) < (1 - gain) * at(place):

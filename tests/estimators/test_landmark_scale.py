@@ -12,7 +12,6 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine import plan
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import PlanError
-from emfs_dask.landmarks import plan as landmark_plan
 
 X, Y, SOURCE = sources(n_sources=3, n_rows=1500, noise=2)
 PASSES = ["Comparing the sources", "Weighing each source's rows", "Collecting the landmarks"]
@@ -84,10 +83,11 @@ def test_other_settings_reuse_the_map_but_never_a_stale_stage(tmp_path):
     fit(store=tmp_path)
     written = chunks(tmp_path)
     changes = [{}, {"regularization": 50.0}, {"keep": 0.2}, {"consensus": False}, {"head": "svm"}]
-    for change in [*changes, {"algorithm": "paper"}]:
+    for change in changes:
         assert_same_fit(fit(store=tmp_path, **change), fit(**change), X)
         assert chunks(tmp_path) == written
-    for change in ({"y": (Y + 1) % 3}, {"x": X[:, ::-1]}, {"random_state": 1}, {"sigma": 9.0}):
+    other_maps = [{"x": X[:, ::-1]}, {"random_state": 1}, {"sigma": 9.0}, {"algorithm": "paper"}]
+    for change in [{"y": (Y + 1) % 3}, *other_maps]:
         assert_same_fit(fit(store=tmp_path, **change), fit(**change), X)
     assert not set(chunks(tmp_path)) & set(written)
 
@@ -123,8 +123,8 @@ def test_a_job_that_cannot_fit_is_refused_before_any_row_is_read(settings, messa
 
 def test_blocks_follow_the_workers_memory_and_the_driver_stays_flat():
     def planned(n_rows, memory):
-        job = landmark_plan.LandmarkJob(plan.DataShape(n_rows, 500, 19, 8), 1024, 0.25, 0)
-        return landmark_plan.plan_landmarks(job, Resources(2, 1, memory))
+        shape, model = plan.DataShape(n_rows, 500, 19, 8), LandmarkClassifier(n_components=1024)
+        return model._plan(shape, Resources(2, 1, memory))
 
     assert planned(10**8, 10**9).block_rows < planned(10**8, 4 * 10**9).block_rows
     assert planned(10**8, 2 * 10**9).driver_bytes < 1.1 * planned(10**6, 2 * 10**9).driver_bytes

@@ -8,6 +8,7 @@ from landmark_data import solve_qp, sources
 from emfs_dask import LandmarkClassifier
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.landmarks import plan as landmark_plan
+from emfs_dask.landmarks.recipe import LandmarkConstants
 
 X, Y, SOURCE = sources()
 
@@ -56,7 +57,7 @@ def test_a_source_too_large_for_one_task_comes_close_to_its_optimum(monkeypatch)
     x, y, source = sources(n_sources=2, n_rows=4000)
     order = np.lexsort((y, source))  # as recordings are, so that no block is a fair sample
     x, y, source = x[order], y[order], source[order]
-    monkeypatch.setattr(landmark_plan, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(LandmarkClassifier, "_constants", LandmarkConstants(sample_rows=1000))
     model = paper(x, y, source)
     assert abs(excess(model, x, y, source, 0)) < 0.03
     np.testing.assert_allclose(np.bincount(y, model.weights_), 2 * np.bincount(y) / len(y))
@@ -95,7 +96,7 @@ def test_a_held_out_subject_reaches_neither_scaling_nor_selection(lazy):
 
 
 def test_only_held_out_rows_are_an_error():
-    with pytest.raises(InputError, match="none is left"):
+    with pytest.raises(InputError, match="no rows to fit on"):
         fit(source=np.full(len(Y), -1))
 
 

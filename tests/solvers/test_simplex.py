@@ -32,6 +32,17 @@ def test_weights_and_distance_match_an_independent_solver(seed):
     assert -1e-6 < (np.sum((weights @ features - aim) ** 2) - least) / start < 1e-3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sample_weight_counts_as_repeating_the_row(seed):
+    features, y, shares, keep, shift = problem(seed)
+    times = np.random.default_rng(seed).integers(1, 5, len(y))
+    rest = shares, keep, shift, 1e-2 * (shift @ shift)
+    weighted = solve_simplex(features, y, *rest, weights=times, tolerance=1e-10)
+    repeated = solve_simplex(features.repeat(times, 0), y.repeat(times), *rest, tolerance=1e-10)
+    fills = [np.clip(features @ s.direction - s.offsets[y], 0, 1) for s in (weighted, repeated)]
+    np.testing.assert_allclose(*fills, atol=0.01)
+
+
 def test_running_out_of_iterations_is_reported():
     features, y, shares, keep, shift = problem(0)
     solution = solve_simplex(features, y, shares, keep, shift, 1e-9, max_iterations=1)
@@ -49,5 +60,5 @@ def test_with_nothing_to_move_the_weights_are_equal():
 def test_offsets_fill_each_class_whatever_the_ties_and_the_range(spread):
     y, keep = np.arange(90) % 3, np.array([0.1, 0.5, 1.0])
     scores = spread * np.random.default_rng(0).integers(0, 7, 90).astype(float)
-    fills = np.clip(scores - class_offsets(scores, y, keep)[y], 0, 1)
+    fills = np.clip(scores - class_offsets(scores, y, keep, np.ones(90))[y], 0, 1)
     np.testing.assert_allclose(np.bincount(y, fills) / 30, keep, atol=1e-8)
