@@ -59,6 +59,12 @@ def test_one_of_several_sheets_must_be_chosen(tmp_path):
         read(f"{path}::Test")
 
 
+def test_a_sheet_of_notes_is_named_as_skipped(tmp_path):
+    path = workbook(tmp_path, About=[["Taken in May"]], data=TABLE, Contact=[["the lab"]])
+    with pytest.warns(UserWarning, match=r"Skipped.*xlsx::About.*xlsx::Contact"):
+        assert_rows(read(path, label="y"), X)
+
+
 def test_labels_in_a_workbook_of_their_own(tmp_path):
     data = write(tmp_path, "p,q\n1,5\n3,2\n2,8\n")
     assert read(data, label=f"{workbook(tmp_path, meta=TABLE)}::y").labels == LABELS
@@ -147,6 +153,8 @@ def test_json_lines(tmp_path):
     assert found.kept["id"][0] == "12345678901234567890"
     with pytest.raises(InputError, match="row 5: each line must be one whole JSON object"):
         read(write(tmp_path, text[:-1]))
+    with pytest.raises(InputError, match="row 1: each line must be one whole JSON object"):
+        read(write(tmp_path, f"// a note\n{text}", "a.jsonl"))
 
 
 @pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])

@@ -157,6 +157,7 @@ def test_another_alphabet_needs_its_encoding(tmp_path):
         ("a;b;y\n1,5;2,5;u\n3.5;4,5;v\n", "row 3, column 'a'.*--decimal"),
         ("y,a,b\nu,1,2\nv,3,4\nTotal,4,6\n", "row 4: this is a row of totals"),
         ("a,a,y\n1,2,u\n", "several columns named 'a'"),
+        ("a,b,y\n1,(2.5),u\n3,(4),v\n", "row 2, column 'b'.*plain numbers"),
         ("y\nu\nv\n", "no column left"),
         (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
         (pickle.dumps([1, 2]), "pickle"),

@@ -107,17 +107,23 @@ def first_rows(text: str, delimiter: str, first_line: int, file: object) -> list
     return rows[:SAMPLE_ROWS]
 
 
-def find_delimiter(text: str, file: object, *, one_column: bool) -> str:
-    """In a file of one column, such as labels, spaces are part of the cells."""
-    candidates = [one for one in _DELIMITERS if one in text and not (one_column and one == " ")]
-    scores = {one: _score(first_rows(text, one, 1, file)) for one in candidates}
-    return max(scores, key=scores.__getitem__) if any(scores.values()) else "\t"
+def sniff(
+    text: str, given: str | None, first_line: int, file: object, *, one_column: bool
+) -> tuple[str, list[Row]]:
+    """The delimiter, and the first rows. In a file of labels, spaces are part of the cells."""
+    candidates = given or [d for d in _DELIMITERS if d in text and not (one_column and d == " ")]
+    samples = {one: first_rows(text, one, first_line, file) for one in candidates}
+    scores = {one: _score(rows) for one, rows in samples.items()}
+    best = given or (max(scores, key=scores.__getitem__) if any(scores.values()) else "\t")
+    return best, samples.get(best) or first_rows(text, best, first_line, file)
 
 
 def _cells(table: pa.Table) -> Iterator[list[str]]:
-    chunks = [chunk for column in table.columns for chunk in column.chunks]
-    cells = np.asarray(pa.chunked_array(chunks, pa.string()).combine_chunks())
-    return iter(cells.reshape(table.num_columns, len(table)).T.tolist())
+    """The rows, made a few at a time, since Python's strings take much more room than Arrow's."""
+    cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
+    places = np.arange(len(cells)).reshape(table.num_columns, -1).T
+    for part in np.array_split(places, 1 + len(cells) // 2**14):
+        yield from np.asarray(cells.take(part.ravel())).reshape(part.shape).tolist()
 
 
 def _score(rows: Sequence[Row]) -> float:

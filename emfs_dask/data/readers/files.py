@@ -32,7 +32,7 @@ PathLike = str | os.PathLike[str] | Location
 FILE_COLUMN = "@file"
 DATA_NAME = re.compile(
     r"\.(csv|tsv|tab|txt|dat|data|parquet|pq|npy|npz|mat|h5|hdf5|hdf|svm|libsvm|svmlight|zarr|zip"
-    r"|xls[xmb]?|ods|arff|jsonl|ndjson|feather|arrows?|ipc)(\.(gz|bz2|xz|zst))?$",
+    r"|xls[xmb]?|ods|arff|jsonl|ndjson|feather|arrows?|ipc|h5ad|nc)(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
 NOT_DATA = re.compile(

@@ -66,7 +66,7 @@ def detect(file: InputFile) -> Opener:
     text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")  # ASCII, in any encoding
     if re.match(rb"(?i)(\s*+%[^\r\n]*+)*+\s*@relation\s", text) or name.endswith(".arff"):
         return open_arff
-    if re.match(rb'\s*\{\s*"', text):
+    if re.match(rb'\s*\{\s*"', text) or (name.endswith((".jsonl", ".ndjson")) and b'{"' in text):
         return open_json_lines
     return open_libsvm if looks_like_libsvm(text) else open_text
 

@@ -180,6 +180,8 @@ class Converter:
                 f"The decimal mark was taken to be '{self.decimal or '.'}'. "
                 "Use one mark throughout, or name it with --decimal."
             )
+        elif is_number(cell.strip("()%$€£- ")):
+            advice = "Save the column as plain numbers, with any minus sign in front."
         elif 2 * sum(is_text(other.cells[column]) for other in rows) <= len(rows):
             advice = f"Mend or empty the cell, delete the row, or give --drop {shlex.quote(name)}."
         else:
@@ -203,7 +205,7 @@ def open_grid(
     unnamed = {i for i, name in enumerate(names) if _INDEX_NAME.fullmatch(name)}
     leading = next((i for i in range(grid.width) if i not in unnamed), 0)
     blank = unnamed if grid.header else unnamed & {0, grid.width - 1}
-    for row in islice(reread() if blank else (), batch_rows(grid.width)):
+    for row in islice(reread() if blank else (), batch_rows(4 * grid.width)):
         is_comment = row.cells[0].startswith("# ")
         blank = {i for i in blank if is_comment or not "".join(row.cells[i : i + 1]).strip()}
         if not blank:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.readers.decoding import Block, read_blocks
-from emfs_dask.data.readers.dialect import find_delimiter, first_rows, parse, split_rows, unpadded
+from emfs_dask.data.readers.dialect import first_rows, parse, sniff, split_rows, unpadded
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Converter, Row, open_grid
 from emfs_dask.data.readers.header import find_grid
@@ -33,11 +33,11 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
     hint = re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE)  # as Excel understands it
     line = max(2 if hint else 1, options.header or 1)
     text = _without_lines(text, line - 1)
-    delimiter = options.delimiter or (hint[1] if hint else None)
-    delimiter = delimiter or find_delimiter(text, file, one_column=request.one_column)
-    sample = first_rows(text, delimiter, line, file)
+    given = options.delimiter or (hint[1] if hint else None)
+    delimiter, sample = sniff(text, given, line, file, one_column=request.one_column)
     grid = find_grid(sample, file, request, delimiter, quotes_first_cells='\n"' in text)
-    booleans = {i for row in sample[-20:] for i, cell in enumerate(row.cells) if _is_boolean(cell)}
+    late_cells = (cell for row in sample[-5:] for cell in enumerate(row.cells))
+    booleans = {i for i, cell in late_cells if cell.lower() in ("true", "false")}
 
     def blocks() -> Iterator[Block]:
         for block in read_blocks(file, options.encoding):
@@ -52,6 +52,10 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
             yield from split_rows(block.text, delimiter, block.line, file)
 
     def pieces(converter: Converter) -> Generator[FileRows, None, None]:
+        if converter.decimal is None:
+            converter.look_for_decimal(
+                converter.data_rows(r for r in sample if r.line >= grid.start)
+            )
         for block, following in pairwise(chain(blocks(), [None])):
             assert block is not None
             piece = _convert(block, delimiter, converter, booleans)
@@ -66,10 +70,6 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
 
 def _without_lines(text: str, count: int) -> str:
     return "".join(text.split("\n", count)[count:])
-
-
-def _is_boolean(cell: str) -> bool:
-    return cell.lower() in ("true", "false")
 
 
 def _convert(block: Block, delimiter: str, converter: Converter, booleans: set[int]) -> FileRows:

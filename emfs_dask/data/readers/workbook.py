@@ -9,11 +9,13 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from emfs_dask.data.readers.cells import is_number
 from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Row, open_grid
 from emfs_dask.data.readers.header import SAMPLE_ROWS, find_grid
 from emfs_dask.data.readers.table import OpenFile, Request, fold, listing, quoted
+from emfs_dask.data.skipped import on_skipped
 from emfs_dask.errors import InputError
 
 
@@ -47,18 +49,26 @@ def open_workbook(file: InputFile, request: Request) -> Iterator[OpenFile]:
 
 
 def _choose_sheet(book: CalamineWorkbook, file: InputFile, key: str | None) -> CalamineSheet:
+    """The sheet that ``key`` names, or else the only one with data. Sheets of notes are skipped."""
     names = [name for name in book.sheet_names if key is None or fold(name) == fold(key)]
     if key is not None and not names:
         raise InputError(f"{file} has no sheet {quoted(key)}. It has {listing(book.sheet_names)}.")
-    names = [name for name in names if len(names) == 1 or book.get_sheet_by_name(name).height]
-    if len(names) > 1:
-        raise InputError(
-            f"{file} has data on the sheets {listing(names)}. "
-            f"Choose one with --key, or as in {file}::{names[0]}"
-        )
-    if not names or not (sheet := book.get_sheet_by_name(names[0])).height:
+    filled, with_numbers = [], []
+    for name in names:  # one at a time, since each is loaded whole
+        if (sheet := book.get_sheet_by_name(name)).height:
+            filled.append(name)
+            if any(is_number(str(value)) for row in sheet.iter_rows() for value in row):
+                with_numbers.append(name)
+    if not (tables := with_numbers or filled):
         raise InputError(f"{file} is empty.")
-    return sheet
+    if len(tables) > 1:
+        raise InputError(
+            f"{file} has data on the sheets {listing(tables)}. "
+            f"Choose one with --key, or as in {file}::{tables[0]}"
+        )
+    if notes := [f"{file}::{name}" for name in filled if name != tables[0]]:
+        on_skipped.get()(notes)
+    return sheet if tables[0] == names[-1] else book.get_sheet_by_name(tables[0])
 
 
 def _as_typed(value: object, decimal: str) -> str:
