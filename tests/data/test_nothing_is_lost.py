@@ -151,3 +151,12 @@ def test_any_damage_gives_rows_or_a_message_of_our_own(tmp_path, seed, ending):
         except InputError as error:
             message = str(error)
         assert "Cannot read" not in message
+
+
+def test_windows_names_what_it_skips_without_json_too(tmp_path):
+    readings = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["p", "q"])
+    write(tmp_path, readings.to_csv(index=False), "in/walk.csv")
+    write(tmp_path, "1,2", "in/walk.log")
+    command = ["windows", str(tmp_path / "in"), "-o", str(tmp_path / "w.zarr"), "--target"]
+    done = CliRunner().invoke(app, [*command, "--rate", "10", "--length", "1"])
+    assert (done.exit_code, done.stderr.count("walk.log")) == (0, 1)

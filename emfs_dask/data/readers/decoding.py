@@ -33,16 +33,18 @@ class Block:
     done: float
 
 
-def read_blocks(file: InputFile, encoding: str | None) -> Generator[Block, None, None]:
+def read_blocks(
+    file: InputFile, encoding: str | None, size: int = 0
+) -> Generator[Block, None, None]:
     """The file's text, with a newline after each line. No block ends inside a quoted cell."""
-    line, text = 1, ""
+    line, text, size = 1, "", size or BLOCK_CHARACTERS
     with file.open() as opened:
         try:
-            for more in _decode(opened.stream, encoding):
+            for more in _decode(opened.stream, encoding, size):
                 text += more.replace("\ufeff", "")  # each of several joined files has its mark
                 if "\0" in text:
                     raise _not_text(file)
-                if len(text) >= BLOCK_CHARACTERS and (end := _end_of_last_row(text)):
+                if len(text) >= size and (end := _end_of_last_row(text)):
                     yield Block(text[:end], line, opened.done())
                     line, text = line + text.count("\n", 0, end), text[end:]
                 if len(text) > LONGEST_LINE:
@@ -67,11 +69,11 @@ def read_lines(file: InputFile, encoding: str | None) -> Iterator[tuple[int, str
         yield from ((number, text, block.done) for number, text in lines if text.strip())
 
 
-def _decode(stream: IO[bytes], given: str | None) -> Iterator[str]:
+def _decode(stream: IO[bytes], given: str | None, size: int) -> Iterator[str]:
     """The first bytes that are not plain ASCII decide the encoding, however late they come."""
     encoding, decoder = None, codecs.getincrementaldecoder("ascii")()
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    while data := stream.read(BLOCK_CHARACTERS):
+    while data := stream.read(size):
         if encoding is None and (given or _is_wide(data) or not data.isascii()):
             marked = data.startswith((codecs.BOM_UTF8, *_UTF16_MARKS))
             data += b"" if _is_wide(data) else stream.readline(LONGEST_LINE)  # whole characters

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -64,25 +63,10 @@ def unpadded(text: str, delimiter: str) -> str:
 
 
 def split_rows(text: str, delimiter: str, first_line: int, file: object) -> Iterator[Row]:
-    """The rows that are not empty, whatever their widths. Arrow parses each width in turn."""
+    """The rows that are not empty, whatever their widths."""
     text = unpadded(text, delimiter)
-    widths: dict[int, int] = {}
-    texts: dict[int, list[str]] = defaultdict(list)
-
-    def set_aside(row: Any) -> str:
-        widths[row.number] = row.actual_columns
-        texts[row.actual_columns].append(row.text + "\n")
-        return "skip"
-
-    singles = parse(text, delimiter, 1, {0: pa.string()}, set_aside)
-    check_width(max(texts, default=0), file)
-    groups = {1: _cells(singles)}
-    for width, rows in texts.items():
-        types = dict.fromkeys(range(width), pa.string())
-        groups[width] = _cells(parse("".join(rows), delimiter, width, types))
     lines, start, edge = text.split("\n"), 0, re.escape(delimiter)
-    for number in range(1, len(singles) + len(widths) + 1):
-        cells = next(groups[widths.get(number, 1)])
+    for cells in _ragged_rows(text, delimiter, file):
         content = "".join(cells)
         end = start + 1 + content.count("\n")
         if "\n" in content:  # a stray quote must not swallow the rows below it
@@ -118,12 +102,27 @@ def sniff(
     return best, samples.get(best) or first_rows(text, best, first_line, file)
 
 
-def _cells(table: pa.Table) -> Iterator[list[str]]:
-    """The rows, made a few at a time, since Python's strings take much more room than Arrow's."""
-    cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
-    places = np.arange(len(cells)).reshape(table.num_columns, -1).T
-    for part in np.array_split(places, 1 + len(cells) // 2**14):
-        yield from np.asarray(cells.take(part.ravel())).reshape(part.shape).tolist()
+def _ragged_rows(text: str, delimiter: str, file: object) -> Iterator[list[str]]:
+    """Arrow wants rows of one width, so it is asked twice for a table of one column.
+
+    The first time, it reports each wider row with its width. The second time, the delimiters of
+    those rows are line ends, so each cell is a row. Decoded text has no \\r of its own.
+    """
+    wide: dict[int, Any] = {}
+
+    def set_aside(row: Any) -> str:
+        wide[row.number] = row
+        return "skip"
+
+    singles = parse(text, delimiter, 1, {0: pa.string()}, set_aside)["0"].to_pylist()
+    check_width(max((row.actual_columns for row in wide.values()), default=0), file)
+    stacked = "".join(f"{row.text}\r" for row in wide.values()).replace(delimiter, "\r")
+    column = parse(f"{stacked}end\n", delimiter, 1, {0: pa.string()})["0"]
+    parts = (column[i : i + 2**14].to_numpy() for i in range(0, len(column), 2**14))
+    cells = (cell.replace("\r", delimiter) for part in parts for cell in part)
+    narrow = iter(singles)
+    for number in range(1, len(singles) + len(wide) + 1):
+        yield [*islice(cells, wide[number].actual_columns)] if number in wide else [next(narrow)]
 
 
 def _score(rows: Sequence[Row]) -> float:

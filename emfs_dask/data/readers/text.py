@@ -36,11 +36,12 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
     given = options.delimiter or (hint[1] if hint else None)
     delimiter, sample = sniff(text, given, line, file, one_column=request.one_column)
     grid = find_grid(sample, file, request, delimiter, quotes_first_cells='\n"' in text)
+    sample = [row for row in sample if row.line >= grid.start][: 1 + 2**14 // grid.width]
     late_cells = (cell for row in sample[-5:] for cell in enumerate(row.cells))
     booleans = {i for i, cell in late_cells if cell.lower() in ("true", "false")}
 
-    def blocks() -> Iterator[Block]:
-        for block in read_blocks(file, options.encoding):
+    def blocks(size: int = 0) -> Iterator[Block]:
+        for block in read_blocks(file, options.encoding, size):
             if block.line < grid.start:
                 rest = _without_lines(block.text, grid.start - block.line)
                 block = replace(block, text=rest, line=grid.start)
@@ -48,14 +49,12 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
                 yield block
 
     def rows() -> Iterator[Row]:
-        for block in blocks():
+        for block in blocks(2**18):  # small, since cells take far more room than their text
             yield from split_rows(block.text, delimiter, block.line, file)
 
     def pieces(converter: Converter) -> Generator[FileRows, None, None]:
         if converter.decimal is None:
-            converter.look_for_decimal(
-                converter.data_rows(r for r in sample if r.line >= grid.start)
-            )
+            converter.look_for_decimal(converter.data_rows(sample))
         for block, following in pairwise(chain(blocks(), [None])):
             assert block is not None
             piece = _convert(block, delimiter, converter, booleans)
