@@ -158,5 +158,7 @@ def test_windows_names_what_it_skips_without_json_too(tmp_path):
     write(tmp_path, readings.to_csv(index=False), "in/walk.csv")
     write(tmp_path, "1,2", "in/walk.log")
     command = ["windows", str(tmp_path / "in"), "-o", str(tmp_path / "w.zarr"), "--target"]
-    done = CliRunner().invoke(app, [*command, "--rate", "10", "--length", "1"])
+    done = CliRunner().invoke(
+        app, [*command, "--rate", "20", "--length", "1"], catch_exceptions=False
+    )
     assert (done.exit_code, done.stderr.count("walk.log")) == (0, 1)

@@ -44,7 +44,8 @@ def read_blocks(
                 text += more.replace("\ufeff", "")  # each of several joined files has its mark
                 if "\0" in text:
                     raise _not_text(file)
-                if len(text) >= size and (end := _end_of_last_row(text)):
+                # A short remainder waits for the file's last line, which may have no newline.
+                if len(text) > size // 2 and (end := _end_of_last_row(text)):
                     yield Block(text[:end], line, opened.done())
                     line, text = line + text.count("\n", 0, end), text[end:]
                 if len(text) > LONGEST_LINE:
