@@ -126,14 +126,16 @@ def test_a_store_remembers_its_task_and_weights_reach_the_fit(workers):
 
 
 def test_landmarks_take_categories_and_weights(workers):
-    pd.read_csv("shops.csv").replace({"w": {0.001: 0}}).to_csv("right.csv", index=False)
+    shops = pd.read_csv("shops.csv")
+    shops.loc[60:69, "w"] = 0
+    shops.to_csv("some_unused.csv", index=False)
     options = f"{TIERS} --weight w --domain shop --n-components 64 --no-consensus {workers}"
-    invoke(f"landmarks right.csv {options} -o tiers --rows rows.csv")
-    assert [source["rows"] for source in load_findings("tiers").sources] == [60, 60]
+    invoke(f"landmarks some_unused.csv {options} -o tiers --rows rows.csv")
+    assert [source["rows"] for source in load_findings("tiers").sources] == [170, 180]
     assert invoke("predict tiers source.csv -o out.csv --json")["accuracy"] > 0.9
     rows = pd.read_csv("rows.csv")
     assert (rows["prediction"] == rows["label"])[:60].mean() > 0.9
-    assert not rows["landmark"][60:180].any()
+    assert not rows["landmark"][60:70].any()
 
 
 def test_fractions_can_be_classes_in_any_format(workers):
