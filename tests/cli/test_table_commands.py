@@ -15,6 +15,9 @@ from emfs_dask.cli import app
 from emfs_dask.errors import InputError
 from emfs_dask.report import load_findings
 
+# The target has drifted on purpose, which the regressor may remark on.
+pytestmark = pytest.mark.filterwarnings("ignore:The target's shift was taken for")
+
 OFFSET = 1e9
 FEATURES = ["age", "plan", "hours"]
 PRICES = "--label price --task regression --categorical plan --drop tier"

@@ -12,6 +12,9 @@ from emfs_dask.report.cautions import cautions
 from emfs_dask.report.formatting import rounded
 from emfs_dask.report.regression import measure_errors, merge_errors, sum_errors
 
+# The target has drifted on purpose, which the regressor may remark on.
+pytestmark = pytest.mark.filterwarnings("ignore:The target's shift was taken for")
+
 RNG = np.random.default_rng(0)
 XS, XT = RNG.normal(size=(2, 120, 3))
 YS, YT = (x @ [1, 2, -1] for x in (XS, XT))
