@@ -9,6 +9,7 @@ from emfs_dask.report.formatting import rounded, shorten
 _MOST_QUOTED = 5
 _NOTICEABLE_LOSS = 0.01
 _NOTICEABLE_ERROR_RATIO = 1.02
+_NOTICEABLE_BIAS = 0.25  # in standard deviations of the source's labels
 _OVERCONFIDENCE = 0.15
 
 
@@ -48,7 +49,8 @@ def _about_errors(findings: Findings) -> list[tuple[str, str]]:
     if score and score["r2"] is not None and score["r2"] <= 0:
         text = f"R² is {score['r2']:.2f}: the target's mean label would predict as well or better."
         found.append(("The model explains nothing in the target", text))
-    if score and 2 * score["bias"] ** 2 > score["rmse"] ** 2:
+    least_bias = _NOTICEABLE_BIAS * findings.need("outputs")["groups"][0]["deviation"]
+    if score and abs(score["bias"]) > max(least_bias, score["rmse"] / 2**0.5):
         text = (
             f"They are too {'high' if score['bias'] > 0 else 'low'} by "
             f"{rounded(abs(score['bias']))} on average, which is most of the squared error."
