@@ -1,87 +1,70 @@
-"""The default with one ingredient taken out at a time.
+"""The default with one ingredient changed at a time, on a thinned selection of the tasks.
 
-Digits are each run three times without 5% of their rows, since one run is chaotic. The larger
-suites are thinned: every fifth task of PIE, second of Office-Caltech and third of the reviews.
+Each side keeps at most 1,500 rows, and a suite at most three tasks, evenly spaced.
 """
 
 import argparse
-from contextlib import ExitStack
+import warnings
 from dataclasses import replace
-from unittest.mock import patch
+from itertools import groupby
 
 import numpy as np
-from accuracy import dropping_rows, emfs, image_tasks, measure, print_means
-from harm import gas, reviews, unbalanced
+from accuracy import image_tasks, measure, print_means
+from field_data import field_tasks
 
-from emfs_dask.emfs.selection import criterion_for
-from emfs_dask.solvers.self_training import COLD, Neighbourhood
+from emfs_dask import EMFSClassifier
+from emfs_dask.emfs.constants import Constants
+from emfs_dask.solvers.self_training import Annealing
 
-NEIGHBOURHOOD_OF = Neighbourhood.of
+SUITES = ["mushrooms", "phishing", "heart", "adult", "outdoor", "myo", "wisdm", "digits"]
 
-
-def distances(**switches):
-    return {"methods.selection.criterion_for": lambda *a: replace(criterion_for(*a), **switches)}
-
-
-def unguarded(centring):
-    return {
-        "methods.guard._best_fitting": lambda origins, *_, **__: (getattr(origins, centring), None),
-        "methods.guard.LEAST_SKEW": np.inf,
-        "methods.guard.LEAST_MOVE": np.inf,
-    }
-
-
-def untrained(model, sample, system, cross, aim):
-    return model, np.linalg.inv(system)
-
-
-def without_vote(*arguments):
-    found = NEIGHBOURHOOD_OF(*arguments)
-    return replace(found, vote=0 * found.vote)
-
-
-# For each: the estimator's settings, and what is replaced in the package.
+# For each: the estimator's settings, and the constants that differ.
 VARIANTS = {
     "Default": ({}, {}),
-    "No clipping of tails": ({"scale": "range"}, {}),
-    "No scaling": ({"scale": "none"}, {}),
-    "No whitening": ({}, {"methods.preparation.WHITENING": 0}),
-    "No amplitude column": ({}, {"maps.embedding._HEIGHT": 0}),
-    "Degree 1": ({"degree": 1}, {}),
-    "No marginal distance": ({}, distances(marginal=False)),
-    "No conditional distance": ({}, distances(conditional=False)),
-    "Neither distance": ({}, distances(marginal=False, conditional=False)),
-    "No guard": ({}, unguarded("full")),
-    "No guard, no centring": ({}, unguarded("none")),
-    "No self-training": ({}, {"methods.refinement._adapt": untrained}),
-    "No vote of the source": ({}, {"solvers.self_training.Neighbourhood.of": without_vote}),
-    "No smoothing": ({}, {"solvers.self_training.SMOOTHING": 0}),
-    "No annealing": ({}, {"solvers.self_training.HOT": COLD}),
-    "No balancing": (
-        {},
-        {"solvers.self_training._balanced": lambda odds, *_: odds / odds.sum(1, keepdims=True)},
-    ),
+    "Monomials alone": ({"kernel": "poly"}, {}),
+    "Rules alone": ({"kernel": "rules"}, {}),
+    "Distance terms for the rules too": ({}, {"rule_distances": True}),
+    "No distance terms": ({}, {"marginal_distance": False, "conditional_distance": False}),
+    "No self-training": ({}, {"least_trust": np.inf}),
+    "Self-training unchecked": ({}, {"separation": (-9, -8), "mending": (-9, -8)}),
+    "No matching of spreads": ({}, {"most_stretch": 1}),
+    "Flags and codes aligned too": ({}, {"code_values": 0}),
+    "No whitening": ({}, {"whitening": 0}),
+    "No vote of the source": ({}, {"annealing": Annealing(voting=0)}),
+    "No smoothing": ({}, {"annealing": Annealing(smoothing=0)}),
+    "No annealing": ({}, {"annealing": Annealing(hot=Annealing.cold)}),
 }
 
 
-def variants(task):
-    for name, (settings, replaced) in VARIANTS.items():
-        with ExitStack() as stack:
-            for target, value in replaced.items():
-                stack.enter_context(patch(f"emfs_dask.{target}", value))
-            found = emfs(task, **settings)
-        yield name, found
+def predict(task, settings, constants):
+    kind = type("Variant", (EMFSClassifier,), {"_constants": Constants(**constants)})
+    with warnings.catch_warnings(action="ignore"):
+        model = kind(**settings).fit(task.X_source, task.y_source, X_target=task.X_target)
+    return model.predict(task.X_target)
 
 
-def tasks():
-    digits, coil, pie, office = (
-        list(image_tasks([suite])) for suite in ("digits", "coil", "pie", "office_caltech")
-    )
-    yield from (dropping_rows(task, seed) for seed in range(3) for task in digits)
-    yield from (*coil, *pie[::5], *office[::2], *list(reviews())[::3], *gas())
-    yield from (task for task in unbalanced(coil, 101) if "missing" in task.suite)
+def thinned(task, most=1500):
+    rng = np.random.default_rng(0)
+    source, target = (rng.permutation(len(y))[:most] for y in (task.y_source, task.y_target))
+    task = replace(task, X_source=task.X_source[source], y_source=task.y_source[source])
+    return replace(task, X_target=task.X_target[target], y_target=task.y_target[target])
+
+
+def tasks(suites):
+    images = image_tasks([suite for suite in suites if suite in ("digits", "coil", "pie")])
+    for found in (field_tasks("classification", suites), images):
+        for _, own in groupby(found, lambda task: task.suite):
+            own = list(own)
+            yield from map(thinned, own[:: -(-len(own) // 3)])
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    print_means(measure(variants, tasks()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", default=SUITES)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS, metavar="NAME")
+    options = parser.parse_args()
+
+    def variants(task):
+        return ((name, predict(task, *VARIANTS[name])) for name in options.variants)
+
+    print_means(measure(variants, tasks(options.suites)))

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from accuracy import image_tasks
 from baselines import jda_iterations, pca_rows, unit_rows
-from emfs_dask.engine.rows import TARGET
 from jda import nearest_labels
 from matplotlib.figure import Figure
 from measure import print_table
@@ -54,7 +53,7 @@ def column_scores(estimator, source, labels, target):
     """Each column's distance, and then its full score, in the first round. High means variant."""
     with posed(estimator, source, labels, target, rounds=0) as (problem, empty):
         criterion = criterion_for(problem, empty.model)
-        shared = problem.runner, problem.rows, problem.plan, problem.source, criterion
+        shared = problem.runner, problem.table, problem.plan, problem.source, criterion
         columns = [f"x{column}" for column in range(N_COLUMNS)]
         for balance in (lambda distance, fit: (1.0, 0.0), balance_for(problem.recipe)):
             ranking = rank_features(*shared, balance, problem.plan.n_features, "Scoring")
@@ -125,15 +124,15 @@ def judge(task, features, found):
 def emfs_rounds(estimator, task):
     """After each round, the features that have weight, and the target's predicted labels."""
     x = np.vstack([task.X_source, task.X_target])
-    domain = np.repeat([0, TARGET], [len(task.X_source), len(task.X_target)])
+    domain = np.repeat([0, -1], [len(task.X_source), len(task.X_target)])
     domains = task.X_source, task.y_source, task.X_target
     with posed(estimator, *domains, rounds=0) as (problem, selection):
-        classes = np.array(problem.census.vocabulary.classes)
+        classes = np.array(problem.table.classes)
         while not selection.finished:
             selection = run_round(problem, selection)
             model = selection.model
             features = model.features(x, domain)
-            scores = features[domain == TARGET] @ model.weights + model.intercept
+            scores = features[domain == -1] @ model.weights + model.intercept
             yield features[:, model.weights.any(axis=1)], classes[scores.argmax(axis=1)]
 
 

@@ -24,7 +24,8 @@ class EMFSSettings:
         bool, typer.Option("--no-adapt", help="The baseline: do not learn from the target.")
     ] = False
     kernel: Annotated[
-        str | None, option("poly|gaussian|fourier", "The kernel, or several with commas.")
+        str | None,
+        option("auto|poly|rules|gaussian|fourier", "The kernel, or several with commas."),
     ] = None
     degree: Annotated[int | None, option("D", "The map's degree; 2 by default.")] = None
     basis: Annotated[
@@ -42,6 +43,9 @@ class EMFSSettings:
     target_shares: Annotated[
         list[str] | None, option("CLASS=SHARE", "A class's share of the target. Repeat it.")
     ] = None
+    target_mean: Annotated[
+        float | None, option("NUMBER", "The mean of the target's labels, in a regression.")
+    ] = None
     random_state: Annotated[int | None, option("SEED", "0 by default.")] = None
 
     def estimator(self, max_store: int | str = 0, *, regression: bool) -> Any:
@@ -52,7 +56,10 @@ class EMFSSettings:
         for name in _ONLY_FOR_CLASSES if regression else ():
             if getattr(self, name):
                 raise InputError(f"--{name.replace('_', '-')} does not apply to a regression.")
+        if self.target_mean is not None and not regression:
+            raise InputError("--target-mean needs --task regression.")
         same = (
+            "target_mean",
             "degree",
             "basis",
             "scale",

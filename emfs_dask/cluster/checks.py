@@ -19,7 +19,7 @@ from emfs_dask.cluster.waiting import (
 )
 from emfs_dask.errors import ClusterError, StoreError
 from emfs_dask.storage.location import Location
-from emfs_dask.storage.witness import Witness, witnesses
+from emfs_dask.storage.probes import FileProbe, file_probes
 
 # Asked through the standard library, so that a host without this package can answer.
 _VERSION = "emfs_dask._version:__version__"
@@ -99,7 +99,7 @@ def _check_versions(answers: dict[str, Any]) -> None:
 
 def _check_stores(client: Client, locations: list[Location]) -> None:
     with ExitStack() as stack:
-        expected = [(place, stack.enter_context(witnesses(place))) for place in locations]
+        expected = [(place, stack.enter_context(file_probes(place))) for place in locations]
         answers = _ask_workers(client, _first_unseen, expected)
     faults = {f"worker {address}": answer for address, answer in answers.items() if answer}
     if faults:
@@ -109,14 +109,14 @@ def _check_stores(client: Client, locations: list[Location]) -> None:
         )
 
 
-async def _first_unseen(expected: list[tuple[Location, list[Witness]]]) -> str | None:
+async def _first_unseen(expected: list[tuple[Location, list[FileProbe]]]) -> str | None:
     for location, files in expected:
         try:
-            for witness in files:  # in a thread, so that a slow store does not stop the heartbeat
-                found = await asyncio.to_thread(Witness.of, witness.file)
+            for probe in files:  # in a thread, so that a slow store does not stop the heartbeat
+                found = await asyncio.to_thread(FileProbe.of, probe.file)
                 if found is None:
                     return f"does not see the files in {location}"
-                if found.digest != witness.digest:
+                if found.digest != probe.digest:
                     return f"sees other content in {location}"
         except StoreError as error:
             return f"fails on {location} ({error})"

@@ -1,95 +1,129 @@
-"""The memory and task model of an EMFS fit."""
+"""The memory and task model of an EMFS fit. Each term is an upper estimate, in bytes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from emfs_dask.cluster.resources import Resources
+from emfs_dask.emfs.recipe import Recipe
+from emfs_dask.emfs.shortlist import suits_shortlist
 from emfs_dask.engine import plan as planning
 from emfs_dask.engine.plan import MIB, PROCESS_BYTES, DataShape, Plan, Tiling, ceil_div
 from emfs_dask.model.base import ROW_STEP
-from emfs_dask.model.kernels import MapSize
+from emfs_dask.model.kernels import MapSize, PolynomialKernel, TaylorKernel
 
-SAMPLE_ROWS = 10_000
+_SAMPLE_ROWS = 10_000
 _SAMPLE_BYTES = 96 * MIB
 _MOST_SUM_BYTES = 32 * MIB
 _MOST_BAND = 2**17
-
-
-@dataclass(frozen=True)
-class EMFSJob:
-    data: DataShape
-    map: MapSize
-    features_per_round: int
-    rounds: int
+_NODE_BYTES = 64  # of a rule: its condition, its children and its depth
+_ROUTED_ROW_BYTES = 48  # for each tree: a row's leaf, and the indices that lead it there
+_TASK_BYTES = 4096  # of one task in the driver's graph
 
 
 def sample_rows(n_columns: int) -> int:
-    """The most source rows, and the most target rows, that the driver gathers."""
-    return min(SAMPLE_ROWS, max(256, _SAMPLE_BYTES // (4 * n_columns)))
+    """About the most source rows, and the most target rows, that the driver gathers."""
+    return min(_SAMPLE_ROWS, max(256, _SAMPLE_BYTES // (4 * n_columns)))
 
 
-def plan_emfs(job: EMFSJob, resources: Resources) -> Plan:
-    data = job.data
-    n_features, n_lifted, map_bytes = job.map
-    n_groups = (data.n_sources + 1) * data.n_outputs if data.has_target else 0
-    tiling = Tiling.of(data.n_rows, data.n_columns, n_features)
-    prepared_row = 4 * (n_lifted + data.n_outputs) + 16
+def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
+    """The first map decides the layout. The maps take turns, so the largest decides the memory."""
+    maps, always_streamed = _map_sizes(data, recipe)
+    data = replace(data, stored=data.stored and not always_streamed)
+    first, largest = maps[0], MapSize(*map(max, zip(*maps, strict=True)))
+    tiling = Tiling.of(data.n_rows, data.n_columns, first.n_features)
+
+    # A block holds its rows as read and as float32, and its lifted rows and residuals twice.
+    prepared_row = 4 * (largest.lifted_width + data.n_outputs) + 16
     row_bytes = 8 * data.n_columns + 2 * prepared_row + 32
     block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
     n_blocks = ceil_div(data.n_rows, block_rows)
 
+    # A band is the features whose float64 sums, for each output and group, one task returns.
     budget = planning.block_budget(resources)
+    n_groups = (data.n_sources + 1) * data.n_outputs if data.has_target else 0
     feature_bytes = 8 * (data.n_outputs + n_groups)
     most_band = min(min(_MOST_SUM_BYTES, budget // 4) // feature_bytes, _MOST_BAND)
-    n_tiles = ceil_div(n_features, tiling.features)
-    band = tiling.features * planning.even_share(n_tiles, max(1, most_band // tiling.features))
-    n_bands = ceil_div(n_features, band)
+    most_tiles = max(1, most_band // tiling.features)
+    n_tiles = ceil_div(largest.n_features, tiling.features)
+    band = tiling.features * planning.even_share(n_tiles, most_tiles)
+    n_bands = ceil_div(largest.n_features, band)
     share_blocks = n_bands > 1 and data.n_rows * prepared_row <= budget
 
-    n_selected = min(n_features, job.features_per_round * job.rounds)
-    sum_bytes = band * feature_bytes
-    gram_bytes = 8 * n_selected * (min(n_selected, job.features_per_round) + data.n_outputs)
-    scratch = 12 * min(block_rows, ROW_STEP) * n_selected + 6 * sum_bytes + 64 * band
-    if data.stored:
-        scratch += 16 * tiling.rows * tiling.features
-    task_bytes = block_rows * row_bytes + scratch + 2 * map_bytes + 16 * MIB
+    wanted = recipe.features_per_round * recipe.max_rounds
+    n_selected = min(largest.n_features, wanted)
+    sum_bytes = min(band, first.n_features) * feature_bytes
+    if recipe.rules:  # they need no sums by group
+        sum_bytes = max(sum_bytes, 8 * data.n_outputs * min(band, maps[-1].n_features))
+    gram_bytes = 8 * n_selected * (min(n_selected, recipe.features_per_round) + data.n_outputs)
+    picked_features = 12 * min(block_rows, ROW_STEP) * n_selected
+    band_scratch = 6 * sum_bytes + 64 * band
+    tile_buffers = 16 * tiling.rows * tiling.features if data.stored else 0
+    n_routed = recipe.rules * min(block_rows, 4 * ROW_STEP) * recipe.constants.forest.n_trees
+    scratch = band_scratch + tile_buffers + max(picked_features, _ROUTED_ROW_BYTES * n_routed)
+    task_bytes = block_rows * row_bytes + scratch + 2 * largest.parameter_bytes + 16 * MIB
     n_sampled = min(data.n_rows, 2 * sample_rows(data.n_columns))
     sample_bytes = 4 * n_sampled * data.n_columns
-    waiting = planning.waiting_partials(n_blocks) * max(sum_bytes, gram_bytes)
+    waiting_sums = planning.waiting_partials(n_blocks) * max(sum_bytes, gram_bytes)
+    shared_blocks = data.n_rows * prepared_row if share_blocks else 0
+    statistics = 16 * largest.n_features // max(1, resources.n_workers)
+    sent_rows = ceil_div(data.held_bytes, resources.n_workers) if resources.n_workers else 0
     worker_bytes = (
         PROCESS_BYTES
         + min(resources.threads, n_blocks * n_bands) * task_bytes
-        + max(waiting, 2 * sample_bytes)
-        + (data.n_rows * prepared_row if share_blocks else 0)
-        + 16 * n_features // max(1, resources.n_workers)
-        + (ceil_div(data.held_bytes, resources.n_workers) if resources.n_workers else 0)
+        + max(waiting_sums, 2 * sample_bytes)
+        + shared_blocks
+        + statistics
+        + sent_rows
     )
 
     tasks = n_bands * (planning.tree_tasks(n_blocks) + 3) + (n_blocks if share_blocks else 0)
-    axes_bytes = 3 * sample_bytes + 24 * min(n_sampled, data.n_columns) ** 2
-    solver_bytes = 64 * n_selected**2 + 6 * n_sampled * (n_selected + 8 * data.n_outputs)
+    sample_copies = 2 * sample_bytes  # as drawn, and scaled
+    principal_axes = 3 * sample_bytes + 24 * min(n_sampled, data.n_columns) ** 2
+    square_matrices = 8 * 8 * n_selected**2  # the Gram matrix, and the copies that solving takes
+    other_grams = 8 * n_selected**2 * (len(maps) - 1)
+    self_training = 6 * n_sampled * (n_selected + 8 * data.n_outputs)
     driver_bytes = (
         PROCESS_BYTES
         + data.held_bytes
-        + sample_bytes
-        + max(axes_bytes, solver_bytes)
-        + 3 * map_bytes
-        + 4096 * tasks
+        + sample_copies
+        + max(principal_axes, square_matrices + other_grams + self_training)
+        + 3 * largest.parameter_bytes
+        + _TASK_BYTES * tasks
     )
-    rounds = min(job.rounds, ceil_div(n_features, job.features_per_round))
-    row_flops = rounds * n_features * (2 * data.n_outputs + 4) + n_selected**2
+    rounds = min(recipe.max_rounds, ceil_div(first.n_features, recipe.features_per_round))
+    scoring_flops = rounds * first.n_features * (2 * data.n_outputs + 4) if recipe.kernel else 0
+    gram_flops = sum(min(size.n_features, wanted) ** 2 for size in maps)
     return Plan(
         n_rows=data.n_rows,
-        n_features=n_features,
+        n_features=first.n_features,
         tiling=tiling,
         block_rows=block_rows,
         band=band,
         share_blocks=share_blocks,
         tasks_per_pass=tasks,
-        flops=float(data.n_rows * row_flops),
-        disk_bytes=tiling.stored_bytes(data.n_rows, n_features),
+        flops=float(data.n_rows * (scoring_flops + gram_flops)),
+        disk_bytes=tiling.stored_bytes(data.n_rows, first.n_features),
         worker_bytes=worker_bytes,
         driver_bytes=driver_bytes,
         advice='lower degree, features_per_round or max_rounds, or use basis="pca"',
+        always_streamed=always_streamed,
     )
+
+
+def _map_sizes(data: DataShape, recipe: Recipe) -> tuple[list[MapSize], str | None]:
+    """The kernel's map and the rules, and why the first of them is never stored, if so."""
+    kernel, forest, sizes, reason = recipe.kernel, recipe.constants.forest, [], None
+    if kernel is None:
+        reason = "rules are quicker to compute than to read"
+    else:
+        n_axes = recipe.constants.n_axes if recipe.basis == "pca" else data.n_columns
+        width = min(n_axes, data.n_columns) + (not recipe.paper)
+        degree = kernel.degree if isinstance(kernel, PolynomialKernel | TaylorKernel) else 0
+        if recipe.shortlist and suits_shortlist(degree, data.n_rows, width):
+            reason = "a shortlist reads few of its features"
+        sizes.append(kernel.size(width))
+    if recipe.rules:
+        n_nodes = min(forest.most_nodes, forest.n_trees * data.n_rows)
+        sizes.append(MapSize(n_nodes, data.n_columns, _NODE_BYTES * n_nodes))
+    return sizes, reason

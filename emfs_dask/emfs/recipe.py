@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from emfs_dask.emfs.constants import Constants
 from emfs_dask.model.kernels import Kernel
-
-COEF0 = 0.15
-"""Of the default polynomial kernel."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     paper: bool
     """The published algorithm: no centring, raw score weights, and no self-training."""
-    kernel: Kernel
+    kernel: Kernel | None
+    """None if the rules are the only map."""
     scale: str
     basis: str
     features_per_round: int
     max_rounds: int
     regularization: float | None
-    """None: set from the Gram matrix in each round."""
+    """Of the first map. None: set from the Gram matrix in each round, and then validated."""
     seed: int
     shortlist: bool = False
     """Score a wide quadratic map through a low-rank estimate, and only its best exactly."""
+    rules: bool = False
+    """Whether there is a map of rules."""
+    auto: bool = False
+    """Whether validation may skip the rules, and a regression gets a map of linear terms too."""
+    constants: Constants = field(default_factory=Constants)

@@ -7,16 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emfs_dask.emfs.constants import Constants
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.engine.census import Census, Moments
 from emfs_dask.table.block import Block
-
-HEAVY_KURTOSIS = 10.0
-TAIL_DEVIATIONS = 3.0
-_SMALL_SHARE = 0.05
-_FEW_COLUMNS = 128
-_CLIP = 3
-"""How many ranges beyond its range a value may lie."""
 
 
 class Scaling(NamedTuple):
@@ -25,22 +19,28 @@ class Scaling(NamedTuple):
     """Each column's divisor."""
     limits: np.ndarray | None
     """(2, columns), to which the values are clipped first."""
+    measured: np.ndarray
+    """Whether each column has more values than a flag or a code."""
 
 
 def scale_columns(census: Census, sample: Block, offsets: np.ndarray, recipe: Recipe) -> Scaling:
-    """Unasked, tails are cut only if most of many columns have them, as word counts do.
+    """`auto` clips heavy tails when most of many columns have them, as word counts do.
 
     Among few columns, or where few have one, a tail may be all that marks a rare class.
     """
     pooled, scale, limits = reduce(Moments.merge, census.domains), recipe.scale, None
+    constants = recipe.constants
+    *trimmed, n_values = np.array(
+        [_survey(c, constants) for c in np.ascontiguousarray(sample.x.T)]
+    ).T
     if scale == "standard":
         spreads = pooled.deviation
     elif scale != "none":
-        ends = np.array([_trimmed_range(c) for c in np.ascontiguousarray(sample.x.T)]).T
-        ends = np.where(ends[1] > ends[0], ends, [pooled.low, pooled.high])
-        limits = (_covering_domains(ends, sample) + _CLIP * (ends - ends[::-1])).clip(-3e38, 3e38)
-        if scale == "clipped" or (scale == "auto" and sample.x.shape[1] > _FEW_COLUMNS):
-            is_heavy, cuts = _tails(sample, limits, ends[1] - ends[0])
+        ends = np.where(trimmed[1] > trimmed[0], trimmed, [pooled.low, pooled.high])
+        limits = _covering_domains(ends, sample, constants.small_domain)
+        limits = (limits + constants.wild_ranges * (ends - ends[::-1])).clip(-3e38, 3e38)
+        if scale == "clipped" or (scale == "auto" and sample.x.shape[1] > constants.n_axes):
+            is_heavy, cuts = _tails(sample, limits, ends[1] - ends[0], constants)
             if scale == "clipped" or 2 * is_heavy.sum() > (ends[1] > ends[0]).sum():
                 scale, limits = "clipped", np.where(is_heavy, limits.clip(*cuts), limits)
                 ends = np.where(is_heavy, np.clip([pooled.low, pooled.high], *limits), ends)
@@ -53,7 +53,8 @@ def scale_columns(census: Census, sample: Block, offsets: np.ndarray, recipe: Re
     spreads = _divisors(spreads)
     if not recipe.paper:  # a constant column counts for nothing, even if float32 has rounded it
         spreads[pooled.high == pooled.low] = 1e38
-    return Scaling("range" if scale == "auto" else scale, spreads, limits)
+    measured = n_values > constants.code_values
+    return Scaling("range" if scale == "auto" else scale, spreads, limits, measured)
 
 
 def clipped_means(census: Census, sample: Block, limits: np.ndarray | None) -> np.ndarray:
@@ -74,22 +75,33 @@ def _divisors(spreads: np.ndarray) -> np.ndarray:
     return np.where(spreads > 1e-36, np.minimum(spreads, 1e38), 1.0)
 
 
-def _trimmed_range(column: np.ndarray) -> tuple[float, float]:
-    """Without the outer 1% of the distinct values: outliers go, and a rare flag stays."""
-    values = np.unique(column)
-    cut = len(values) // 100
-    return float(values[cut]), float(values[-1 - cut])
+def _survey(column: np.ndarray, constants: Constants) -> tuple[float, float, int]:
+    """A column's range without its outliers, and its number of distinct values.
+
+    The outer 1% of the distinct values go, so a rare flag stays. Among few values that is none, so
+    the outer thousandth of the cells goes too if it lies far beyond all others, as a 9999 does.
+    """
+    values, counts = np.unique(column, return_counts=True)
+    values, cut, few = values.astype(float), len(values) // 100, max(1, len(column) // 1000)
+    low, high = values[cut], values[-1 - cut]
+    inner = np.searchsorted(np.cumsum(counts), [few + 1, len(column) - few])
+    first, last = values[inner.clip(0, len(values) - 1)]
+    if (reach := constants.wild_ranges * (last - first)) > 0:
+        low, high = first if low < first - reach else low, last if high > last + reach else high
+    return low, high, len(values)
 
 
-def _covering_domains(ends: np.ndarray, sample: Block) -> np.ndarray:
+def _covering_domains(ends: np.ndarray, sample: Block, small_share: float) -> np.ndarray:
     """Widened to the middle of each small domain, which would else pass for outliers if far."""
     domains, counts = np.unique(sample.domain, return_counts=True)
-    small = domains[counts < _SMALL_SHARE * len(sample.x)]
+    small = domains[counts < small_share * len(sample.x)]
     middles = [np.median(sample.x[sample.domain == domain], axis=0) for domain in small]
     return np.array([np.min([ends[0], *middles], axis=0), np.max([ends[1], *middles], axis=0)])
 
 
-def _tails(sample: Block, limits: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tails(
+    sample: Block, limits: np.ndarray, ranges: np.ndarray, constants: Constants
+) -> tuple[np.ndarray, np.ndarray]:
     """Which columns have heavy tails, as counts do, and the (2, columns) ends of their bodies.
 
     Each domain is measured from its own mean, so that a shifted one is not taken for a tail.
@@ -105,7 +117,7 @@ def _tails(sample: Block, limits: np.ndarray, ranges: np.ndarray) -> tuple[np.nd
         squares = x.sum(axis=0, dtype=np.float64)
         second += squares / len(sample.x)
         fourth += np.einsum("ij,ij->j", x, x) / len(sample.x)
-        reach = TAIL_DEVIATIONS * np.sqrt(squares / len(x))
+        reach = constants.tail_deviations * np.sqrt(squares / len(x))
         ends[0] = np.minimum(ends[0], (mean - reach) * unit)
         ends[1] = np.maximum(ends[1], (mean + reach) * unit)
-    return fourth > HEAVY_KURTOSIS * second**2, ends
+    return fourth > constants.heavy_kurtosis * second**2, ends

@@ -69,7 +69,7 @@ class Criterion:
         n_groups = (self.n_sources + 1) * self._n_classes if compared else 0
         return Signals(block.place[0], lifted, own, residuals, group, n_groups)
 
-    def statistics(self, reduced: SumsAndCounts) -> np.ndarray:
+    def statistics(self, reduced: SumsAndCounts, band: slice = slice(None)) -> np.ndarray:
         """(2, features): the distance and the fit, from a band's sums over all rows."""
         sums, counts = reduced
         products, group_sums = np.split(sums, [len(sums) - len(counts)])
@@ -85,7 +85,7 @@ class Criterion:
                 "Some feature scores are not finite. The input changed during the fit, or the "
                 "kernel's settings overflow float32."
             )
-        return out
+        return out * self.model.map.score_factors(band)
 
     def _distance(self, sums: np.ndarray, counts: np.ndarray, source: int) -> np.ndarray:
         distance, target = np.zeros(sums.shape[2]), self.n_sources
@@ -117,10 +117,11 @@ def rank_features(
     def build(graph: Graph) -> Delayed:
         band_sums = RowSums(graph, table, plan, source, criterion).of(source.sums)
         finish = graph.tasks("statistics", criterion.statistics)
-        statistics = [finish(band_sums(band)) for band in bands]
+        statistics = [finish(band_sums(band), band) for band in bands]
         total = graph.tasks("total", partial(np.sum, axis=1))
         totals = tree(graph.tasks("add", add_up), [total(band) for band in statistics])
-        best = graph.tasks("best", partial(best_of, balance, criterion.model.indices, n_best))
+        taken = np.concatenate([criterion.model.indices, criterion.model.map.unselectable])
+        best = graph.tasks("best", partial(best_of, balance, taken, n_best))
         winners = [best(s, band, totals) for s, band in zip(statistics, bands, strict=True)]
         return tree(graph.tasks("merge", partial(merge_rankings, n_best)), winners)
 

@@ -13,24 +13,23 @@ from sklearn.exceptions import ConvergenceWarning
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.diagnostics import describe_round
 from emfs_dask.emfs.gram import GramSums, extend_gram
-from emfs_dask.emfs.plan import SAMPLE_ROWS
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.scoring import Balance, Criterion, rank_features
 from emfs_dask.emfs.shortlist import Shortlist
-from emfs_dask.engine.blas import factorising
-from emfs_dask.engine.census import Census
+from emfs_dask.engine.checkpoints import Checkpoints
 from emfs_dask.engine.plan import Plan
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import FeatureSource
 from emfs_dask.model.linear import LinearModel
+from emfs_dask.model.rules import RuleMap
 from emfs_dask.solvers.apg import solve_apg
+from emfs_dask.solvers.blas import factorising
 from emfs_dask.solvers.moreau import group_norms
 from emfs_dask.solvers.warm_start import ridge_guesses
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
 
-DISTANCE_WEIGHT = 0.25
-_LEAST_PROGRESS = 1e-4
+_LEAST_ENERGY = 1e-3  # of a row's features, so that constant ones still get a penalty
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,19 @@ class Selection:
     model: LinearModel
     sums: GramSums
     bounds: list[int] = field(default_factory=lambda: [0])
-    """Round p added the features ``bounds[p]:bounds[p + 1]``."""
+    """Group p of the penalty is the features ``bounds[p]:bounds[p + 1]``."""
     curvature: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     finished: bool = False
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"model": self.model.state(), "sums": vars(self.sums)}
+        """Without the embedding and the map, which the fit has."""
+        model = {name: getattr(self.model, name) for name in ("indices", "weights", "intercept")}
+        return vars(self) | {"model": model, "sums": vars(self.sums)}
 
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Selection:
-        model, sums = LinearModel.restore(state["model"]), GramSums(**state["sums"])
-        return replace(cls(**state), model=model, sums=sums)
+    def resumed(self, state: dict[str, Any]) -> Selection:
+        model, sums = replace(self.model, **state["model"]), GramSums(**state["sums"])
+        return replace(Selection(**state), model=model, sums=sums)
 
     def penalties(self) -> np.ndarray:
         """The diagonal with which ridge regression has the same solution; inf for a zero group."""
@@ -62,16 +62,29 @@ class Selection:
 
 @dataclass(frozen=True)
 class Problem:
+    """Selecting from one map."""
+
     runner: Runner
     table: Table
-    census: Census
     plan: Plan
     source: FeatureSource
     coding: Coding
     recipe: Recipe
     watched: Block
     """A few rows on which each round is described."""
-    shortlist: Shortlist | None
+    shortlist: Shortlist | None = None
+    title: str = "Round"
+
+
+def select(problem: Problem, state: Selection, checkpoints: Checkpoints, stage: str) -> Selection:
+    """Run the rounds, from the last one that was kept under ``stage``."""
+    if kept := checkpoints.recall(stage, repr(problem.recipe), state.model.state()):
+        state = state.resumed(kept)
+        problem.runner.progress.note(f"Resuming after {_round_title(problem, state, 0).lower()}.")
+    while not state.finished:
+        state = run_round(problem, state)
+        checkpoints.keep(stage, state.state())
+    return state
 
 
 def run_round(problem: Problem, state: Selection) -> Selection:
@@ -84,7 +97,7 @@ def run_round(problem: Problem, state: Selection) -> Selection:
         state.sums,
         new,
         centre=not problem.recipe.paper,
-        stage=f"Round {len(state.bounds)}: gathering sums",
+        stage=f"{_round_title(problem, state)}: gathering sums",
     )
     with factorising(len(sums.gram)):
         return _solve(problem, state, new, sums)
@@ -100,49 +113,63 @@ def best_features(problem: Problem, state: Selection) -> np.ndarray:
         criterion_for(problem, state.model),
         balance_for(problem.recipe),
         problem.recipe.features_per_round,
-        f"Round {len(state.bounds)}: scoring features",
+        f"{_round_title(problem, state)}: scoring features",
     ).indices
 
 
 def criterion_for(problem: Problem, model: LinearModel) -> Criterion:
-    adapting = problem.census.target is not None
-    has_pseudo_labels = adapting and problem.coding.classify and len(model.indices) > 0
-    n_sources = len(problem.census.sources)
-    return Criterion(model, problem.coding, n_sources, adapting, has_pseudo_labels)
+    constants = problem.recipe.constants
+    is_rules = isinstance(model.map, RuleMap)
+    compares = problem.table.has_target and (constants.rule_distances or not is_rules)
+    has_pseudo_labels = problem.coding.classify and len(model.indices) > 0
+    return Criterion(
+        model,
+        problem.coding,
+        len(problem.table.sources),
+        marginal=compares and constants.marginal_distance,
+        conditional=compares and constants.conditional_distance and has_pseudo_labels,
+    )
 
 
 def balance_for(recipe: Recipe) -> Balance:
     if recipe.paper and recipe.regularization:
         return partial(_published_balance, recipe.regularization)
-    return _shared_balance
+    return partial(_shared_balance, recipe.constants.distance_weight)
 
 
 def _published_balance(gamma: float, distance: float, fit: float) -> tuple[float, float]:
     return 1.0, 1 / (2 * gamma)
 
 
-def _shared_balance(distance: float, fit: float) -> tuple[float, float]:
+def _shared_balance(distance_weight: float, distance: float, fit: float) -> tuple[float, float]:
     """Each statistic as a share of its total, because the fit is a sum and the distance is not."""
-    return DISTANCE_WEIGHT / (distance or 1.0), 1 / (fit or 1.0)
+    return distance_weight / (distance or 1.0), 1 / (fit or 1.0)
+
+
+def _round_title(problem: Problem, state: Selection, ahead: int = 1) -> str:
+    return f"{problem.title} {len(state.history) + ahead}"
 
 
 def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) -> Selection:
-    recipe, n_rows = problem.recipe, problem.census.n_source_rows
-    bounds = [*state.bounds, state.bounds[-1] + len(new)]
-    n_rounds = len(bounds) - 1
-    # Past SAMPLE_ROWS the penalty grows with the rows, which keeps the problem well conditioned.
-    energy = max(float(np.trace(sums.gram)), 1e-3 * n_rows)
-    gamma = recipe.regularization or energy / (min(n_rows, SAMPLE_ROWS) * n_rounds)
+    recipe, constants, n_rounds = problem.recipe, problem.recipe.constants, len(state.history) + 1
+    indices = np.concatenate([state.model.indices, new])
+    # Monomials are penalised round by round, as in the paper. Rules do better as one group.
+    is_rules = isinstance(state.model.map, RuleMap)
+    bounds = np.array([*state.bounds[: 1 if is_rules else None], len(indices)])
+    energy = max(float(np.trace(sums.gram)), _LEAST_ENERGY * sums.weight)
+    energy *= constants.rule_penalty if is_rules else 1
+    rows = min(sums.weight, constants.penalty_rows)
+    gamma = recipe.regularization or energy / (rows * (len(bounds) - 1))
     last = np.pad(state.model.weights, [(0, len(new)), (0, 0)])
     solution = solve_apg(
         sums.gram,
         sums.cross,
-        _label_energy(problem),
-        np.array(bounds),
+        sums.label_energy,
+        bounds,
         gamma,
         start=last,
         curvature=state.curvature,
-        guesses=ridge_guesses(sums.gram, sums.cross, np.array(bounds), gamma, last),
+        guesses=ridge_guesses(sums.gram, sums.cross, bounds, gamma, last),
     )
     if not solution.converged:
         warnings.warn(
@@ -151,13 +178,14 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
             ConvergenceWarning,
             stacklevel=2,
         )
-    indices = np.concatenate([state.model.indices, new])
-    intercept = -sums.means @ solution.weights
-    model = replace(state.model, indices=indices, weights=solution.weights, intercept=intercept)
+    weights = solution.weights
+    model = replace(
+        state.model, indices=indices, weights=weights, intercept=sums.intercept(weights)
+    )
     record = {
         "round": n_rounds,
         "n_selected": len(indices),
-        "n_active": int(np.diff(bounds) @ (group_norms(model.weights, np.array(bounds)) > 0)),
+        "n_active": int(np.diff(bounds) @ (group_norms(weights, bounds) > 0)),
         "gamma": gamma,
         "objective": solution.objectives[-1],
         "iterations": len(solution.objectives) - 1,
@@ -166,17 +194,10 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
     before, after = solution.objectives[0], solution.objectives[-1]
     finished = (
         n_rounds == recipe.max_rounds
-        or len(indices) == problem.plan.n_features
-        or not solution.weights[-len(new) :].any()
-        or before - after <= _LEAST_PROGRESS * before
+        or len(indices) + len(model.map.unselectable) == model.map.n_features
+        or (is_rules and len(indices) >= constants.rules_per_row * sums.weight)
+        or not weights[-len(new) :].any()
+        or before - after <= constants.least_progress * before
     )
-    return Selection(model, sums, bounds, solution.curvature, [*state.history, record], finished)
-
-
-def _label_energy(problem: Problem) -> float:
-    """|Y|^2, from the census."""
-    census, coding = problem.census, problem.coding
-    if census.outputs is None:
-        per_row = 1 - 2 * coding.offset @ census.class_shares + coding.offset @ coding.offset
-        return float(census.n_source_rows * per_row)
-    return float((census.outputs.squares / coding.spread**2).sum())
+    history = [*state.history, record]
+    return Selection(model, sums, bounds.tolist(), solution.curvature, history, bool(finished))

@@ -10,8 +10,8 @@ from typing import Any
 
 from dask.delayed import Delayed, delayed
 
-from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.plan import FAN_IN
+from emfs_dask.solvers.blas import single_blas_thread
 from emfs_dask.table.table import BlockLoader, Reference, Table
 
 _MOST_GRAPH_BYTES = 2 * 2**20

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,10 +11,14 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.cluster.resources import Resources
-from emfs_dask.emfs.fit import EMFSFit, plan_shape
-from emfs_dask.emfs.recipe import COEF0, Recipe
+from emfs_dask.emfs.constants import Constants
+from emfs_dask.emfs.fit import fit_emfs
+from emfs_dask.emfs.plan import plan_emfs
+from emfs_dask.emfs.recipe import Recipe
+from emfs_dask.emfs.result import Result
+from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import DataShape, Plan
-from emfs_dask.errors import InputError
+from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator
 from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
@@ -21,9 +26,9 @@ from emfs_dask.estimators.rowwise import (
     encoded_names,
     remember_schema,
 )
+from emfs_dask.model.ensemble import Ensemble
 from emfs_dask.model.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
-from emfs_dask.model.linear import LinearModel
-from emfs_dask.table.table import Table
+from emfs_dask.model.schema import Schema
 
 _KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
 _FOURIER_FEATURES = 8192
@@ -40,6 +45,10 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
     scoring: str
     adapt: bool
     random_state: Any
+    _schema: Schema
+
+    _constants: ClassVar = Constants()
+    """A subclass may give others, as the ablation does."""
 
     __metadata_request__transform: ClassVar = ROW_METADATA
 
@@ -62,18 +71,12 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         return self.transform(X, self.sources_[0] if sample_domain is None else sample_domain)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
-        """The selected features, such as ``acc_x*gyro_z``. Principal axes are ``pc0``, ``pc1``."""
-        names = encoded_names(self, input_features)
-        embedding = self._model.embedding
-        if embedding.axes is not None:
-            names = [f"pc{axis}" for axis in range(embedding.n_coordinates)]
-        amplitude = "amplitude"
-        while amplitude in names:
-            amplitude += "_"
-        return np.array(self._model.map.names(self.selected_, [*names, amplitude]), dtype=object)
+        """The selected features, such as ``acc_x*gyro_z`` and ``age>40 & plan=pro``."""
+        columns = encoded_names(self, input_features)
+        return np.array(self._model.names(columns, self._schema), dtype=object)
 
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
-        return plan_shape(shape, self._recipe(), resources)
+        return plan_emfs(shape, self._recipe(), resources)
 
     def _is_paper(self) -> bool:
         return False
@@ -86,9 +89,15 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
             "scale", self.scale, ["auto", "none", "standard", "range", "clipped"]
         )
         settings.one_of("adapt", self.adapt, [True, False])
+        is_auto = isinstance(self.kernel, str) and self.kernel == "auto"
+        kernel, rules = self._kernel(
+            ["poly", *["rules"] * (not paper)] if is_auto else self.kernel, seed
+        )
+        if paper and rules:
+            raise InputError('The published algorithm has no kernel="rules".')
         return Recipe(
             paper=paper,
-            kernel=self._kernel(seed, coef0=1.0 if paper else COEF0),
+            kernel=kernel,
             scale=scale,
             basis=settings.one_of("basis", self.basis, ["pca", "input"]),
             features_per_round=settings.whole_number("features_per_round", self.features_per_round),
@@ -96,9 +105,14 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
             regularization=regularization or (1.0 if paper else None),
             seed=seed,
             shortlist=settings.one_of("scoring", self.scoring, ["exact", "shortlist"]) != "exact",
+            rules=rules,
+            auto=is_auto,
+            constants=self._constants,
         )
 
-    def _kernel(self, seed: int, coef0: float) -> Kernel:
+    def _kernel(self, given: Any, seed: int) -> tuple[Kernel | None, bool]:
+        """The sum of the given kernels, and whether rules are among them."""
+        coef0 = 1.0 if self._is_paper() else self._constants.coef0
         degree = settings.whole_number("degree", self.degree, MOST_DEGREE)
         named: dict[str, Kernel] = {
             "poly": PolynomialKernel(degree, 1.0, coef0),
@@ -106,29 +120,38 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
             "fourier": FourierKernel(_FOURIER_FEATURES, None, seed),
         }
         kernels: dict[str, Kernel] = {}
-        for item in self.kernel if isinstance(self.kernel, list | tuple) else [self.kernel]:
-            is_map = isinstance(item, MapTransformer)
-            kernel = item._kernel() if is_map else named[settings.one_of("kernel", item, [*named])]
-            name = _KERNEL_NAMES[type(kernel)]
-            kernels[f"{name}{len(kernels)}" if name in kernels else name] = kernel
-        if not kernels:
+        items = given if isinstance(given, list | tuple) else [given]
+        if not items:
             raise InputError("kernel is an empty list.")
-        return KernelSum(kernels) if len(kernels) > 1 else next(iter(kernels.values()))
+        choices = [*named, "rules", *["auto"] * (items is not given)]
+        for item in items:
+            is_map = isinstance(item, MapTransformer)
+            if is_map or settings.one_of("kernel", item, choices) != "rules":
+                kernel = item._kernel() if is_map else named[item]
+                name = _KERNEL_NAMES[type(kernel)]
+                kernels[f"{name}{len(kernels)}" if name in kernels else name] = kernel
+        total = KernelSum(kernels) if len(kernels) > 1 else next(iter(kernels.values()), None)
+        return total, "rules" in items
 
-    def _adopt_fit(self, table: Table, fit: EMFSFit) -> None:
-        remember_schema(self, table.schema)
-        self._adopt_model(fit.refined.model)
-        self.sources_ = table.sources
-        self.scale_ = fit.scale
-        self.history_ = fit.history
-        self.held_back_ = fit.refined.held_back
+    def _run(self, job: Job, recipe: Recipe, known: np.ndarray | None) -> Result:
+        result, self.scale_ = fit_emfs(job, recipe, known)
+        remember_schema(self, job.table.schema)
+        self._adopt_model(result.model)
+        self.sources_ = job.table.sources
+        self.history_ = result.history
+        self.held_back_ = " ".join(filter(None, [result.warning, result.held_back])) or None
+        return result
 
-    def _adopt_model(self, model: LinearModel) -> None:
+    def _warn_of(self, result: Result) -> None:
+        if result.warning:
+            warnings.warn(result.warning, AdaptationWarning, stacklevel=3)
+
+    def _adopt_model(self, model: Ensemble) -> None:
         self._model = model
-        self.selected_ = model.indices
+        self.selected_ = model.selected
         self.coef_ = model.weights.T
         self.intercept_ = model.intercept
-        self.n_mapped_features_ = model.map.n_features
+        self.n_mapped_features_ = model.n_mapped
 
     def _fitted_state(self) -> dict[str, Any]:
         return {
@@ -140,7 +163,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._adopt_model(LinearModel.restore(state["model"]))
+        self._adopt_model(Ensemble.restore(state["model"]))
         self.sources_ = state["sources"]
         self.scale_ = state["scale"]
         self.history_ = state["history"]

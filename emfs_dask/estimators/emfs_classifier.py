@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from emfs_dask.emfs.fit import fit_emfs
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.classifier import ScoringClassifier
@@ -20,9 +19,14 @@ from emfs_dask.estimators.rowwise import RowFunction
 class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     """Classify an unlabelled target with features that it shares with the labelled sources.
 
+    It builds on Deng, Lendasse, Ong, Tsang, Chen and Zheng, "Domain Adaption via Feature Selection
+    on Explicit Feature Map", IEEE Transactions on Neural Networks and Learning Systems 30(4),
+    1180-1190, 2019.
+
     Parameters
     ----------
-    kernel : "poly", "gaussian", "fourier", one of the public maps, or a list of these
+    kernel : "poly", "gaussian", "fourier", "rules", one of the public maps, or a list of these.
+        "auto" weighs "poly" and "rules" by validation on the source.
     degree : the degree of "poly" and "gaussian"
     basis : "pca" maps the top 128 principal axes when there are more columns than that. "input"
         maps the columns themselves.
@@ -52,13 +56,22 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     n_mapped_features_ : the size of the whole map
     scale_ : the column scaling that was used
     history_ : a record for each round
-    held_back_ : why the fit adapted less than it could, or None
+    held_back_ : why the fit adapted less than it could or deserves doubt, or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> target = 1.2 * X[1::2] + 4 * X.std(axis=0)  # as if from another laboratory
+    >>> model = EMFSClassifier().fit(X[::2], y[::2], X_target=target)
+    >>> model.score(target, y[1::2]) > 0.9
+    True
     """
 
     def __init__(
         self,
         *,
-        kernel: Any = "poly",
+        kernel: Any = "auto",
         degree: int = 2,
         basis: str = "pca",
         scale: str = "auto",
@@ -95,7 +108,9 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     @classmethod
     def paper(cls, **params: Any) -> Self:
         """The published algorithm on unit rows of the input, with gamma = 1."""
-        published = cls(algorithm="paper", basis="input", scale="none", regularization=1.0)
+        published = cls(
+            algorithm="paper", kernel="poly", basis="input", scale="none", regularization=1.0
+        )
         return published.set_params(**params)
 
     def fit(
@@ -118,12 +133,12 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
         with self._job(given, use_target=self.adapt) as (job, _):
             classes = given.classes_as_given(job.table.classes or [])
             shares = self._target_shares(classes) if self.adapt else None
-            fit = fit_emfs(job, recipe, shares)
-        self._adopt_fit(job.table, fit)
+            result = self._run(job, recipe, shares)
         self.classes_ = classes
-        self._temperature = fit.refined.temperature
-        if shares is None or shares.max() < 1:
-            self._warn_if_collapsed(fit.predicted_counts)
+        self._temperature = result.temperature
+        self._warn_of(result)
+        if result.predicted_counts is not None and (shares is None or shares.max() < 1):
+            self._warn_if_collapsed(result.predicted_counts)
         return self
 
     def _scores_function(self) -> RowFunction:

@@ -2,37 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.emfs.fit import fit_emfs
+from emfs_dask.errors import InputError
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.scores import r_squared
+from emfs_dask.table.table import Table
 
 
 class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
     """Predict one or several numbers for an unlabelled target.
 
-    The parameters and attributes are those of `EMFSClassifier`, less those about classes. With no
-    classes, features are chosen by their fit and their marginal distance alone. The target is
-    centred, unless ``held_back_`` says otherwise, so its outputs are assumed to have the source's
-    mean.
+    The parameters and attributes are those of `EMFSClassifier`, less those about classes, and:
+
+    Parameters
+    ----------
+    kernel : "auto" weighs linear terms too
+    target_mean : the target's mean output, or one for each output, if it is known. Without it, a
+        guard judges whether a shift comes from the instrument or from the population.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(400, n_features=5, random_state=0)
+    >>> target = X[300:] + 2  # every sensor reads too high
+    >>> model = EMFSRegressor(max_rounds=2).fit(X[:300], y[:300], X_target=target)
+    >>> model.score(target, y[300:]) > 0.8
+    True
     """
 
     def __init__(
         self,
         *,
-        kernel: Any = "poly",
+        kernel: Any = "auto",
         degree: int = 2,
         basis: str = "pca",
         scale: str = "auto",
         features_per_round: int = 200,
         max_rounds: int = 8,
         regularization: float | str = "auto",
+        target_mean: float | Sequence[float] | None = None,
         scoring: str = "exact",
         adapt: bool = True,
         missing: str = "error",
@@ -48,6 +63,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         self.features_per_round = features_per_round
         self.max_rounds = max_rounds
         self.regularization = regularization
+        self.target_mean = target_mean
         self.scoring = scoring
         self.adapt = adapt
         self.missing = missing
@@ -70,9 +86,9 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         target = X_target if self.adapt else None
         given = gather_inputs(X, y, target, sample_domain, sample_weight, classify=False)
         with self._job(given, use_target=self.adapt) as (job, _):
-            fit = fit_emfs(job, recipe, None)
-        self._adopt_fit(job.table, fit)
+            result = self._run(job, recipe, self._target_mean(job.table))
         self._flat = len(given.parts[0].y.shape) == 1
+        self._warn_of(result)
         return self
 
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
@@ -92,6 +108,23 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
     ) -> float:
         """R², on the rows that get a prediction."""
         return self._score(r_squared, X, y, sample_weight, sample_domain)
+
+    def _target_mean(self, table: Table) -> np.ndarray | None:
+        if self.target_mean is None or not self.adapt:
+            return None
+        if not table.has_target:
+            raise InputError("target_mean needs a target. Give X_target too.")
+        means = np.ravel(self.target_mean)
+        if (
+            means.dtype.kind not in "iuf"
+            or len(means) != table.n_outputs
+            or not np.isfinite(means).all()
+        ):
+            raise InputError(
+                f"target_mean needs a number for each of the {table.n_outputs} output(s), not "
+                f"{self.target_mean!r}."
+            )
+        return means.astype(float)
 
     def _fitted_state(self) -> dict[str, Any]:
         return super()._fitted_state() | {"flat": self._flat}

@@ -110,7 +110,14 @@ class MapTransformer(TransformerMixin, BaseEstimator):
 
 
 class PolynomialMap(MapTransformer):
-    """Weighted monomials whose inner products are (gamma <x, y> + coef0) ^ degree."""
+    """Weighted monomials whose inner products are (gamma <x, y> + coef0) ^ degree.
+
+    Examples
+    --------
+    >>> mapped = PolynomialMap(degree=2).fit_transform([[1, 2], [3, 4]])
+    >>> round(float(mapped[0] @ mapped[1]), 6)  # (1 * 3 + 2 * 4 + 1) ** 2
+    144.0
+    """
 
     def __init__(self, degree: int = 2, *, gamma: float = 1.0, coef0: float = 1.0) -> None:
         self.degree = degree
@@ -130,6 +137,12 @@ class GaussianTaylorMap(MapTransformer):
 
     The kernel's factor exp(<x, y> / sigma^2) is cut off after ``degree``, so rows should not be
     much longer than ``sigma``.
+
+    Examples
+    --------
+    >>> mapped = GaussianTaylorMap(degree=4).fit_transform([[0.1, 0.2], [0.4, 0.6]])
+    >>> round(float(mapped[0] @ mapped[1]), 4)  # exp(-0.25 / 2)
+    0.8825
     """
 
     def __init__(self, degree: int = 2, *, sigma: float = 1.0) -> None:
@@ -145,6 +158,12 @@ class RandomFourierMap(MapTransformer):
     """Random cosines whose inner products estimate exp(-|x - y|^2 / 2 sigma^2).
 
     With ``sigma="median"``, 2 sigma^2 is the median squared distance between 1,000 sampled rows.
+
+    Examples
+    --------
+    >>> mapped = RandomFourierMap(20_000, sigma=1).fit_transform([[0, 0], [1, 0]])
+    >>> round(float(mapped[0] @ mapped[1]), 1)  # exp(-1 / 2)
+    0.6
     """
 
     def __init__(

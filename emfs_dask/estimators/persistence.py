@@ -37,6 +37,12 @@ def save(model: Any, path: Path, *, storage_options: Mapping[str, Any] | None = 
 
     A model that is there already is replaced once the new one is complete. Any other content is
     left alone, and is an error.
+
+    Examples
+    --------
+    >>> save(PolynomialMap().fit([[1, 2]]), "map.zarr")
+    >>> load("map.zarr").get_feature_names_out().tolist()
+    ['1', 'x0', 'x1', 'x0^2', 'x0*x1', 'x1^2']
     """
     description = _describe(model)
     check_is_fitted(model)

@@ -11,7 +11,6 @@ import dask.array as da
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.census import require_finite
 from emfs_dask.engine.columns import factorize
 from emfs_dask.errors import InputError
@@ -20,6 +19,7 @@ from emfs_dask.estimators.matrices import as_matrix, known_lengths
 from emfs_dask.estimators.tables import plain_id
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.schema import Schema
+from emfs_dask.solvers.blas import single_blas_thread
 from emfs_dask.table.arrays import as_dask, as_dense
 from emfs_dask.table.columns import Matrix
 

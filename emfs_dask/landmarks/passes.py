@@ -12,13 +12,13 @@ import dask
 import dask.array as da
 import numpy as np
 
-from emfs_dask.engine.blas import single_blas_thread
 from emfs_dask.engine.job import Job
 from emfs_dask.engine.stored import StoredSource
 from emfs_dask.landmarks.consensus import Consensus
 from emfs_dask.landmarks.rule import LandmarkRule
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.scaled_fourier import ScaledFourier
+from emfs_dask.solvers.blas import single_blas_thread
 from emfs_dask.solvers.folded_ridge import RidgeSums, group_sums
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import BlockLoader, Reference, Table

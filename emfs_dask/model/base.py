@@ -48,8 +48,13 @@ class ExplicitMap(ABC):
         return self, indices
 
     def score_factors(self, features: slice) -> np.ndarray | float:
-        """What selection multiplies these features' squared scores by. 0 rules a feature out."""
+        """What selection multiplies these features' squared scores by."""
         return 1.0
+
+    @property
+    def unselectable(self) -> np.ndarray:
+        """The indices of the features that only repeat others."""
+        return np.zeros(0, dtype=np.int64)
 
     def tile(self, lifted: np.ndarray, features: slice) -> np.ndarray:
         """A range of features, as (features, rows)."""

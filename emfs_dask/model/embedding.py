@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,17 +33,18 @@ def on_sphere(points: np.ndarray, radius: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Embedding:
-    """Rows become unit rows, so that every monomial of them is bounded.
+    """Scales the columns, and for monomials makes unit rows, so that each monomial is bounded.
 
     Attributes
     ----------
     limits : (2, columns), to which the values are clipped first; or None
     origins : (sources + 1, columns), then subtracted. The last row is the target's.
-    spreads : (columns,), which then divide
+    spreads : (columns,), which then divide; or a row of them for each row of ``origins``
     axes : (columns, axes), or None to keep the columns
     radius : the median length of a row at that point. A constant column of half of it is appended
         before the rows are normalised, so that their length survives in that column. None appends
         nothing.
+    normalised : False leaves the rows' lengths alone, as rules and linear terms need
     """
 
     limits: np.ndarray | None
@@ -52,31 +52,48 @@ class Embedding:
     spreads: np.ndarray
     axes: np.ndarray | None = None
     radius: float | None = None
+    normalised: bool = True
 
     @property
     def n_coordinates(self) -> int:
-        return len(self.spreads) if self.axes is None else self.axes.shape[1]
+        return self.origins.shape[1] if self.axes is None else self.axes.shape[1]
+
+    @property
+    def target_spreads(self) -> np.ndarray:
+        return np.atleast_2d(self.spreads)[-1]
 
     def __call__(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
         """From (rows, columns) and each row's domain code, in the dtype of ``x``."""
         out = np.empty((len(x), self.n_coordinates + (self.radius is not None)), dtype=x.dtype)
-        for rows, points in self._pieces(x, domain):
-            out[rows] = unit_rows(points) if self.radius is None else on_sphere(points, self.radius)
+        for rows in steps(0, len(x), max(64, _CELLS // x.shape[1])):
+            out[rows] = self.finish(self.scale(x[rows], domain[rows]))
         return out
 
-    def coordinates(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        """The rows before they are normalised."""
-        return np.concatenate([points for _, points in self._pieces(x, domain)])
+    def scale(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        """The first steps, which put all domains on one scale."""
+        own = domain[:1] if (domain == domain[:1]).all() else domain
+        if self.limits is not None:  # two to three times as fast as `clip`
+            x = np.maximum(x, self.limits[0])
+            np.minimum(x, self.limits[1], out=x)
+        scaled = x - self.origins.astype(x.dtype)[own]
+        scaled /= self.spreads.astype(x.dtype)[own if self.spreads.ndim == 2 else ...]
+        return scaled
 
-    def _pieces(self, x: np.ndarray, domain: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        origins, spreads = self.origins.astype(x.dtype), self.spreads.astype(x.dtype)
-        axes = None if self.axes is None else self.axes.astype(x.dtype, copy=False)
-        for rows in steps(0, len(x), max(64, _CELLS // x.shape[1])):
-            own = domain[rows]
-            clipped = x[rows]
-            if self.limits is not None:  # two to three times as fast as `clip`
-                clipped = np.maximum(clipped, self.limits[0])
-                np.minimum(clipped, self.limits[1], out=clipped)
-            scaled = clipped - origins[own[:1] if (own == own[0]).all() else own]
-            scaled /= spreads
-            yield rows, scaled if axes is None else scaled @ axes
+    def project(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled if self.axes is None else scaled @ self.axes.astype(scaled.dtype, copy=False)
+
+    def finish(self, scaled: np.ndarray) -> np.ndarray:
+        """The steps that follow `scale`."""
+        points = self.project(scaled)
+        if not self.normalised:
+            return points
+        return unit_rows(points) if self.radius is None else on_sphere(points, self.radius)
+
+    def aligned(self, stretch: np.ndarray, shift: np.ndarray) -> Embedding:
+        """The embedding that takes this one's scaled target rows z to z * stretch + shift."""
+        origins, spreads = self.origins.copy(), self.spreads
+        if (stretch != 1).any():
+            spreads = np.broadcast_to(spreads, origins.shape).copy()
+            spreads[-1] /= stretch
+        origins[-1] -= shift * np.atleast_2d(spreads)[-1]
+        return replace(self, origins=origins, spreads=spreads)

@@ -37,8 +37,8 @@ class RuleMap(ExplicitMap):
         factors: np.ndarray | None = None,
     ) -> None:
         self.lifted_width, self.n_features = n_inputs, len(parents)
-        self.parents, self.columns = parents.astype(np.int32), columns.astype(np.int32)
-        self.thresholds, self.above = thresholds.astype(np.float32), above.astype(bool)
+        self.parents, self.columns = np.asarray(parents, np.int32), np.asarray(columns, np.int32)
+        self.thresholds, self.above = np.asarray(thresholds, np.float32), above.astype(bool)
         self.factors = factors
 
     def state(self) -> dict[str, Any]:
@@ -79,6 +79,10 @@ class RuleMap(ExplicitMap):
     def score_factors(self, features: slice) -> np.ndarray | float:
         return 1.0 if self.factors is None else self.factors[features]
 
+    @property
+    def unselectable(self) -> np.ndarray:
+        return super().unselectable if self.factors is None else np.flatnonzero(self.factors == 0)
+
     def lift(self, x: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(x.T)
 
@@ -92,7 +96,7 @@ class RuleMap(ExplicitMap):
             bits[some] = np.packbits(is_above, axis=1)
         bits[~needed.above] ^= 255
         bits[needed.parents < 0] = 255
-        for level in needed._levels[1:]:
+        for level in needed.levels[1:]:
             bits[level] &= bits[needed.parents[level]]
         return np.unpackbits(bits[places], axis=1, count=n_rows).astype(lifted.dtype)
 
@@ -101,7 +105,7 @@ class RuleMap(ExplicitMap):
     ) -> np.ndarray:
         """As the base class. Rows are summed in their leaves, and leaves in their ancestors."""
         n_channels, n_weighted = weights.shape
-        roots = self._levels[0]
+        roots = self.levels[0]
         first, last = np.searchsorted(roots, [features.start, features.stop - 1], side="right") - 1
         start, stop = roots[first], np.append(roots, self.n_features)[last + 1]
         n_nodes, n_groups = stop - start, len(bounds) - 1
@@ -117,7 +121,7 @@ class RuleMap(ExplicitMap):
                 counts = np.bincount((group * n_nodes + leaves).ravel(), None, n_groups * n_nodes)
                 out[n_channels:] += counts.reshape(n_groups, n_nodes)
         by_node = np.ascontiguousarray(out.T)
-        for level in reversed(self._levels[1:]):
+        for level in reversed(self.levels[1:]):
             for side in (level[self.above[level]], level[~self.above[level]]):
                 nodes = side[(side >= start) & (side < stop)]
                 by_node[self.parents[nodes] - start] += by_node[nodes - start]
@@ -129,7 +133,10 @@ class RuleMap(ExplicitMap):
         leaves = np.repeat(roots, n_rows)
         active, rows, nodes = np.arange(len(leaves)), np.tile(np.arange(n_rows), len(roots)), leaves
         children = self._children
-        starts, thresholds = self.columns[children[::2]] * n_rows, self.thresholds[children[::2]]
+        starts, thresholds = (
+            self.columns[children[::2]] * np.intp(n_rows),
+            self.thresholds[children[::2]],
+        )
         while len(active):
             for _ in range(4):  # a step in a leaf is harmless, and cheaper than leaving it out
                 is_above = values.take(starts.take(nodes) + rows) > thresholds.take(nodes)
@@ -148,7 +155,7 @@ class RuleMap(ExplicitMap):
         return children
 
     @cached_property
-    def _levels(self) -> list[np.ndarray]:
+    def levels(self) -> list[np.ndarray]:
         """The nodes at each depth, roots first."""
         depths, ancestors = np.zeros(self.n_features, dtype=np.int16), self.parents
         while (has_more := ancestors >= 0).any():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import logsumexp
+from scipy.optimize import brentq, minimize, minimize_scalar
+from scipy.special import log_softmax, logsumexp, softmax
 
 
 def leverages(features: np.ndarray, inverse: np.ndarray) -> np.ndarray:
@@ -40,3 +40,50 @@ def fit_temperature(
 
     best = minimize_scalar(loss, bounds=(-5, 6), method="bounded", options={"xatol": 1e-4})
     return spread / float(np.exp(best.x))
+
+
+def fit_logistic_step(
+    scores: np.ndarray, classes: np.ndarray, weights: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A slope and an intercept for each class, which turn held-out ridge scores into logits.
+
+    Least squares shrinks a rare class's score until it never wins. So the rarer a class is, by
+    its ``shares``, the further its slope and intercept may stray from one common temperature.
+    """
+    scores, weights, n_classes = scores.astype(float), weights / weights.mean(), len(shares)
+    freedom = np.maximum(0, -np.log(n_classes * shares)) / 2
+    doubt = 0.5 / (len(classes) + 2)  # half an error, so that none still gives a finite confidence
+    labels = np.tile(doubt * shares, (len(classes), 1))
+    labels[np.arange(len(classes)), classes] += 1 - doubt
+
+    def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The common log slope, and each class's two departures from it, whose prior is normal."""
+        by_slope, by_intercept = freedom * values[1:].reshape(2, -1)
+        return np.exp(values[0] + by_slope), by_intercept
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        slopes, intercepts = unpack(values)
+        logs = log_softmax(scores * slopes + intercepts, axis=1)
+        errors = (np.exp(logs) - labels) * weights[:, None]
+        by_slope = (errors * scores).sum(axis=0) * slopes
+        own = (freedom * [by_slope, errors.sum(axis=0)]).ravel() + values[1:]
+        value = values[1:] @ values[1:] / 2 - weights @ (labels * logs).sum(axis=1)
+        return value, np.r_[by_slope.sum(), own]
+
+    start = np.r_[
+        np.clip(-np.log(fit_temperature(scores, classes)), -3, 6), np.zeros(2 * n_classes)
+    ]
+    bounds = [(-3, 6), *[(-5, 5)] * (2 * n_classes)]
+    return unpack(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x)
+
+
+def softening_temperature(logits: np.ndarray, credit: float) -> float:
+    """The T at which softmax(logits / T) keeps this share of its mean lead over chance."""
+
+    def lead(log_temperature: float) -> float:
+        return softmax(logits / np.exp(log_temperature), 1).max(1).mean() - 1 / logits.shape[1]
+
+    goal = credit * lead(0)
+    if not lead(12) < goal < lead(0):
+        return 1.0
+    return float(np.exp(brentq(lambda value: lead(value) - goal, 0, 12, xtol=1e-3)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,20 @@ from emfs_dask.model.embedding import unit_rows
 from emfs_dask.solvers.calibration import leave_one_out
 from emfs_dask.solvers.neighbours import nearest
 
-STEPS = 30
-HOT, COLD = 2.0, 0.6
-NEIGHBOURS = 5
-SMOOTHING = 0.6
-_UNSEEN_SHARE = 0.002
+
+@dataclass(frozen=True)
+class Annealing:
+    steps: int = 30
+    """Enough for a wrong label to be outvoted by its neighbours before the labels harden."""
+    hot: float = 2.0
+    cold: float = 0.6
+    """The first and last temperature. Soft labels at first keep early errors from setting."""
+    neighbours: int = 5
+    """Few, so that they stay within a class."""
+    smoothing: float = 0.6
+    """The share of a row's scores that comes from its neighbours."""
+    voting: float = 0.25
+    """The share of the steps in which source rows vote. Later, the target knows better."""
 
 
 @dataclass(frozen=True)
@@ -24,47 +34,33 @@ class Neighbourhood:
 
     Attributes
     ----------
+    nearest : (rows, neighbours), among the target's rows
     graph : (rows, rows) sparse. It averages over the rows that count each other as near.
     vote : (rows, classes), the classes of the nearest source rows, centred and of unit spread
     """
 
+    nearest: np.ndarray
     graph: sparse.csr_array
     vote: np.ndarray
 
     @classmethod
     def of(
-        cls, source: np.ndarray, classes: np.ndarray, n_classes: int, target: np.ndarray
+        cls, source: np.ndarray, classes: np.ndarray, n_classes: int, target: np.ndarray, count: int
     ) -> Neighbourhood:
         source, target = unit_rows(source), unit_rows(target)
-        near = nearest(target, target, NEIGHBOURS, skip_self=True)[0]
+        near = nearest(target, target, count, skip_self=True)[0]
         starts = np.arange(len(target) + 1) * near.shape[1]
         ones = np.ones(near.size, dtype=np.float32)
         graph = sparse.csr_array((ones, near.ravel(), starts), shape=(len(target),) * 2)
         mutual = graph.multiply(graph.T)
         graph = sparse.diags_array(1 / np.maximum(mutual.sum(axis=1), 1)) @ mutual
         # A source row that is close to many target rows would outvote the rest.
-        popularity = nearest(source, target, 2 * NEIGHBOURS)[1].mean(axis=1)
-        voters = nearest(target, source, NEIGHBOURS, handicap=popularity / 2)[0]
+        popularity = nearest(source, target, 2 * count)[1].mean(axis=1)
+        voters = nearest(target, source, count, handicap=popularity / 2)[0]
         vote = np.zeros((len(target), n_classes), dtype=np.float32)
         np.add.at(vote, (np.arange(len(target))[:, None], classes[voters]), 1)
         vote -= vote.mean(axis=0)
-        return cls(graph, vote / (vote.std() + 1e-9))
-
-
-@dataclass(frozen=True)
-class Aim:
-    """The class shares towards which pseudo-labels are balanced.
-
-    Attributes
-    ----------
-    firmness : from 0, which ignores the shares, to 1, which forces them
-    cautious : whether the shares are the model's own guess. Self-training then only sharpens
-        what the model predicts already.
-    """
-
-    shares: np.ndarray
-    firmness: float
-    cautious: bool = False
+        return cls(near, graph, vote / (vote.std() + 1e-9))
 
 
 def self_train(
@@ -72,10 +68,12 @@ def self_train(
     source_cross: np.ndarray,
     features: np.ndarray,
     scores: np.ndarray,
-    neighbourhood: Neighbourhood,
-    aim: Aim,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weights after annealing soft pseudo-labels, and the mean of those labels.
+    near: Neighbourhood,
+    shares: np.ndarray,
+    firmnesses: Sequence[float],
+    annealing: Annealing,
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each firmness, the (K, classes) weights after annealing, and the mean soft label.
 
     Parameters
     ----------
@@ -83,28 +81,40 @@ def self_train(
     source_cross : (K, classes), F'Y of the source
     features : (rows, K) of the target, centred
     scores : (rows, classes) to start from
+    firmnesses : each from 0, which ignores the class ``shares``, to 1, which forces them
     """
-    influence = features @ inverse.astype(np.float32)
+    influence, n_runs = features @ inverse.astype(np.float32), len(firmnesses)
     leverage = np.clip(np.einsum("ij,ij->i", influence, features), 0, 0.999)
-    source_weights = (inverse @ source_cross).astype(np.float32)
-    wanted = ((aim.shares + _UNSEEN_SHARE * aim.cautious) * len(features)).astype(np.float32)
-    tilt = ((aim.shares - aim.shares.mean()) * aim.cautious).astype(np.float32)
-    scores = scores.astype(np.float32)
-    for step in range(1, STEPS + 1):
-        done = 1.0 if aim.cautious else step / STEPS
-        scores = scores - scores.mean(axis=0) + tilt
-        vote = max(0, 1 - 4 * done) * neighbourhood.vote
-        smooth = own = _nearly_unit_rows(scores / (scores.std() + 1e-9) + vote)
-        for _ in range(5):
-            smooth = (1 - SMOOTHING) * own + SMOOTHING * (neighbourhood.graph @ smooth)
-        logits = _nearly_unit_rows(smooth) * (len(wanted) ** 0.5 / (HOT + (COLD - HOT) * done))
-        odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
-        soft = _balanced(odds, wanted, aim.firmness)
+    # The runs lie side by side, so that each step reads the features once for all of them.
+    source_weights = np.tile(inverse @ source_cross, n_runs).astype(np.float32)
+    wanted, scores = (shares * len(scores)).astype("f4"), np.tile(scores.astype("f4"), n_runs)
+    for step in range(1, annealing.steps + 1):
+        odds = (
+            _odds(own, near, step / annealing.steps, annealing) for own in np.hsplit(scores, n_runs)
+        )
+        # Balancing keeps one class from swallowing the others.
+        soft = np.hstack([_balanced(o, wanted, f) for o, f in zip(odds, firmnesses, strict=True)])
         labels = soft - soft.mean(axis=0)
         weights = source_weights + influence.T @ labels
         # With its own label in its score, a row would only ever confirm itself.
         scores = leave_one_out(features @ weights, labels, leverage)
-    return weights.astype(np.float64), soft.mean(axis=0, dtype=np.float64)
+    found = weights.astype(np.float64), soft.mean(axis=0, dtype=np.float64)
+    return list(zip(*(np.hsplit(values, n_runs) for values in found), strict=True))
+
+
+def _odds(scores: np.ndarray, near: Neighbourhood, done: float, annealing: Annealing) -> np.ndarray:
+    """Soft labels up to a factor for each row, when this share of the steps is ``done``."""
+    # 1. Early on, the nearest source rows vote beside the model.
+    scores = scores - scores.mean(axis=0)
+    vote = max(0, 1 - done / (annealing.voting + 1e-9)) * near.vote
+    smooth = own = _nearly_unit_rows(scores / (scores.std() + 1e-9) + vote)
+    # 2. Neighbours in the target tend to share a class.
+    for _ in range(5):
+        smooth = (1 - annealing.smoothing) * own + annealing.smoothing * (near.graph @ smooth)
+    # 3. The labels harden as the temperature falls.
+    temperature = annealing.hot + (annealing.cold - annealing.hot) * done
+    logits = _nearly_unit_rows(smooth) * (scores.shape[1] ** 0.5 / temperature)
+    return np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
 
 
 def _balanced(odds: np.ndarray, wanted: np.ndarray, firmness: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
@@ -30,14 +31,23 @@ class Forest:
         return self.n_trees * (2 * self.most_leaves - 1)
 
     def grow(self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> RuleMap:
-        """``y`` is (rows,) class codes, or (rows, outputs) numbers on one scale."""
-        settings = {"min_samples_leaf": self.leaf_rows, "max_leaf_nodes": self.most_leaves}
+        return self.rules_of(self.fit(x, y, weight, seed), x, weight, seed)
+
+    def fit(self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
+        """scikit-learn's forest. ``y`` is (rows,) class codes, or (rows, outputs) on one scale."""
+        settings: dict[str, Any] = {
+            "min_samples_leaf": self.leaf_rows,
+            "max_leaf_nodes": self.most_leaves,
+        }
         if y.ndim == 1:
             forest = ExtraTreesClassifier(self.n_trees, random_state=seed, **settings)
         else:
-            settings |= {"max_features": self.regression_share}  # type: ignore[dict-item]
+            settings |= {"max_features": self.regression_share}
             forest = ExtraTreesRegressor(self.n_trees, random_state=seed, **settings)
-        forest.fit(x, y[:, 0] if y.shape[1:] == (1,) else y, weight)
+        return forest.fit(x, y[:, 0] if y.shape[1:] == (1,) else y, weight)
+
+    def rules_of(self, forest: Any, x: np.ndarray, weight: np.ndarray, seed: int) -> RuleMap:
+        """The nodes of a forest that was fitted on these rows."""
         sizes = [tree.tree_.node_count for tree in forest.estimators_]
         parents, columns = np.full(sum(sizes), -1), np.zeros(sum(sizes), dtype=int)
         thresholds, above = np.zeros(sum(sizes)), np.zeros(sum(sizes), dtype=bool)
@@ -55,14 +65,18 @@ class Forest:
     def _factors(self, rules: RuleMap, x: np.ndarray, weight: np.ndarray, seed: int) -> np.ndarray:
         """One over each rule's variance, so that narrow rules compete with wide ones.
 
-        It is 0 for a root, and for a rule that holds the same rows as an earlier one. Such rules
-        have the same sum of random whole numbers.
+        Of the rules that part the rows in the same way, only the shortest and narrowest gets a
+        factor above 0. They are known by their sums of random whole numbers.
         """
-        marks = np.random.default_rng(seed).integers(0, 2**38, len(x))
+        marks = np.random.default_rng(seed).integers(1, 2**38, len(x))
         channels = np.array([weight / weight.sum(dtype=float), marks])
         everything, no_groups = slice(0, rules.n_features), np.zeros(1, dtype=int)
         shares, sums = rules.sums(rules.lift(x), everything, channels, no_groups)
-        is_first = np.zeros(rules.n_features, dtype=bool)
-        is_first[np.unique(sums, return_index=True)[1]] = True
-        variances = shares * (1 - shares) + self.prior_rows / len(x)
-        return (is_first & (rules.parents >= 0)) / variances
+        order = np.concatenate(
+            [level[np.argsort(shares[level] > 0.5, kind="stable")] for level in rules.levels]
+        )
+        partings = np.minimum(sums, marks.sum() - sums)[order]
+        is_offered = np.zeros(rules.n_features, dtype=bool)
+        is_offered[order[np.unique(partings, return_index=True)[1]]] = True
+        is_offered[0] = not is_offered[1:].any()  # a root is constant, and the last resort
+        return is_offered / (shares * (1 - shares) + self.prior_rows / len(x))

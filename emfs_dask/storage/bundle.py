@@ -6,7 +6,8 @@ header switches to it last, which is atomic on a disk and on an object store ali
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,20 @@ def write_bundle(location: Location, kind: str, tree: Mapping[str, Any]) -> None
 
 def read_bundle(location: Location, kind: str) -> Tree:
     header, folder = fmt.open_generation(location, kind)
-    return dict(_attach_arrays(header["content"], folder))
+
+    @cache
+    def read(number: int) -> np.ndarray:
+        place = folder / str(number)
+        return fmt.read_checked(fmt.open_array(place), ..., place)
+
+    return dict(_attach_arrays(header["content"], read))
 
 
 def _detach_arrays(node: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(node, np.ndarray):
+        for number, stored in enumerate(arrays):
+            if stored is node:  # a model's terms share most of their arrays
+                return {"$array": number}
         arrays.append(node)
         return {"$array": len(arrays) - 1}
     if isinstance(node, Mapping):
@@ -47,12 +57,11 @@ def _detach_arrays(node: Any, arrays: list[np.ndarray]) -> Any:
     return node.item() if isinstance(node, np.generic) else node
 
 
-def _attach_arrays(node: Any, folder: Location) -> Any:
+def _attach_arrays(node: Any, read: Callable[[int], np.ndarray]) -> Any:
     if isinstance(node, dict):
         if set(node) == {"$array"}:
-            place = folder / str(int(node["$array"]))
-            return fmt.read_checked(fmt.open_array(place), ..., place)
-        return {name: _attach_arrays(value, folder) for name, value in node.items()}
+            return read(int(node["$array"]))
+        return {name: _attach_arrays(value, read) for name, value in node.items()}
     if isinstance(node, list):
-        return [_attach_arrays(value, folder) for value in node]
+        return [_attach_arrays(value, read) for value in node]
     return node

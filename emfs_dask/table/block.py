@@ -14,7 +14,7 @@ class Block(NamedTuple):
     y: np.ndarray
     """(rows,) class codes, or (rows, outputs) float64. 0 where a row is not labelled."""
     weight: np.ndarray
-    """(rows,) float32 and positive. Its mean over the table's labelled rows is 1."""
+    """(rows,) float32, with the mean 1 over the table's labelled rows. 0 if a row is ignored."""
     domain: np.ndarray
     """(rows,) indices into `Table.domains`."""
     labelled: np.ndarray

@@ -56,6 +56,7 @@ class Table:
     classes : in the order of their codes; None for a regression
     domains : likewise. The sources come first.
     fills : (domains, columns), which replace missing values; or None
+    ignored : the places of rows that load with the weight 0
     """
 
     schema: Schema
@@ -64,6 +65,7 @@ class Table:
     parts: tuple[Part, ...]
     fills: np.ndarray | None = None
     block_rows: int = 16_000
+    ignored: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -91,11 +93,17 @@ class Table:
     def in_blocks_of(self, block_rows: int) -> Table:
         return replace(self, block_rows=block_rows)
 
+    def ignoring(self, places: np.ndarray) -> Table:
+        """These very blocks, so that what was sent to the workers is not sent again."""
+        table = replace(self, ignored=places)
+        vars(table)["_references"] = self._references
+        return table
+
     def loader(self) -> BlockLoader:
         """What a task needs besides its `Reference`. It holds no rows."""
         n_outputs = None if self.classes is not None else self.n_outputs
         is_source = np.array([not domain.is_target for domain in self.domains])
-        return BlockLoader(self.schema, self.fills, is_source, n_outputs)
+        return BlockLoader(self.schema, self.fills, is_source, n_outputs, self.ignored)
 
     def references(self, send: Callable[[list[Any]], list[Any]] = list) -> list[Reference]:
         """One for each block. Arrays in memory go through ``send``, all at once."""
@@ -128,6 +136,7 @@ class BlockLoader:
     is_source: np.ndarray
     n_outputs: int | None
     """None if ``y`` holds classes."""
+    ignored: np.ndarray | None
 
     def __call__(self, reference: Reference) -> Block:
         return Block.join([self._load(place, *map(_read, fields)) for place, *fields in reference])
@@ -139,13 +148,16 @@ class BlockLoader:
         x = as_dense(x, np.float32 if self.schema.offsets is None else np.float64)
         if self.fills is not None:
             x = np.where(np.isfinite(x), x, self.fills[domain])
+        places, weight = place + np.arange(n_rows), np.where(labelled, weight, 1).astype(np.float32)
+        if self.ignored is not None:
+            weight[np.isin(places, self.ignored)] = 0
         return Block(
             self.schema.encode(x, np.float32),
             self._labels(y, labelled),
-            np.where(labelled, weight, 1).astype(np.float32),
+            weight,
             domain,
             labelled,
-            place + np.arange(n_rows),
+            places,
         )
 
     def _labels(self, y: Any, labelled: np.ndarray) -> np.ndarray:

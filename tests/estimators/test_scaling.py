@@ -17,7 +17,7 @@ def counts(n_rows, seed, n_columns=150):
 
 
 def fit(xs=XS, xt=XT, **settings):
-    return EMFSClassifier(max_rounds=2, **settings).fit(xs, YS, X_target=xt)
+    return EMFSClassifier(kernel="poly", max_rounds=2, **settings).fit(xs, YS, X_target=xt)
 
 
 def test_wide_counts_are_clipped_and_gain_by_it(tmp_path):

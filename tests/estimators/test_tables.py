@@ -102,10 +102,11 @@ def filled(x, policy):
 
 @pytest.mark.parametrize("convert", [np.asarray, partial(da.from_array, chunks=50)])
 @pytest.mark.parametrize("policy", ["mean", "zero"])
+@pytest.mark.filterwarnings("ignore:The target's shift was taken")
 def test_each_side_is_filled_with_its_own_means(policy, convert, tmp_path):
     source, target = filled(GAPPY_SOURCE, policy), filled(GAPPY_TARGET, policy)
-    expected = EMFSRegressor().fit(source, YS, X_target=target).predict(target)
-    model = EMFSRegressor(missing=policy)
+    expected = EMFSRegressor(kernel="poly").fit(source, YS, X_target=target).predict(target)
+    model = EMFSRegressor(kernel="poly", missing=policy)
     save(model.fit(convert(GAPPY_SOURCE), YS, X_target=convert(GAPPY_TARGET)), tmp_path)
     np.testing.assert_allclose(load(tmp_path).predict(GAPPY_TARGET[:40]), expected[:40], atol=1e-3)
 

@@ -47,8 +47,12 @@ def test_a_pruned_map_is_smaller_and_its_names_say_what_it_computes():
     assert (by_name == paths[:, chosen]).mean() > 0.999
 
 
-def test_each_set_of_rows_is_offered_once_and_scaled_by_its_variance():
+def test_each_way_to_part_the_rows_is_offered_once_and_scaled_by_its_variance():
     rules, _, paths = grown(1)
     offered = paths[:300, rules.factors > 0]
-    assert offered.shape[1] == np.unique(paths[:300], axis=1).shape[1] - 1 < paths.shape[1] - 5
+    assert (
+        offered.shape[1]
+        == np.unique(paths[:300] ^ paths[0], axis=1).shape[1] - 1
+        < paths.shape[1] - 5
+    )
     np.testing.assert_allclose(1 / rules.factors[rules.factors > 0], offered.var(axis=0) + 5 / 300)

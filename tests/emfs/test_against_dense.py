@@ -9,8 +9,8 @@ from samples import shifted_blobs
 from sklearn.preprocessing import PolynomialFeatures
 
 from emfs_dask.cluster.resources import Resources
-from emfs_dask.emfs.fit import plan_shape, pose_problem
-from emfs_dask.emfs.preparation import prepare
+from emfs_dask.emfs.fit import begin
+from emfs_dask.emfs.plan import plan_emfs
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.scoring import rank_features
 from emfs_dask.emfs.selection import balance_for, criterion_for, run_round
@@ -80,16 +80,14 @@ def check_layout(seed, folder, client):
     job = Job(table, Runner(client), Resources.of(client), workspace, 10**9)
     tiling = Tiling(int(rng.integers(30, 120)), int(rng.integers(n_columns**2 // 6, n_columns**2)))
     plan = replace(
-        plan_shape(job.shape, recipe, job.resources),
+        plan_emfs(job.shape, recipe, job.resources),
         block_rows=tiling.rows * int(rng.integers(1, 3)),
         tiling=tiling,
         band=tiling.features * int(rng.integers(1, 3)),
         share_blocks=bool(rng.integers(2)),
     )
-    job, census, _ = job.start(plan)
-    sample = draw_sample(job.runner, job.table, rates_by_domain(census, 1000), 0)
-    embedding = prepare(census, sample, np.zeros(n_columns), recipe).embedding
-    problem, start = pose_problem(job, recipe, census, plan, sample, embedding)
+    problem, start = begin(job, recipe, plan).pose_kernel()
+    embedding = start.model.embedding
     assert type(problem.source).__name__ == ("StoredSource" if folder else "StreamedSource")
 
     mapped = dense_map(embedding(x, domain))
@@ -104,7 +102,7 @@ def check_layout(seed, folder, client):
         criterion = criterion_for(problem, before.model)
         everything = rank_features(
             job.runner,
-            job.table,
+            problem.table,
             plan,
             problem.source,
             criterion,

@@ -19,12 +19,12 @@ _MOST_DEPTH = 8
 
 
 @dataclass(frozen=True)
-class Witness:
+class FileProbe:
     file: Location
     digest: str
 
     @classmethod
-    def of(cls, file: Location) -> Witness | None:
+    def of(cls, file: Location) -> FileProbe | None:
         """The file's length and first bytes as this host sees them; None if it is absent."""
         with file.errors("read"):
             filesystem, path = file.filesystem()
@@ -39,22 +39,22 @@ class Witness:
 
 
 @contextmanager
-def witnesses(location: Location) -> Iterator[list[Witness]]:
+def file_probes(location: Location) -> Iterator[list[FileProbe]]:
     """Files that show ``location``. Input is only read, so an exact copy of it passes.
 
     A copy of a folder that workers write to must not pass, so it briefly gets a new file.
     """
     if not _takes_writes(location):
         files = {file.url: file for end in (0, -1) for file in _along_edge(location, end)}
-        yield [witness for file in files.values() if (witness := Witness.of(file))]
+        yield [probe for file in files.values() if (probe := FileProbe.of(file))]
         return
-    probe = location / f"probe-{uuid.uuid4().hex}.partial"
-    probe.write_bytes(b"")
+    marker = location / f"probe-{uuid.uuid4().hex}.partial"
+    marker.write_bytes(b"")
     try:
-        yield [witness] if (witness := Witness.of(probe)) else []
+        yield [probe] if (probe := FileProbe.of(marker)) else []
     finally:
         with suppress(StoreError):
-            probe.remove()
+            marker.remove()
 
 
 def _takes_writes(location: Location) -> bool:

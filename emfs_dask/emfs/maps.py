@@ -1,0 +1,231 @@
+"""Selecting from each of a fit's maps, with some sampled rows held out to judge the result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from emfs_dask.emfs.coding import Coding
+from emfs_dask.emfs.gram import GramSums
+from emfs_dask.emfs.preparation import Preparation
+from emfs_dask.emfs.recipe import Recipe
+from emfs_dask.emfs.selection import Problem, Selection, select
+from emfs_dask.emfs.shortlist import Shortlist
+from emfs_dask.engine.checkpoints import Checkpoints, fingerprint
+from emfs_dask.engine.job import Job, stores_map
+from emfs_dask.engine.plan import Plan
+from emfs_dask.engine.progress import Progress
+from emfs_dask.engine.runner import Runner
+from emfs_dask.engine.sample import thin
+from emfs_dask.engine.sources import FeatureSource, StreamedSource
+from emfs_dask.engine.stored import store_map
+from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
+from emfs_dask.model.embedding import Embedding
+from emfs_dask.model.ensemble import Ensemble, Term
+from emfs_dask.model.linear import LinearModel
+from emfs_dask.model.polynomial import MonomialMap
+from emfs_dask.model.schema import Schema
+from emfs_dask.solvers.blas import factorising
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Part
+
+_WATCHED_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class MapFit:
+    """One map's selected features, and the ridge regression that has the same weights as APG.
+
+    Its scores estimate the coded labels, from rows that `Embedding.scale` has scaled.
+    """
+
+    name: str
+    model: LinearModel
+    sums: GramSums
+    penalties: np.ndarray
+    history: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, name: str, selection: Selection, embedding: Embedding) -> MapFit:
+        """Without the groups that got no weight."""
+        model, penalties = selection.model, selection.penalties()
+        active = np.isfinite(penalties)
+        kept = {"indices": model.indices[active], "weights": model.weights[active]}
+        model = replace(model, embedding=embedding, **kept)
+        return cls(name, model, selection.sums.subset(active), penalties[active], selection.history)
+
+    def features(self, scaled: np.ndarray) -> np.ndarray:
+        model = self.model
+        out = np.empty((len(scaled), len(model.indices)), dtype=np.float32)
+        for rows in steps(0, len(scaled), ROW_STEP):
+            out[rows] = model.map.transform(model.embedding.finish(scaled[rows]), model.indices)
+        return out
+
+    def scores(self, scaled: np.ndarray) -> np.ndarray:
+        return self.model.lifted_scores(self.model.map.lift(self.model.embedding.finish(scaled)))
+
+    def score_path(self, scaled: np.ndarray, multiples: Sequence[float]) -> np.ndarray:
+        """(multiples, rows, outputs): the scores with each multiple of the penalty.
+
+        They are infinite where the penalty is below the rounding of the sums.
+        """
+        features = self.features(scaled) - self.sums.means
+        out = np.full((len(multiples), len(scaled), len(self.model.intercept)), np.inf)
+        for scores, multiple in zip(out, multiples, strict=True):
+            try:
+                weights = self.model.weights if multiple == 1 else self._solve(self.sums, multiple)
+            except linalg.LinAlgError:
+                continue
+            scores[:] = features @ weights + self.sums.label_means
+        return out
+
+    def with_rows(self, rows: Block, coding: Coding, multiple: float) -> MapFit:
+        """Solved again with that multiple of the penalty, once the held-out rows have joined."""
+        sums = self.sums.with_rows(self.features(rows.x), coding(rows.y), rows.weight)
+        try:
+            weights = self._solve(sums, multiple)
+        except linalg.LinAlgError:
+            return self.with_rows(rows, coding, 10 * multiple)
+        model = replace(self.model, weights=weights, intercept=sums.intercept(weights))
+        return replace(self, model=model, sums=sums, penalties=multiple * self.penalties)
+
+    def _solve(self, sums: GramSums, multiple: float) -> np.ndarray:
+        system = sums.gram.copy()
+        system.flat[:: len(system) + 1] += multiple * self.penalties
+        with factorising(len(system)):
+            factor = linalg.cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+            return linalg.cho_solve(factor, sums.cross, check_finite=False)
+
+
+@dataclass(frozen=True)
+class MapSelector:
+    """Runs the rounds on any of the fit's maps.
+
+    Attributes
+    ----------
+    sample : the driver's rows, as the table has them
+    chances : with which each of them was drawn
+    held_out : the places of the rows that take no part in the rounds
+    """
+
+    job: Job
+    recipe: Recipe
+    plan: Plan
+    coding: Coding
+    sample: Block
+    chances: np.ndarray
+    prepared: Preparation
+    checkpoints: Checkpoints
+    rows_digest: int
+    held_out: np.ndarray | None = None
+
+    def holding_out(self, places: np.ndarray) -> MapSelector:
+        return replace(self, held_out=places)
+
+    def on_sample(self, places: np.ndarray) -> MapSelector:
+        """A quiet selector that runs here, on the sample's source rows without those ``places``."""
+        rows, table = self.sample.take(self.sample.labelled), self.job.table
+        table = replace(
+            table,
+            schema=Schema(rows.x.shape[1]),
+            domains=table.domains[: len(table.sources)],
+            parts=(Part("the sample", rows.x, rows.y, rows.domain, rows.weight),),
+            fills=None,
+        )
+        job = replace(self.job, table=table, runner=Runner(None, Progress()), workspace=None)
+        held_out = np.flatnonzero(np.isin(rows.place, places))
+        return replace(self, job=job, checkpoints=Checkpoints(None), held_out=held_out)
+
+    def multiples(self, fit: MapFit) -> Sequence[float]:
+        """Of the rounds' penalty, among which validation chooses. A given penalty stays."""
+        recipe, constants = self.recipe, self.recipe.constants
+        if recipe.regularization and (fit.name == "kernel" or recipe.kernel is None):
+            return [1]
+        lowest = 0 if self.coding.classify else -dict(constants.penalty_cuts)[fit.name]
+        return [
+            constants.penalty_step**power for power in range(lowest, constants.penalty_raises + 1)
+        ]
+
+    def kernel(self) -> MapFit:
+        """The kernel's map is the one that can be stored, or scored through a shortlist."""
+        problem, empty = self.pose_kernel()
+        selection = select(problem, empty, self.checkpoints, "checkpoint")
+        return MapFit.of("kernel", selection, self.prepared.embedding)
+
+    def pose_kernel(self) -> tuple[Problem, Selection]:
+        assert self.recipe.kernel is not None
+        job, embedding = self.job, self._centring(self.prepared.embedding)
+        points = embedding(self._watched.x, self._watched.domain)
+        feature_map = self.recipe.kernel.build(points)
+        shortlist = Shortlist.of(feature_map, points) if self.recipe.shortlist else None
+        if self.recipe.shortlist and not shortlist:
+            job.runner.progress.note("Scoring is exact: a shortlist needs a wide degree-2 map.")
+        source: FeatureSource = StreamedSource(feature_map)
+        if job.workspace and stores_map(job, self.plan):
+            key = fingerprint(self.rows_digest, vars(embedding), feature_map.state())
+            place = job.workspace.map
+            source = store_map(job.runner, job.table, embedding, feature_map, self.plan, place, key)
+        problem, empty = self._pose(embedding, feature_map)
+        return replace(problem, source=source, shortlist=shortlist), empty
+
+    def linear(self) -> MapFit:
+        """The columns, or their principal axes, as they are."""
+        embedding = replace(self.prepared.embedding, radius=None, normalised=False)
+        return self._further("linear", embedding, MonomialMap(embedding.n_coordinates, [0, 1], 0.0))
+
+    def rules(self, rule_map: ExplicitMap) -> MapFit:
+        return self._further("rules", self.prepared.scaling, rule_map)
+
+    def _further(self, name: str, embedding: Embedding, feature_map: ExplicitMap) -> MapFit:
+        """These maps are quicker to compute than to read, so they are never stored."""
+        problem, empty = self._pose(self._centring(embedding), feature_map)
+        recipe, checkpoints = self.recipe, self.checkpoints
+        if recipe.kernel is not None:  # it has the history, and any penalty that the user gave
+            watched, recipe = self._watched.take(slice(0)), replace(recipe, regularization=None)
+            problem = replace(
+                problem, recipe=recipe, watched=watched, title=f"{name.title()}, round"
+            )
+        n_selected = min(feature_map.n_features, recipe.features_per_round * recipe.max_rounds)
+        if 2 * n_selected**2 > self.job.shape.n_rows * self.job.shape.n_columns:
+            checkpoints = Checkpoints(None)  # larger than the rows, and soon computed again
+        return MapFit.of(name, select(problem, empty, checkpoints, name), embedding)
+
+    def _pose(self, embedding: Embedding, feature_map: ExplicitMap) -> tuple[Problem, Selection]:
+        job, sums = self.job, GramSums.empty(self.coding.n_outputs)
+        table, source = job.table, StreamedSource(feature_map)
+        if self.held_out is not None:
+            table = table.ignoring(self.held_out)
+        plan = replace(self.plan, n_features=feature_map.n_features)
+        problem = Problem(job.runner, table, plan, source, self.coding, self.recipe, self._watched)
+        model = LinearModel(
+            embedding, feature_map, np.zeros(0, np.int64), sums.cross, sums.label_means
+        )
+        return problem, Selection(model, sums)
+
+    def _centring(self, embedding: Embedding) -> Embedding:
+        """The distances compare the source with a centred target: a mere offset is no reason
+        to pass a feature over."""
+        return embedding.aligned(np.ones(1), -self.prepared.target_mean)
+
+    @cached_property
+    def _watched(self) -> Block:
+        rows = thin(self.sample, _WATCHED_ROWS, self.recipe.seed)
+        return rows if self.job.table.has_target else rows.take(rows.labelled)
+
+
+def assemble(terms: Sequence[tuple[MapFit, Term]]) -> Ensemble:
+    """The model with these terms, each of which has the features of its `MapFit`."""
+    sizes = {fit.name: fit.model.map.n_features for fit, _ in terms}
+    firsts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
+    pruned = {fit.name: fit.model.map.pruned(fit.model.indices) for fit, _ in terms}
+    final = []
+    for fit, term in terms:
+        feature_map, indices = pruned[fit.name]
+        final.append(term._replace(model=replace(term.model, map=feature_map, indices=indices)))
+    selected = np.concatenate([firsts[fit.name] + fit.model.indices for fit, _ in terms])
+    return Ensemble(tuple(final), selected, sum(sizes.values()))

@@ -1,0 +1,111 @@
+"""A fitted EMFS model: the sum of a few linear models, which is one wider linear model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emfs_dask.model.linear import LinearModel
+from emfs_dask.model.rules import RuleMap
+from emfs_dask.model.schema import Schema
+
+
+class Term(NamedTuple):
+    """One map under one alignment of the target. ``label`` tells its features from the others'."""
+
+    model: LinearModel
+    share: float = 1.0
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """scores = features @ weights + intercept, with the terms' features side by side.
+
+    Attributes
+    ----------
+    selected : (features,), their indices when the whole maps are laid side by side
+    n_mapped : the size of those maps together
+    """
+
+    terms: tuple[Term, ...]
+    selected: np.ndarray
+    n_mapped: int
+
+    @classmethod
+    def of(cls, model: LinearModel) -> Ensemble:
+        return cls((Term(model),), model.indices, model.map.n_features)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.vstack([term.share * term.model.weights for term in self.terms])
+
+    @property
+    def intercept(self) -> np.ndarray:
+        return np.sum([term.share * term.model.intercept for term in self.terms], axis=0)
+
+    def features(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        return np.hstack([term.model.features(x, domain) for term in self.terms])
+
+    def scores(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        return np.sum([term.share * term.model.scores(x, domain) for term in self.terms], axis=0)
+
+    def names(self, columns: Sequence[str], schema: Schema) -> list[str]:
+        """From the encoded columns' names. No two features get the same name."""
+        seen: Counter[str] = Counter()
+        names = []
+        for model, _, label in self.terms:
+            for name in _names(model, list(columns), schema):
+                name = f"{name} [{label}]" if label else name
+                seen[name] += 1
+                names.append(name if seen[name] == 1 else f"{name} [{seen[name]}]")
+        return names
+
+    def state(self) -> dict[str, Any]:
+        terms = [term._asdict() | {"model": term.model.state()} for term in self.terms]
+        return vars(self) | {"terms": terms}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Ensemble:
+        if "terms" not in state:  # format 1
+            return cls.of(LinearModel.restore(state))
+        terms = [
+            Term(LinearModel.restore(t["model"]), t["share"], t["label"]) for t in state["terms"]
+        ]
+        return cls(tuple(terms), state["selected"], state["n_mapped"])
+
+
+def _names(model: LinearModel, columns: list[str], schema: Schema) -> list[str]:
+    embedding = model.embedding
+    if isinstance(model.map, RuleMap):
+        origin, spreads = embedding.origins[-1] + schema.encoded_offsets, embedding.target_spreads
+        wording = partial(_condition, columns, len(schema.numeric), origin, spreads)
+        return model.map.worded(model.indices, wording)
+    if embedding.axes is not None:
+        columns = [f"pc{axis}" for axis in range(embedding.n_coordinates)]
+    amplitude = "amplitude"
+    while amplitude in columns:
+        amplitude += "_"
+    return model.map.names(model.indices, [*columns, amplitude])
+
+
+def _condition(
+    names: list[str],
+    n_numeric: int,
+    origin: np.ndarray,
+    spreads: np.ndarray,
+    column: int,
+    threshold: float,
+    above: bool,
+) -> str:
+    """In the target's own units, to a ten-thousandth of the column's range."""
+    value = origin[column] + threshold * spreads[column]
+    if column >= n_numeric and 0 <= value < 1:
+        return names[column] if above else f"not {names[column]}"
+    decimals = 4 - int(np.ceil(np.log10(spreads[column])))
+    return f"{names[column]}{'>' if above else '<='}{round(float(value), decimals):.15g}"
