@@ -13,9 +13,9 @@ from measure import data_folder
 from emfs_dask.data.sensors.common import write_dataset
 from emfs_dask.data.sensors.dsa import CHANNELS, RATE, SEGMENT_ROWS
 from emfs_dask.data.windows.filling import Readings
+from emfs_dask.data.windows.lazy import Windows
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings
-from emfs_dask.data.windows.table import Windows
 
 SUBJECTS = range(1, 9)
 SEGMENTS = 60

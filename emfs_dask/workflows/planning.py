@@ -14,8 +14,8 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers import ReadOptions, read_batches
 from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import find_files
-from emfs_dask.data.readers.formats import detect
-from emfs_dask.data.readers.table import Request
+from emfs_dask.data.readers.formats import detect, open_file
+from emfs_dask.data.readers.opened import Request
 from emfs_dask.engine.job import why_streamed
 from emfs_dask.engine.plan import DataShape, Plan, ceil_div
 from emfs_dask.errors import InputError
@@ -140,7 +140,7 @@ def _for_counting(options: ReadOptions) -> ReadOptions:
 
 def _present_keep_columns(source: str, options: ReadOptions) -> tuple[str, ...]:
     files = find_files(source, options.storage_options)
-    with files[0].errors(), detect(files[0])(files[0], Request(options, files)) as table:
+    with open_file(files[0], Request(options, files), detect(files[0])) as table:
         finder = Finder(table, files[0])
         present = finder.many(options.keep, "--keep", required=False)
     return tuple(c if isinstance(c, str) else finder.titles[c] for c in present)

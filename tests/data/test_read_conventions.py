@@ -13,7 +13,7 @@ import zarr
 from reading import assert_rows, read
 from web import serve
 
-from emfs_dask.data.readers import ReadOptions, table
+from emfs_dask.data.readers import ReadOptions, opened
 from emfs_dask.errors import InputError
 
 X = np.array([[0, 1.5, 0], [2, 0, 0], [0, 0, 0], [4, 0, 5.5], [0, 6, 0]])
@@ -21,7 +21,7 @@ X = np.array([[0, 1.5, 0], [2, 0, 0], [0, 0, 0], [4, 0, 5.5], [0, 6, 0]])
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(table, "_MOST_BATCH_ROWS", 2)
+    monkeypatch.setattr(opened, "_MOST_BATCH_ROWS", 2)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import zarr
 from reading import assert_rows, read, write
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from emfs_dask.data.readers import ReadOptions, table
+from emfs_dask.data.readers import ReadOptions, opened
 from emfs_dask.errors import InputError
 
 X = np.random.default_rng(0).normal(size=(11, 4)).round(3)
@@ -20,7 +20,7 @@ WORDS = ["NA", "café", "007"] * 3 + ["a", "bb"]
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(table, "_MOST_BATCH_ROWS", 4)
+    monkeypatch.setattr(opened, "_MOST_BATCH_ROWS", 4)
 
 
 def save_mat73(path, variables):

@@ -1,6 +1,6 @@
 """One reader for every command: files of any supported format in, batches of rows out.
 
-`files` finds the input's files, a module for each format opens one as a `table.OpenFile`, `columns`
+`files` finds the input's files, a module for each format opens one as an `OpenFile`, `columns`
 gives each column its role, and `stream` joins the files' rows into batches. Formats whose
 cells are text go through `header`, which finds the names, and `grid`, which makes the numbers.
 """

@@ -11,7 +11,8 @@ from typing import Any
 from emfs_dask.data.readers.decoding import read_lines
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Grid, Row, open_grid
-from emfs_dask.data.readers.table import OpenFile, Request, tidy
+from emfs_dask.data.readers.names import tidy
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.errors import InputError
 
 _TYPED_ATTRIBUTE = re.compile(
@@ -19,8 +20,7 @@ _TYPED_ATTRIBUTE = re.compile(
 )
 
 
-@contextmanager
-def open_arff(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_arff(file: InputFile, request: Request) -> OpenFile:
     attributes, _ = _load(file, request)
     grid = Grid([tidy(name) for name, _ in attributes], len(attributes), strict=True)
     table = open_grid(file, request, grid, lambda: _load(file, request)[1])
@@ -29,7 +29,7 @@ def open_arff(file: InputFile, request: Request) -> Iterator[OpenFile]:
         for i, (_, kind) in enumerate(attributes)
         if isinstance(kind, list) and {*kind} - {"0", "1"}
     )
-    yield replace(table, categorical=frozenset(nominal))
+    return replace(table, categorical=frozenset(nominal))
 
 
 def _load(file: InputFile, request: Request) -> tuple[list[tuple[str, Any]], Iterator[Row]]:

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.options import ReadOptions
-from emfs_dask.data.readers.table import (
+from emfs_dask.data.readers.names import fold, listing, quoted, tidy
+from emfs_dask.data.readers.opened import (
     Column,
     FileRows,
     OpenFile,
@@ -21,11 +21,8 @@ from emfs_dask.data.readers.table import (
     as_floats,
     batch_rows,
     check_width,
-    fold,
-    listing,
-    quoted,
-    tidy,
 )
+from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.errors import InputError
 
 _NAME_KEYS = ("feature_names", "columns")
@@ -80,7 +77,7 @@ class Array:
         return _to_arrow(self.samples(rows, int(np.argmax(self.shape)))[:, 0])
 
 
-def array_table(
+def array_file(
     arrays: Mapping[str, Array], file: InputFile, request: Request, *, either_way: bool = False
 ) -> OpenFile:
     """The table in a file of arrays. In MATLAB's files, samples may lie ``either_way``."""

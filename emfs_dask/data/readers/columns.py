@@ -15,8 +15,9 @@ from typing import Any
 
 from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.files import DATA_NAME, InputFile
+from emfs_dask.data.readers.names import fold, listing, quoted, tidy
+from emfs_dask.data.readers.opened import Column, OpenFile
 from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
-from emfs_dask.data.readers.table import Column, OpenFile, fold, listing, quoted, tidy
 from emfs_dask.errors import AdaptationWarning, InputError
 
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from emfs_dask.data.readers.arrays import Array, array_table
+from emfs_dask.data.readers.arrays import Array, array_file
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import OpenFile, Request
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.errors import InputError
 
 Attributes = Mapping[str, Any]
 
 
-def decoded_table(
+def decoded_file(
     arrays: Mapping[str, Array],
     attributes: Mapping[str, Attributes],
     file: InputFile,
@@ -42,12 +42,12 @@ def decoded_table(
                 "with a newer one."
             )
     if attributes.get("var", {}).get("encoding-type") != "dataframe":
-        return array_table(arrays, file, request)
+        return array_file(arrays, file, request)
     # An AnnData object: X is the table, the columns of `obs` describe its rows, `var` its columns.
     options = replace(request.options, key=request.options.key or "X", layout="rows")
     beside = {path[4:]: array for path, array in arrays.items() if path.startswith("obs/")}
     beside["feature_names"] = arrays[f"var/{attributes['var']['_index']}"]
-    table = array_table(beside | arrays, file, replace(request, options=options))
+    table = array_file(beside | arrays, file, replace(request, options=options))
     return replace(table, shares_vectors=False)
 
 

@@ -25,7 +25,7 @@ _NOT_WINDOWS_1252 = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]")
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """Whole lines, the number of the first, and the share of the file that has been read."""
 
     text: str
@@ -35,7 +35,7 @@ class Block:
 
 def read_blocks(
     file: InputFile, encoding: str | None, size: int = 0
-) -> Generator[Block, None, None]:
+) -> Generator[TextBlock, None, None]:
     """The file's text, with a newline after each line. No block ends inside a quoted cell."""
     line, text, size = 1, "", size or BLOCK_CHARACTERS
     with file.open() as opened:
@@ -46,7 +46,7 @@ def read_blocks(
                     raise _not_text(file)
                 # A short remainder waits for the file's last line, which may have no newline.
                 if len(text) > size // 2 and (end := _end_of_last_row(text)):
-                    yield Block(text[:end], line, opened.done())
+                    yield TextBlock(text[:end], line, opened.done())
                     line, text = line + text.count("\n", 0, end), text[end:]
                 if len(text) > LONGEST_LINE:
                     raise InputError(f"{file} has a line of over {LONGEST_LINE:,} characters.")
@@ -60,7 +60,7 @@ def read_blocks(
                 "encoding with --encoding, such as cp1251 or shift_jis, or save the file as UTF-8."
             ) from None
     if text := text.rstrip("\x1a"):  # the end-of-file mark of DOS
-        yield Block(text.removesuffix("\n") + "\n", line, 1.0)
+        yield TextBlock(text.removesuffix("\n") + "\n", line, 1.0)
 
 
 def read_lines(file: InputFile, encoding: str | None) -> Iterator[tuple[int, str, float]]:

@@ -14,7 +14,7 @@ import pyarrow.csv
 from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.grid import Row
 from emfs_dask.data.readers.header import SAMPLE_ROWS, usual_width
-from emfs_dask.data.readers.table import check_width
+from emfs_dask.data.readers.opened import check_width
 from emfs_dask.errors import InputError
 
 _DELIMITERS = "\t;|, "  # in order of preference, the rarest in ordinary text first

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from emfs_dask.data.readers.arff import open_arff
 from emfs_dask.data.readers.feather import open_feather
@@ -14,16 +15,16 @@ from emfs_dask.data.readers.json_lines import open_json_lines
 from emfs_dask.data.readers.libsvm import looks_like_libsvm, open_libsvm
 from emfs_dask.data.readers.matlab import open_mat, open_mat73
 from emfs_dask.data.readers.npy import open_npy, open_npz
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.data.readers.parquet import open_parquet
 from emfs_dask.data.readers.stored import open_stored
-from emfs_dask.data.readers.table import OpenFile, Request
 from emfs_dask.data.readers.text import open_text
 from emfs_dask.data.readers.workbook import open_workbook
 from emfs_dask.data.readers.zarr_arrays import open_zarr
 from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
 
-Opener = Callable[[InputFile, Request], AbstractContextManager[OpenFile]]
+Opener = Callable[[InputFile, Request], OpenFile]
 
 _MAGIC: dict[bytes, Opener] = {
     rb"\x93NUMPY": open_npy,
@@ -45,6 +46,13 @@ _REFUSED = {
     rb"\s*<(\?xml|!(?i:doctype)|(?i:html))": "is HTML or XML",
 }
 _WITH_KEYS = (open_npz, open_mat, open_mat73, open_hdf5, open_zarr, open_workbook, open_libsvm)
+
+
+@contextmanager
+def open_file(file: InputFile, request: Request, opener: Opener) -> Iterator[OpenFile]:
+    """The open file. Any failure while it is read becomes an error that names it."""
+    with file.errors(), ExitStack() as cleanup:
+        yield opener(file, replace(request, cleanup=cleanup))
 
 
 def detect(file: InputFile) -> Opener:

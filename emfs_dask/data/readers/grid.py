@@ -18,7 +18,8 @@ from emfs_dask.data.readers.cells import (
     is_text,
     parse_number,
 )
-from emfs_dask.data.readers.table import (
+from emfs_dask.data.readers.names import quoted, tidy
+from emfs_dask.data.readers.opened import (
     Column,
     FileRows,
     OpenFile,
@@ -27,8 +28,6 @@ from emfs_dask.data.readers.table import (
     as_floats,
     batch_rows,
     check_width,
-    quoted,
-    tidy,
 )
 from emfs_dask.errors import InputError
 

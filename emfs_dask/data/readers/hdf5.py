@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from emfs_dask.data.readers.arrays import Array
-from emfs_dask.data.readers.conventions import decoded_table
+from emfs_dask.data.readers.conventions import decoded_file
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import OpenFile, Request
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.errors import InputError
 
 
@@ -26,14 +26,13 @@ def open_nodes(file: InputFile) -> Iterator[dict[str, Any]]:
         yield nodes
 
 
-@contextmanager
-def open_hdf5(file: InputFile, request: Request) -> Iterator[OpenFile]:
-    with open_nodes(file) as nodes:
-        if any("pandas_type" in node.attrs for node in nodes.values()):
-            raise InputError(
-                f"{file} was written by pandas, whose HDF5 layout holds pickles. "
-                "Save the table with to_parquet."
-            )
-        arrays = {name: Array.of(node) for name, node in nodes.items() if hasattr(node, "shape")}
-        attributes = {name: node.attrs for name, node in nodes.items()}
-        yield decoded_table(arrays, attributes, file, request)
+def open_hdf5(file: InputFile, request: Request) -> OpenFile:
+    nodes = request.cleanup.enter_context(open_nodes(file))
+    if any("pandas_type" in node.attrs for node in nodes.values()):
+        raise InputError(
+            f"{file} was written by pandas, whose HDF5 layout holds pickles. "
+            "Save the table with to_parquet."
+        )
+    arrays = {name: Array.of(node) for name, node in nodes.items() if hasattr(node, "shape")}
+    attributes = {name: node.attrs for name, node in nodes.items()}
+    return decoded_file(arrays, attributes, file, request)

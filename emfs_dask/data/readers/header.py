@@ -10,7 +10,8 @@ import numpy as np
 
 from emfs_dask.data.readers.cells import is_missing, is_number, is_text, parse_number
 from emfs_dask.data.readers.grid import Grid, Row
-from emfs_dask.data.readers.table import Request, fold, tidy
+from emfs_dask.data.readers.names import fold, tidy
+from emfs_dask.data.readers.opened import Request
 from emfs_dask.errors import InputError
 
 SAMPLE_ROWS = 200

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from emfs_dask.data.readers.decoding import read_lines
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Grid, Row, open_grid
-from emfs_dask.data.readers.table import OpenFile, Request, check_width, tidy
+from emfs_dask.data.readers.names import tidy
+from emfs_dask.data.readers.opened import OpenFile, Request, check_width
 from emfs_dask.errors import InputError
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # labels and ids stay as typed
 
 
-@contextmanager
-def open_json_lines(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_json_lines(file: InputFile, request: Request) -> OpenFile:
     keys: dict[str, Any] = {}
     for _, record, _ in _records(file, request):  # any line may bring a new key
         keys |= record
@@ -29,7 +28,7 @@ def open_json_lines(file: InputFile, request: Request) -> Iterator[OpenFile]:
         for line, record, done in _records(file, request):
             yield Row(line, [_as_typed(record.get(key)) for key in keys], done=done)
 
-    yield open_grid(file, request, Grid(list(map(tidy, keys)), len(keys), strict=True), rows)
+    return open_grid(file, request, Grid(list(map(tidy, keys)), len(keys), strict=True), rows)
 
 
 def _records(file: InputFile, request: Request) -> Iterator[tuple[int, dict[str, Any], float]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
@@ -13,7 +12,8 @@ import pyarrow as pa
 
 from emfs_dask.data.readers.decoding import read_blocks, read_lines
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import (
+from emfs_dask.data.readers.names import quoted
+from emfs_dask.data.readers.opened import (
     Column,
     FileRows,
     OpenFile,
@@ -21,7 +21,6 @@ from emfs_dask.data.readers.table import (
     as_floats,
     batch_rows,
     check_width,
-    quoted,
 )
 from emfs_dask.errors import InputError
 
@@ -38,8 +37,7 @@ def looks_like_libsvm(start: bytes) -> bool:
     return bool(several) and bool(_LINE.fullmatch(several[0]))
 
 
-@contextmanager
-def open_libsvm(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_libsvm(file: InputFile, request: Request) -> OpenFile:
     if "libsvm" not in request.memo:
         request.memo["libsvm"] = _extent(file, request)
     first, width = request.memo["libsvm"]
@@ -54,7 +52,7 @@ def open_libsvm(file: InputFile, request: Request) -> Iterator[OpenFile]:
             others = {i: pa.array(labels if isinstance(i, str) else x[:, i]) for i in side}
             yield FileRows(as_floats(x[:, features]), others, np.array(lines), done[-1])
 
-    yield OpenFile(
+    return OpenFile(
         None,
         width,
         pieces,

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from emfs_dask.data.readers.arrays import Array, array_table
+from emfs_dask.data.readers.arrays import Array, array_file
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.hdf5 import open_nodes
-from emfs_dask.data.readers.table import OpenFile, Request
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.errors import InputError
 
 
-@contextmanager
-def open_mat(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_mat(file: InputFile, request: Request) -> OpenFile:
     from scipy.io import loadmat  # slow to import
 
     with file.seekable() as stream:
@@ -27,25 +25,24 @@ def open_mat(file: InputFile, request: Request) -> Iterator[OpenFile]:
         if not name.startswith("__")
         for key, array in _flatten(name, value)
     }
-    yield _table(arrays, file, request)
+    return _table(arrays, file, request)
 
 
-@contextmanager
-def open_mat73(file: InputFile, request: Request) -> Iterator[OpenFile]:
-    with open_nodes(file) as nodes:
-        arrays = {}
-        for name, node in nodes.items():
-            if name.startswith("#") or {"MATLAB_empty", "MATLAB_object_decode"} & set(node.attrs):
-                continue
-            if "MATLAB_sparse" in node.attrs:
-                arrays[name] = _sparse(node)
-            elif (
-                hasattr(node, "shape")
-                and not node.dtype.names
-                and "MATLAB_sparse" not in node.parent.attrs
-            ):
-                arrays[name] = _transposed(node)
-        yield _table(arrays, file, request)
+def open_mat73(file: InputFile, request: Request) -> OpenFile:
+    nodes = request.cleanup.enter_context(open_nodes(file))
+    arrays = {}
+    for name, node in nodes.items():
+        if name.startswith("#") or {"MATLAB_empty", "MATLAB_object_decode"} & set(node.attrs):
+            continue
+        if "MATLAB_sparse" in node.attrs:
+            arrays[name] = _sparse(node)
+        elif (
+            hasattr(node, "shape")
+            and not node.dtype.names
+            and "MATLAB_sparse" not in node.parent.attrs
+        ):
+            arrays[name] = _transposed(node)
+    return _table(arrays, file, request)
 
 
 def _table(arrays: dict[str, Array], file: InputFile, request: Request) -> OpenFile:
@@ -54,7 +51,7 @@ def _table(arrays: dict[str, Array], file: InputFile, request: Request) -> OpenF
             f"{file} holds no plain matrix. Only MATLAB can read its tables and other objects: "
             "use writetable or table2array there."
         )
-    return array_table(arrays, file, request, either_way=True)
+    return array_file(arrays, file, request, either_way=True)
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Array]]:

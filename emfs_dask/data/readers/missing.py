@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from emfs_dask.data.readers.columns import Roles
+from emfs_dask.data.readers.names import quoted
+from emfs_dask.data.readers.opened import FileRows
 from emfs_dask.data.readers.options import ReadOptions
-from emfs_dask.data.readers.table import FileRows, quoted
 from emfs_dask.errors import InputError
 
 _LARGEST = np.finfo(np.float32).max

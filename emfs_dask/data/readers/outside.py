@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import DATA_NAME, InputFile, find_files
-from emfs_dask.data.readers.formats import detect, takes_key
+from emfs_dask.data.readers.formats import detect, open_file, takes_key
+from emfs_dask.data.readers.names import listing
+from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.readers.options import ROLES, ReadOptions
-from emfs_dask.data.readers.table import Request, listing
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import local_path
 
@@ -99,7 +100,7 @@ class OutsideColumn:
             opener = detect(file)
             name = None if takes_key(opener) else file.key
             request = Request(replace(self._options, label=name), self.files, one_column=True)
-            with file.errors(), opener(file, request) as table:
+            with open_file(file, request, opener) as table:
                 finder = Finder(table, file)
                 if name is None and len(finder.visible) != 1:
                     raise InputError(

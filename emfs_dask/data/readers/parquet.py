@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import (
+from emfs_dask.data.readers.names import quoted, tidy
+from emfs_dask.data.readers.opened import (
     Column,
     FileRows,
     OpenFile,
@@ -19,8 +19,6 @@ from emfs_dask.data.readers.table import (
     advice_for_text,
     batch_rows,
     check_width,
-    quoted,
-    tidy,
 )
 from emfs_dask.errors import InputError
 
@@ -38,26 +36,25 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _FEWEST_ROWS = 512
 
 
-@contextmanager
-def open_parquet(file: InputFile, request: Request) -> Iterator[OpenFile]:
-    with file.seekable() as stream:
-        parquet = pq.ParquetFile(
-            stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
-        )
-        schema = parquet.schema_arrow
-        names = schema.names
-        # Some writers leave the file's own count of rows at 0.
-        total = sum(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))
+def open_parquet(file: InputFile, request: Request) -> OpenFile:
+    stream = request.cleanup.enter_context(file.seekable())
+    parquet = pq.ParquetFile(
+        stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+    )
+    schema = parquet.schema_arrow
+    names = schema.names
+    # Some writers leave the file's own count of rows at 0.
+    total = sum(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))
 
-        def read(positions: list[int], n_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-            wanted, seen = [names[i] for i in positions], 0
-            for batch in parquet.iter_batches(n_rows, columns=wanted, use_threads=False):
-                seen += len(batch)
-                yield batch, seen / total
-            if seen != total:
-                raise InputError(f"{file} is damaged: {seen:,} of its {total:,} rows can be read.")
+    def read(positions: list[int], n_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+        wanted, seen = [names[i] for i in positions], 0
+        for batch in parquet.iter_batches(n_rows, columns=wanted, use_threads=False):
+            seen += len(batch)
+            yield batch, seen / total
+        if seen != total:
+            raise InputError(f"{file} is damaged: {seen:,} of its {total:,} rows can be read.")
 
-        yield arrow_file(file, request, schema, read)
+    return arrow_file(file, request, schema, read)
 
 
 def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadColumns) -> OpenFile:

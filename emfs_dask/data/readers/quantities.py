@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from emfs_dask.data.readers.cells import decimal_evidence, parse_number
 from emfs_dask.data.readers.labels import distinct_values
-from emfs_dask.data.readers.table import FileRows, quoted
+from emfs_dask.data.readers.names import quoted
+from emfs_dask.data.readers.opened import FileRows
 from emfs_dask.errors import InputError
 
 

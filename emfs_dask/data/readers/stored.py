@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
 from emfs_dask.data.readers.options import ROLES
-from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request
 from emfs_dask.storage.rows import RowStore, StoredText
 
 INPUT_ROW = "input_row"
@@ -26,8 +25,7 @@ def aliases(store: RowStore, role: str) -> list[str]:
     return [role, *(name if isinstance(name, str) else ",".join(name) for name in names)]
 
 
-@contextmanager
-def open_stored(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_stored(file: InputFile, request: Request) -> OpenFile:
     store = RowStore.open(file.location)
     recipe = store.info.get("recipe", {})
     with_rows = {**store.categories, **store.numbers}
@@ -67,7 +65,7 @@ def open_stored(file: InputFile, request: Request) -> Iterator[OpenFile]:
             yield FileRows(x[:, features], others, numbers, inputs.stop / n_inputs, ~present)
 
     facts = {name: recipe[name] for name in ("layout", "first_index", "task") if name in recipe}
-    yield OpenFile(
+    return OpenFile(
         store.names,
         store.shape[1],
         pieces,

@@ -14,14 +14,15 @@ import pyarrow as pa
 
 from emfs_dask.data.readers.columns import Roles, assign_roles, describe
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
-from emfs_dask.data.readers.formats import detect, takes_key
+from emfs_dask.data.readers.formats import detect, open_file, takes_key
 from emfs_dask.data.readers.labels import Classes, as_categories, combinations
 from emfs_dask.data.readers.missing import treat_missing
+from emfs_dask.data.readers.names import listing, quoted
+from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
 from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
 from emfs_dask.data.readers.outside import outside_columns
 from emfs_dask.data.readers.quantities import Quantities
 from emfs_dask.data.readers.suspects import refuse_ids_and_times
-from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request, listing, quoted
 from emfs_dask.errors import InputError
 from emfs_dask.storage.rows import MOST_CATEGORIES
 from emfs_dask.table.columns import Matrix
@@ -165,7 +166,7 @@ class _Reading:
             if file.key and not takes_key(opener):
                 raise InputError(f"{file.location} holds one table, so leave out ::{file.key}.")
             request = replace(request, options=self._options, columns=self._columns)
-            with file.errors(), opener(file, request) as table:
+            with open_file(file, request, opener) as table:
                 judge = table.may_hold_ids and self._must_judge(table)
                 roles = self._roles(table, file)
                 inside = [c for c in roles.side if isinstance(c, int) or c in table.vectors]

@@ -8,8 +8,8 @@ import shlex
 import numpy as np
 
 from emfs_dask.data.readers.columns import Roles
+from emfs_dask.data.readers.names import quoted
 from emfs_dask.data.readers.options import ReadOptions
-from emfs_dask.data.readers.table import quoted
 from emfs_dask.errors import InputError
 
 _ID = re.compile(

@@ -8,25 +8,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from emfs_dask.data.readers.decoding import Block, read_blocks
+from emfs_dask.data.readers.decoding import TextBlock, read_blocks
 from emfs_dask.data.readers.dialect import first_rows, parse, sniff, split_rows, unpadded
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Converter, Row, open_grid
 from emfs_dask.data.readers.header import find_grid
-from emfs_dask.data.readers.table import Column, FileRows, OpenFile, Request, as_floats
+from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, as_floats
 
 _USUAL_MISSING = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "?", "#N/A"]
 
 
-@contextmanager
-def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_text(file: InputFile, request: Request) -> OpenFile:
     options = request.options
     with closing(read_blocks(file, options.encoding)) as opening:
         text = "".join(block.text for block in islice(opening, 2))
@@ -40,7 +39,7 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
     late_cells = (cell for row in sample[-5:] for cell in enumerate(row.cells))
     booleans = {i for i, cell in late_cells if cell.lower() in ("true", "false")}
 
-    def blocks(size: int = 0) -> Iterator[Block]:
+    def blocks(size: int = 0) -> Iterator[TextBlock]:
         for block in read_blocks(file, options.encoding, size):
             if block.line < grid.start:
                 rest = _without_lines(block.text, grid.start - block.line)
@@ -64,14 +63,16 @@ def open_text(file: InputFile, request: Request) -> Iterator[OpenFile]:
                     converter.refuse_summary(last)
             yield piece
 
-    yield open_grid(file, request, grid, rows, pieces)
+    return open_grid(file, request, grid, rows, pieces)
 
 
 def _without_lines(text: str, count: int) -> str:
     return "".join(text.split("\n", count)[count:])
 
 
-def _convert(block: Block, delimiter: str, converter: Converter, booleans: set[int]) -> FileRows:
+def _convert(
+    block: TextBlock, delimiter: str, converter: Converter, booleans: set[int]
+) -> FileRows:
     text, file = block.text, converter.file
     has_marks = "." in text or ('"' if delimiter == "," else ",") in text
     if converter.decimal is None and has_marks:
@@ -86,7 +87,7 @@ def _convert(block: Block, delimiter: str, converter: Converter, booleans: set[i
 
 
 def _convert_plain(
-    block: Block, delimiter: str, converter: Converter, booleans: set[int]
+    block: TextBlock, delimiter: str, converter: Converter, booleans: set[int]
 ) -> FileRows | None:
     """None if the block has anything but rows of plain numbers, each on a line of its own."""
     text, features, width = (

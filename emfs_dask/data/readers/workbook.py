@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 
@@ -14,13 +13,13 @@ from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Row, open_grid
 from emfs_dask.data.readers.header import SAMPLE_ROWS, find_grid
-from emfs_dask.data.readers.table import OpenFile, Request, fold, listing, quoted
+from emfs_dask.data.readers.names import fold, listing, quoted
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.data.skipped import on_skipped
 from emfs_dask.errors import InputError
 
 
-@contextmanager
-def open_workbook(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_workbook(file: InputFile, request: Request) -> OpenFile:
     with file.seekable() as stream:
         try:
             book = CalamineWorkbook.from_filelike(stream)
@@ -45,7 +44,7 @@ def open_workbook(file: InputFile, request: Request) -> Iterator[OpenFile]:
         if (place := finder.one(column)) is None:
             raise finder.unknown(column, "its values")
         table = replace(table, index=frozenset(i for i in range(table.width) if i != place))
-    yield table
+    return table
 
 
 def _choose_sheet(book: CalamineWorkbook, file: InputFile, key: str | None) -> CalamineSheet:

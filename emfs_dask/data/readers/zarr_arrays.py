@@ -6,8 +6,6 @@ import itertools
 import json
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -16,16 +14,15 @@ import zarr
 from zarr.errors import ZarrUserWarning
 
 from emfs_dask.data.readers.arrays import Array
-from emfs_dask.data.readers.conventions import decoded_table
+from emfs_dask.data.readers.conventions import decoded_file
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.table import OpenFile, Request
+from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.shards import incomplete_shards
 
 
-@contextmanager
-def open_zarr(file: InputFile, request: Request) -> Iterator[OpenFile]:
+def open_zarr(file: InputFile, request: Request) -> OpenFile:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ZarrUserWarning)  # about stray files and unusual codecs
         nodes = _nodes(file.location)
@@ -41,7 +38,7 @@ def open_zarr(file: InputFile, request: Request) -> Iterator[OpenFile]:
         for name, node in nodes.items()
         if isinstance(node, zarr.Array)
     }
-    yield decoded_table(arrays, attributes, file, request)
+    return decoded_file(arrays, attributes, file, request)
 
 
 def _nodes(location: Location) -> dict[str, zarr.Array | zarr.Group]:

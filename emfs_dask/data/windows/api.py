@@ -22,10 +22,10 @@ from emfs_dask.data.windows.inputs import (
     own_store,
     store_recordings,
 )
+from emfs_dask.data.windows.lazy import WindowBatch, Windows
 from emfs_dask.data.windows.rates import common_rate, read_clocks
 from emfs_dask.data.windows.recipe import Columns, WindowRecipe, check_settings
 from emfs_dask.data.windows.recordings import Recordings
-from emfs_dask.data.windows.table import WindowBatch, Windows
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore

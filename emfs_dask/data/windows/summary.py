@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from emfs_dask.data.readers.table import listing, quoted
+from emfs_dask.data.readers.names import listing, quoted
 from emfs_dask.data.windows.axes import find_axes
 from emfs_dask.data.windows.recordings import INFO_KEY
 from emfs_dask.storage.rows import RowStore

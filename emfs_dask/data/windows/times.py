@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from emfs_dask.data.readers.cells import decimal_evidence
-from emfs_dask.data.readers.table import quoted
+from emfs_dask.data.readers.names import quoted
 from emfs_dask.data.windows.recipe import SECONDS_IN
 from emfs_dask.errors import InputError
 

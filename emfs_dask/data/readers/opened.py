@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import shlex
-import unicodedata
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 1_000_000
 _BATCH_VALUES = 2**20
 _MOST_BATCH_ROWS = 2**16
-_MOST_LISTED = 8
 
 Column = int | str
 """A column of the table by its position, or a vector beside the table by its name."""
@@ -93,6 +92,7 @@ class Request:
     n_rows : the number of rows that a separate file of labels implies
     one_column : whether the file is such a file of labels
     memo : where a format keeps what it learnt about all of the files
+    cleanup : closes what a format has opened, when the file has been read
     """
 
     options: ReadOptions
@@ -101,6 +101,7 @@ class Request:
     n_rows: int | None = None
     one_column: bool = False
     memo: dict[str, Any] = field(default_factory=dict)
+    cleanup: ExitStack = field(default_factory=ExitStack)
 
     @property
     def n_features(self) -> int | None:
@@ -134,24 +135,3 @@ def advice_for_text(name: str, options: ReadOptions) -> str:
         f"Give --categorical {name} if its values are categories, --drop {name} to ignore it, "
         f"--keep {name} to copy it to the predictions, or --label {name}."
     )
-
-
-def tidy(name: str) -> str:
-    """A name without stray spaces and invisible characters."""
-    return " ".join(name.replace("\ufeff", "").replace("\u200b", "").split())
-
-
-def fold(name: str) -> str:
-    """What two spellings of one name have in common."""
-    return unicodedata.normalize("NFKC", tidy(name)).casefold()
-
-
-def listing(names: Iterable[str]) -> str:
-    """The first few names, for a message."""
-    names = list(names)
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(quoted(name) for name in names[:_MOST_LISTED]) + more
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
