@@ -1,6 +1,6 @@
 """LandmarkClassifier beside a random forest, leaving out each quarter of the sources in turn.
 
-The sources are people, or for heart and adult, hospitals and regions of birth.
+The sources are people, or hospitals for heart.
 Usage: EMFS_DATA=... python benchmarks/landmark_field.py [SET ...]
 """
 
@@ -8,7 +8,6 @@ import sys
 import warnings
 
 import numpy as np
-import pandas as pd
 from measure import data_folder, print_table
 from sklearn.ensemble import RandomForestClassifier
 
@@ -16,18 +15,13 @@ from emfs_dask import LandmarkClassifier
 from emfs_dask.data.windows.features import window_features
 from emfs_dask.errors import AdaptationWarning
 
-SETS = ("myo", "ucihar", "wisdm", "heart", "adult")
+SETS = ("myo", "ucihar", "wisdm", "heart")
 N_FOLDS = 4
 
 
 def load(name):
-    """The rows, with categories one-hot and gaps as NaN; their classes; and their sources."""
-    folder = data_folder() / "field"
-    if name == "adult":
-        table = pd.read_parquet(folder / "adult.parquet")
-        y, source = table.pop("y").to_numpy(), table.pop("domain").to_numpy()
-        return pd.get_dummies(table).to_numpy(np.float32), y, source
-    with np.load(folder / f"{name}.npz") as file:
+    """The rows, their classes and their sources."""
+    with np.load(data_folder() / "field" / f"{name}.npz") as file:
         x, y, source = file["X"], file["y"], file["domain"]
     if x.ndim == 3:  # raw windows, whose channels come as x, y and z
         channels = [str(number) for number in range(x.shape[1])]

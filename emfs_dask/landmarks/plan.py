@@ -89,6 +89,9 @@ class _Memory:
         sample = self.n_sampled * (3 * self.row + self.mapped_row)  # in parts, joined and mapped
         learnt = 4 * self.rule + 3 * self.class_sums  # with the copies that are sent and stored
 
+        # Quantiles and distances of the tuning rows are taken on sorted and float64 copies.
+        scaling = min(self.n_sampled, self.recipe.constants.tuning_rows) * 8 * self.row
+
         width = min(self.recipe.n_components, self.n_sampled)
         fold_grams = _FLOAT32 * (n_folds + 8) * width**2  # also their total, and work space
         fold_models = 5 * _FLOAT64 * n_folds * width * data.n_outputs  # one for each strength
@@ -98,7 +101,7 @@ class _Memory:
         # 1-NN sorts a copy. liblinear takes float64 values, each with its index.
         head_copies = 2 if self.recipe.head == "knn" else 7
         training = self.n_gathered * (3 * self.row + head_copies * self.mapped_row) + 4 * self.gram
-        return _BASE_BYTES + held + sample + learnt + max(validating, training)
+        return _BASE_BYTES + held + sample + learnt + max(scaling, validating, training)
 
 
 def _row_bytes(n_columns: int) -> int:
