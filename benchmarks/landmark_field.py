@@ -8,25 +8,15 @@ import sys
 import warnings
 
 import numpy as np
-from measure import data_folder, print_table
+from field_data import read_set
+from measure import print_table
 from sklearn.ensemble import RandomForestClassifier
 
 from emfs_dask import LandmarkClassifier
-from emfs_dask.data.windows.features import window_features
 from emfs_dask.errors import AdaptationWarning
 
 SETS = ("myo", "ucihar", "wisdm", "heart")
 N_FOLDS = 4
-
-
-def load(name):
-    """The rows, their classes and their sources."""
-    with np.load(data_folder() / "field" / f"{name}.npz") as file:
-        x, y, source = file["X"], file["y"], file["domain"]
-    if x.ndim == 3:  # raw windows, whose channels come as x, y and z
-        channels = [str(number) for number in range(x.shape[1])]
-        x = np.vstack([window_features(some, channels) for some in np.array_split(x, 50)])
-    return x, y, source
 
 
 def one_fold(x, y, source, test):
@@ -40,8 +30,9 @@ def main():
     warnings.simplefilter("ignore", AdaptationWarning)  # unusual people are named, and kept
     rows = []
     for name in sys.argv[1:] or SETS:
-        x, y, source = load(name)
-        names, source = np.unique(source, return_inverse=True)
+        data = read_set(f"{name}.npz")
+        x, y = data["X"], data["y"]
+        names, source = np.unique(data["domain"], return_inverse=True)
         folds = [one_fold(x, y, source, source % N_FOLDS == fold) for fold in range(N_FOLDS)]
         leads = ", ".join(f"{ours - forest:+.1f}" for ours, forest in folds)
         rows.append([name, len(names), *np.mean(folds, axis=0), leads])
