@@ -149,4 +149,4 @@ def _office(shelf: _Shelf) -> dict[str, Domain]:
 def _read(path: Path, key: str, label: str) -> Domain:
     batches = list(read_batches(path, ReadOptions(key=key, label=label)))
     labels = np.concatenate([np.asarray(batch.labels) for batch in batches])
-    return np.concatenate([batch.x for batch in batches]), labels.astype(np.int64)
+    return np.concatenate([batch.x for batch in batches], dtype=np.float32), labels.astype(np.int64)

@@ -41,13 +41,14 @@ def test_both_layouts_of_pie_give_the_same_tasks(tmp_path, monkeypatch):
     np.savez(tmp_path / "pie/pie_32x32.npz", fea=x, gnd=y, pose=poses)
     (tmp_path / "mats").mkdir()
     for pose in set(poses):
-        chosen = {"fea": x[poses == pose], "gnd": y[poses == pose, None]}
+        chosen = {"fea": x[poses == pose].astype(float), "gnd": y[poses == pose, None]}
         scipy.io.savemat(tmp_path / f"mats/PIE{pose:02}.mat", chosen)
     monkeypatch.setenv("EMFS_DATA", str(tmp_path))
     for folder in (None, tmp_path / "mats"):
         tasks = {task.name: task for task in images.load_tasks("pie", folder)}
         assert len(tasks) == 20
         np.testing.assert_array_equal(tasks["PIE27->PIE05"].X_source, x[3::5])
+        assert tasks["PIE27->PIE05"].X_source.dtype == np.float32
         assert tasks["PIE27->PIE05"].y_target.tolist() == [1, 2, 3]
 
 
