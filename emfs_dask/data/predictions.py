@@ -9,10 +9,9 @@ import sys
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
 from typing import IO, Any
 
 import numpy as np
@@ -94,33 +93,20 @@ class PredictionWriter:
                 )
         self._stack = ExitStack()
         self._stream: IO[bytes] | None = None
-        self._partial: Path | None = None
         self._parquet: pq.ParquetWriter | None = None
         self._started = False
         self.n_rows = self.n_dropped = 0
 
     def __enter__(self) -> PredictionWriter:
-        if self._location is None:
-            return self
-        with self._location.errors("write"):
-            target = Path(self._location.url)
-            if not self._location.is_local:
-                self._stream = self._stack.enter_context(tempfile.TemporaryFile())
-            elif target.exists() and not target.is_file():  # a pipe or a device is not replaced
-                self._stream = self._stack.enter_context(target.open("wb"))
-            else:
-                target = target.resolve()
-                target.parent.mkdir(parents=True, exist_ok=True)
-                prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}"
-                for stale in target.parent.glob(f"{prefix}.*.partial"):  # of a run that was killed
-                    with suppress(OSError):
-                        stale.unlink()
-                self._partial = target.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
-                self._stack.callback(self._partial.unlink, missing_ok=True)
-                self._stream = self._stack.enter_context(self._partial.open("wb"))
-                with suppress(OSError):  # there is no old file, or the disk knows no modes
-                    shutil.copymode(target, self._partial)
+        if self._location is not None:
+            with self._location.errors("write"):
+                self._stream = self._stack.enter_context(_replacing(self._location))
         return self
+
+    def __exit__(self, *error: Any) -> None:
+        if self._location is not None:
+            with self._location.errors("write"):
+                self._stack.__exit__(*error)
 
     def write_rows(
         self,
@@ -158,25 +144,6 @@ class PredictionWriter:
         self.n_rows += len(dropped)
         self.n_dropped += int(dropped.sum())
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if self._location is None or self._stream is None:
-            return
-        with self._location.errors("write"), self._stack:
-            if self._parquet is not None:
-                self._parquet.close()
-            if error is not None:
-                return
-            if self._partial is not None:
-                self._stream.close()
-                self._partial.replace(Path(self._location.url).resolve())
-            elif not self._location.is_local:
-                filesystem, path = self._location.filesystem()
-                self._stream.seek(0)
-                with filesystem.open(path, "wb") as remote:
-                    shutil.copyfileobj(self._stream, remote, 2**22)
-
     def _text(self, table: pa.Table) -> str:
         frame = table.to_pandas(integer_object_nulls=True)
         return csv_text(frame, header=not self._started, delimiter=self._delimiter)
@@ -187,5 +154,37 @@ class PredictionWriter:
             self._stream.write(self._text(table).encode())
             return
         if self._parquet is None:
-            self._parquet = pq.ParquetWriter(self._stream, table.schema)
+            self._parquet = self._stack.enter_context(pq.ParquetWriter(self._stream, table.schema))
         self._parquet.write_table(table.cast(self._parquet.schema))
+
+
+@contextmanager
+def _replacing(location: Location) -> Iterator[IO[bytes]]:
+    """A stream whose content takes the place of ``location`` if the block succeeds."""
+    target = Path(location.url)
+    if not location.is_local:
+        with tempfile.TemporaryFile() as stream:
+            yield stream
+            stream.seek(0)
+            filesystem, path = location.filesystem()
+            with filesystem.open(path, "wb") as remote:
+                shutil.copyfileobj(stream, remote, 2**22)
+    elif target.exists() and not target.is_file():  # a pipe or a device is not replaced
+        with target.open("wb") as stream:
+            yield stream
+    else:
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}"
+        for stale in target.parent.glob(f"{prefix}.*.partial"):  # of a run that was killed
+            with suppress(OSError):
+                stale.unlink()
+        partial = target.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as stream:
+                with suppress(OSError):  # there is no old file, or the disk knows no modes
+                    shutil.copymode(target, partial)
+                yield stream
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
