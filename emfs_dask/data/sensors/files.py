@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import re
-import shutil
-import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,11 +12,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
+from emfs_dask.data.readers.files import InputFile, temporary_copy
 from emfs_dask.errors import InputError
-from emfs_dask.storage.location import local_path
+from emfs_dask.storage.location import Location, local_path
 
 _DEEPEST_ZIP = 2  # the publishers wrap their zip files in one more
-_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Member:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The file's bytes. A failure to read or parse them names the file."""
-        with _reading(self.name), self.opener() as file:
+        with InputFile(Location(self.name)).errors(), self.opener() as file:
             yield file
 
 
@@ -78,12 +75,10 @@ def _search(
         return found
     for entry in entries:
         if entry.name.lower().endswith(".zip"):
-            with _reading(entry.name):
+            with InputFile(Location(entry.name)).errors():
                 file = stack.enter_context(entry.opener())
                 if depth < _DEEPEST_ZIP:  # seeking in a compressed file reads it from its start
-                    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                    shutil.copyfileobj(file, copy)
-                    file = copy
+                    file = stack.enter_context(temporary_copy(file))
                 archive = stack.enter_context(zipfile.ZipFile(file))
             inside = [
                 Member(f"{entry.name}/{name}", (), partial(archive.open, name))
@@ -91,13 +86,3 @@ def _search(
             ]
             found += _search(inside, wanted, stack, depth - 1)
     return found
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"Cannot read {name}: {str(error).strip()}") from None

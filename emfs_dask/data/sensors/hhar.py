@@ -45,8 +45,7 @@ def _batches(member: Member, domain: str) -> Iterator[Readings]:
             yield readings(
                 member,
                 frame[CHANNELS].to_numpy(),
-                frame["Creation_Time"].to_numpy()
-                / 1e9,  # the sensor's clock; arrivals come in bursts
+                frame["Creation_Time"].to_numpy() / 1e9,  # Arrival_Time comes in bursts
                 frame["gt"].to_numpy(na_value=None),  # pandas reads "null" as missing
                 frame[domain].to_numpy(),
                 (frame["User"] + "/" + frame["Device"]).to_numpy(),
