@@ -157,6 +157,26 @@ def test_json_lines(tmp_path):
         read(write(tmp_path, f"// a note\n{text}", "a.jsonl"))
 
 
+def test_lists_in_json_lines_read_as_in_parquet(tmp_path):
+    lists = [None, [1, 2.5], [], [None, 100_000_000.125]]
+    frame = pd.DataFrame({"v": lists, "a": [5.0, 6, 7, 8], "y": list("pqpq")})
+    frame.to_parquet(tmp_path / "a.parquet")
+    path = write(tmp_path, frame.to_json(orient="records", lines=True), "a.jsonl")
+    found, expected = (read(p, label="y", missing="pass") for p in (path, tmp_path / "a.parquet"))
+    assert found.recipe == expected.recipe
+    assert found.names == ["v[0]", "v[1]", "a"]
+    assert_rows(found, expected.x)
+    assert read(path, label="y", keep="v").kept["v"][1] == "[1, 2.5]"
+
+    assert_rows(read(write(tmp_path, '{"v": [1, 2]}\n{"v": [3, 4]}')), [[1, 2], [3, 4]])
+    with pytest.raises(InputError, match="is nested JSON"):
+        read(write(tmp_path, '{"a": [1, 2], "b": [3, 4]}'))
+    uneven = write(tmp_path, '{"v": [1, 2], "a": 1}\n{"v": [3], "a": 2}')
+    with pytest.raises(InputError, match="row 2, column 'v': the list has 1 numbers"):
+        read(uneven)
+    assert_rows(read(uneven, drop="v"), [[1], [2]])
+
+
 @pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
 def test_feather(tmp_path, writer):
     frame = pd.DataFrame(X, columns=["a", "b"], index=[7, 3, 5]).assign(y=pd.Categorical(LABELS))

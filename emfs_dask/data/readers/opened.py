@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from emfs_dask.data.readers.names import quoted
 from emfs_dask.data.readers.options import Columns, ReadOptions
 from emfs_dask.errors import InputError
 
@@ -115,6 +116,21 @@ def batch_rows(width: int) -> int:
 def check_width(width: int, file: object) -> None:
     if width > MOST_COLUMNS:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
+def add_elements(names: list[str], column: int, length: int, file: object) -> range:
+    """Append ``v[0]``, ``v[1]`` and so on for a column ``v`` of lists, and return their places."""
+    check_width(len(names) + length, file)
+    names += [f"{names[column]}[{element}]" for element in range(length)]
+    return range(len(names) - length, len(names))
+
+
+def uneven_list(file: object, row: int, name: str, length: int, expected: int) -> InputError:
+    return InputError(
+        f"{file}, row {row}, column {quoted(name)}: the list has {length:,} numbers, and the first "
+        f"has {expected:,}. Only lists of one length can be features. "
+        "Leave the column out with --drop."
+    )
 
 
 def as_floats(values: np.ndarray) -> np.ndarray:

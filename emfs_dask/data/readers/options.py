@@ -130,6 +130,10 @@ class ReadOptions:
         with_role = [spec for role in ROLES for spec in self.specs(role)]
         return [*with_role, *self.drop, *self.keep, *self.use, *self.categorical]
 
+    def sets_aside(self, name: str) -> bool:
+        """Whether ``drop`` or ``keep`` gives this very name."""
+        return name in ",".join((*self.drop, *self.keep)).split(",")
+
     def for_target(self, recipe: Mapping[str, Any], *, label: str | None = None) -> ReadOptions:
         """The options for an input that must match the one whose ``recipe`` this is.
 

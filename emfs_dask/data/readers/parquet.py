@@ -16,9 +16,10 @@ from emfs_dask.data.readers.opened import (
     FileRows,
     OpenFile,
     Request,
+    add_elements,
     advice_for_text,
     batch_rows,
-    check_width,
+    uneven_list,
 )
 from emfs_dask.errors import InputError
 
@@ -61,16 +62,16 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
     """The table with this schema. A column ``v`` of lists gives ``v[0]``, ``v[1]`` and so on."""
     own, types = schema.names, schema.types
     names = [tidy(name) for name in own]
-    set_aside = ",".join((*request.options.drop, *request.options.keep)).split(",")
     lists: dict[int, range] = {}
     for i, kind in enumerate(types):
-        if isinstance(kind, _LISTS) and _is_numeric(kind.value_type) and names[i] not in set_aside:
+        holds_lists = isinstance(kind, _LISTS) and _is_numeric(kind.value_type)
+        if holds_lists and not request.options.sets_aside(names[i]):
             lengths = (pc.list_value_length(batch[own[i]]) for batch, _ in read([i], 64))
             if length := next((n for part in lengths for n in part.to_pylist() if n), 0):
-                check_width(len(names) + length, file)
-                lists[i] = range(len(names), len(names) + length)
-                names += [f"{names[i]}[{element}]" for element in range(length)]
-    parents = {element: i for i, elements in lists.items() for element in elements}
+                lists[i] = add_elements(names, i, length, file)
+    parents: dict[Column, int] = {
+        element: i for i, elements in lists.items() for element in elements
+    }
 
     def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
         for i in features:
@@ -79,8 +80,9 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
                     f"{file}, column {quoted(names[i])}: its type is {types[i]}, and features are "
                     f"numbers. {advice_for_text(names[i], request.options)}"
                 )
-        wanted = list(dict.fromkeys(parents.get(int(i), int(i)) for i in (*features, *side)))
-        used_lists = {parents[i] for i in (*features, *side) if i in parents}
+        columns_asked: list[Column] = [*features, *side]
+        wanted = list(dict.fromkeys(parents.get(i, int(i)) for i in columns_asked))
+        used_lists = {parents[i] for i in columns_asked if i in parents}
         kinds = {types[parents[i]].value_type if i in parents else types[i] for i in features}
         is_narrow = kinds == {pa.float32()}
         # Each batch costs some time for each column, so a wide table gets larger batches.
@@ -90,7 +92,7 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
             rows = np.arange(start, start + len(batch)) + 1
             start += len(batch)
             columns = {i: batch[own[i]] for i in wanted}
-            elements = {}
+            elements: dict[Column, np.ndarray] = {}
             for i in used_lists:
                 matrix = _list_values(columns[i], len(lists[i]), names[i], rows, file)
                 elements.update(zip(lists[i], matrix.T, strict=True))
@@ -108,7 +110,7 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
         names,
         len(names),
         pieces,
-        index=frozenset(i for i, name in enumerate(own) if name in index).union(parents),
+        index=frozenset(i for i, name in enumerate(own) if name in index).union(*lists.values()),
         lists=lists,
         may_hold_ids=True,
     )
@@ -135,11 +137,7 @@ def _list_values(
     """The lists as (rows, length). A null or empty list is a row of missing values."""
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if (wrong := np.flatnonzero((lengths != length) & (lengths != 0))).size:
-        raise InputError(
-            f"{file}, row {rows[wrong[0]]}, column {quoted(name)}: the list has "
-            f"{lengths[wrong[0]]:,} numbers, and the first has {length:,}. Only lists of one "
-            "length can be features. Leave the column out with --drop."
-        )
+        raise uneven_list(file, rows[wrong[0]], name, lengths[wrong[0]], length)
     values = np.full((len(column), length), np.nan)
     values[lengths > 0] = _numbers(column.flatten()).reshape(-1, length)
     return values
