@@ -27,6 +27,18 @@ def test_windows_are_slices_of_the_rows():
     assert x["acc_y_max"].tolist() == [frame["acc_y"][i : i + 40].max() for i in range(0, 151, 30)]
 
 
+def test_a_signal_far_from_zero_keeps_its_digits(tmp_path):
+    frame = recording(10).astype(float)
+    frame.loc[50, "acc_y"] = np.nan
+    near, far = by_time(frame), by_time(frame.assign(acc_y=frame["acc_y"] + 1e8))
+    assert (near.X.dtype, far.X.dtype) == (np.float32, np.float64)
+    expected = collect(near)[0]
+    for x in (far.X.compute(), collect(far)[0], far.write(tmp_path / "windows.zarr").x[:]):
+        found = pd.DataFrame(x, columns=far.names)
+        np.testing.assert_allclose(found["acc_y_mean"] - 1e8, expected["acc_y_mean"], atol=1e-5)
+        np.testing.assert_allclose(found["acc_y_std"], expected["acc_y_std"], rtol=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("by_label", [True, False])
 def test_the_result_does_not_depend_on_the_chunks(seed, by_label, monkeypatch):

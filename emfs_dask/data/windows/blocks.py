@@ -111,7 +111,9 @@ class BlockTask:
             )
             signal = resample(elapsed, rows["x"], samples, recipe.rate, factor)
             views = sliding_window_view(signal, recipe.samples, axis=0)[:: recipe.stride]
-            parts.append(window_features(views, recipe.channels, recipe.feature_set))
+            parts.append(
+                window_features(views, recipe.channels, recipe.feature_set, rows["x"].dtype)
+            )
         return np.concatenate(parts)
 
 

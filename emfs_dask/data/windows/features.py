@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.fft import irfft, rfft
 
 from emfs_dask.data.windows.axes import find_axes
@@ -46,9 +47,12 @@ def _each(owners: Sequence[str], kinds: Sequence[str]) -> list[str]:
 
 
 def window_features(
-    windows: np.ndarray, channels: Sequence[str], feature_set: int = FEATURE_SET
+    windows: np.ndarray,
+    channels: Sequence[str],
+    feature_set: int = FEATURE_SET,
+    dtype: DTypeLike = np.float32,
 ) -> np.ndarray:
-    """(windows, channels, samples) to (windows, features) float32, in the order of the names."""
+    """(windows, channels, samples) to (windows, features), in the order of the names."""
     windows = np.ascontiguousarray(windows, dtype=np.float64)
     _, axes = find_axes(channels, unnamed=feature_set > 1)
     statistics, centred, scores = _describe(windows)
@@ -61,7 +65,7 @@ def window_features(
         of_magnitudes, _, their_scores = _describe(magnitudes)
         parts += [of_magnitudes, _rhythm(scores), _rhythm(their_scores), _principal_shares(moving)]
     features = np.hstack([part.reshape(len(windows), -1) for part in parts])
-    return features.clip(-_LARGEST, _LARGEST).astype(np.float32)
+    return features.clip(-_LARGEST, _LARGEST).astype(dtype)
 
 
 def _describe(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -114,7 +114,7 @@ class _Converter:
         else:
             time = self._count_rows(domain, recording) / self._rate
         label = nothing if batch.labels is None else self._without_markers(batch.labels)
-        x = np.where(np.isfinite(batch.x), batch.x, np.nan).astype(np.float32)
+        x = np.where(np.isfinite(batch.x), batch.x, np.nan)
         self._rows_read += len(rows)
         if self._progress:
             self._progress(self._rows_read, batch.done)
