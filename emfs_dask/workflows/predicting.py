@@ -1,11 +1,11 @@
-"""Applying a fitted model to files and row stores, a bounded piece at a time."""
+"""Applying a fitted model to files and row stores, a bounded batch at a time."""
 
 from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from sklearn.base import is_classifier
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.predictions import PredictionWriter
-from emfs_dask.data.readers import ReadOptions, match_labels, read_batches
+from emfs_dask.data.readers import Batch, ReadOptions, match_labels, read_batches
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.windows import WindowSettings, window_batches
 from emfs_dask.data.windows.summary import describe_counts
@@ -32,17 +32,7 @@ from emfs_dask.workflows.runs import stored_info
 from emfs_dask.workflows.samples import count_unknown_categories
 from emfs_dask.workflows.scoring import warn_if_one_class
 
-_MOST_PIECES_IN_FLIGHT = 16
-
-
-@dataclass(frozen=True)
-class _Piece:
-    """A batch of rows or of windows. ``kept`` and ``dropped`` cover its dropped rows too."""
-
-    x: Matrix
-    labels: np.ndarray | None
-    kept: pd.DataFrame
-    dropped: np.ndarray | None = None
+_MOST_BATCHES_IN_FLIGHT = 16
 
 
 def predict_files(
@@ -72,18 +62,18 @@ def predict_files(
     with PredictionWriter(
         output, classes=classes, inputs=inputs, storage_options=options.storage_options
     ) as writer:
-        pieces = _read_pieces(model, path, options, windows)
-        for piece, (predicted, probabilities) in _predict_in_order(
-            model, pieces, with_probabilities, client
+        batches = _model_inputs(model, path, options, windows)
+        for batch, (predicted, probabilities) in _predict_in_order(
+            model, batches, with_probabilities, client
         ):
             if predicted.ndim == 2:
                 further = {f"prediction_{i}": v for i, v in enumerate(predicted.T[1:], 2)}
-                writer.write_rows(piece.kept, predicted[:, 0], None, further, dropped=piece.dropped)
+                writer.write_rows(batch.kept, predicted[:, 0], None, further, dropped=batch.dropped)
             else:
-                writer.write_rows(piece.kept, predicted, probabilities, dropped=piece.dropped)
-            score.add(piece.labels, predicted)
-            if piece.x.categories and len(predicted):
-                unknown.update(count_unknown_categories(fitted_matrix(model, piece.x)))
+                writer.write_rows(batch.kept, predicted, probabilities, dropped=batch.dropped)
+            score.add(batch.labels, predicted)
+            if batch.matrix.categories and len(predicted):
+                unknown.update(count_unknown_categories(fitted_matrix(model, batch.matrix)))
             progress.advance()
     if classes is not None:
         warn_if_one_class(score.predicted_rows)
@@ -117,14 +107,14 @@ class _RunningScore:
         return found
 
 
-def _read_pieces(
+def _model_inputs(
     model: Any, path: str, options: ReadOptions, windows: WindowSettings | None
-) -> Iterator[_Piece]:
+) -> Iterator[Batch]:
     recipe = getattr(model, "input_recipe_", {})
     names = getattr(model, "feature_names_in_", None)
     if recipe.get("windows") and not stored_info(path, options).get("windows"):
         for cut in window_batches(recipe["windows"], path, options, windows):
-            yield _Piece(Matrix(cut.x, cut.names), cut.labels, cut.where)
+            yield cut
         for line in describe_counts(cut.counts):
             current_progress().note(line)
         return
@@ -139,10 +129,7 @@ def _read_pieces(
             "Give --missing drop or --missing zero, or fill the gaps first."
         )
     columns = model.n_features_in_ if names is None else list(names)
-    for batch in read_batches(path, options, columns=columns):
-        # The reader has matched the columns, whose names may be spelt differently in the file.
-        x = replace(batch.matrix, names=None if names is None else list(names))
-        yield _Piece(x, batch.labels, batch.kept, batch.dropped)
+    yield from read_batches(path, options, columns=columns)
 
 
 def _for_python_model(model: Any, options: ReadOptions) -> ReadOptions:
@@ -159,33 +146,33 @@ def _for_python_model(model: Any, options: ReadOptions) -> ReadOptions:
 
 
 def _predict_in_order(
-    model: Any, pieces: Iterable[_Piece], with_probabilities: bool, client: Client | None
-) -> Iterator[tuple[_Piece, tuple[np.ndarray, np.ndarray | None]]]:
-    """Each piece with its results. A piece that a worker loses is predicted here instead."""
+    model: Any, batches: Iterable[Batch], with_probabilities: bool, client: Client | None
+) -> Iterator[tuple[Batch, tuple[np.ndarray, np.ndarray | None]]]:
+    """Each batch with its results. A batch that a worker loses is predicted here instead."""
     if client is None:
-        yield from ((piece, _predict(model, piece.x, with_probabilities)) for piece in pieces)
+        yield from ((batch, _predict(model, batch.matrix, with_probabilities)) for batch in batches)
         return
     runner = Runner(client, check=check_workers(client, []))
-    waiting: deque[tuple[_Piece, Future]] = deque()
+    waiting: deque[tuple[Batch, Future]] = deque()
     shared: list[Future] = []
 
-    def submit(piece: _Piece) -> Future:
+    def submit(batch: Batch) -> Future:
         if not shared or shared[0].status != "finished":
             shared[:] = runner.send([model])
         return client.submit(
-            _predict, *shared, *runner.send([piece.x]), with_probabilities, pure=False
+            _predict, *shared, *runner.send([batch.matrix]), with_probabilities, pure=False
         )
 
-    def collect() -> tuple[_Piece, Any]:
-        piece, future = waiting.popleft()
+    def collect() -> tuple[Batch, Any]:
+        batch, future = waiting.popleft()
         try:
-            return piece, runner.wait(future)
+            return batch, runner.wait(future)
         except (CancelledError, KilledWorker):
-            return piece, _predict(model, piece.x, with_probabilities)
+            return batch, _predict(model, batch.matrix, with_probabilities)
 
-    for piece in pieces:
-        waiting.append((piece, runner.retry("Predicting", partial(submit, piece))))
-        if len(waiting) >= _MOST_PIECES_IN_FLIGHT:
+    for batch in batches:
+        waiting.append((batch, runner.retry("Predicting", partial(submit, batch))))
+        if len(waiting) >= _MOST_BATCHES_IN_FLIGHT:
             yield collect()
     while waiting:
         yield collect()

@@ -289,3 +289,10 @@ def test_python_callers_are_told_the_arguments():
     with pytest.raises(InputError, match=r"^The frame, column 'note'") as caught:
         cut_windows(frame, length=1, rate=20, by_label=False)
     assert caught.value.__notes__[0].startswith("In Python, write drop= for --drop, label= for")
+
+
+def test_a_file_of_weights_has_its_own_decimal_mark(tmp_path):
+    path = write(tmp_path, "a;y\n0,5;u\n2,5;v\n")
+    weights = write(tmp_path, "1.250\n2.500\n", "weights.txt")
+    [batch] = read_batches(path, ReadOptions(label="y", weight=str(weights)))
+    assert batch.weights.tolist() == [1.25, 2.5]

@@ -84,6 +84,31 @@ def test_the_command_accounts_for_every_row_and_file(tmp_path, seed):
     assert stored.labels == complete["y"].tolist()
 
 
+def test_fit_and_predict_name_the_files_that_they_skip(tmp_path, local_cluster):
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    frame = pd.DataFrame(x, columns=["a", "b"]).assign(y=x[:, 0] > 0)
+    for name in ("old", "new"):
+        write(tmp_path / name, frame.to_csv(index=False))
+        write(tmp_path / name, frame.to_csv(index=False), "data.csv.bak")
+    old, new, run, out = (str(tmp_path / name) for name in ("old", "new", "run", "out.csv"))
+    fit = [
+        "fit",
+        old,
+        new,
+        "--label",
+        "y",
+        "-o",
+        run,
+        "--scheduler",
+        local_cluster.scheduler_address,
+    ]
+    for command, folders in ((fit, [old, new]), (["predict", run, new, "-o", out], [new])):
+        done = CliRunner().invoke(app, [*command, "--json"], catch_exceptions=False)
+        skipped = [f"{folder}/data.csv.bak" for folder in folders]
+        assert sorted(json.loads(done.stdout)["skipped_files"]) == sorted(skipped)
+        assert [done.stderr.count(f"{name}'") for name in skipped] == [1] * len(skipped)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_text_file_gives_each_row_whatever_its_form(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)

@@ -63,8 +63,13 @@ def is_text(cell: str) -> bool:
     return parse_number(cell, ".") is None and parse_number(cell, ",") is None
 
 
-def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
-    """The mark that most cells can only be read with, and a cell that reads two ways."""
+def decimal_evidence(
+    cells: Iterable[str], delimiter: str | None = None
+) -> tuple[str | None, str | None]:
+    """The mark that most cells can only be read with, or else a cell that reads two ways.
+
+    ``1,234`` is such a cell. ``1.234`` is one only between semicolons.
+    """
     votes = {".": 0, ",": 0}
     ambiguous = None
     for cell in cells:
@@ -76,4 +81,6 @@ def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
                 ambiguous = cell.strip()
             if max(votes.values()) == 100:
                 break
-    return (max(votes, key=votes.__getitem__) if any(votes.values()) else None), ambiguous
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__), None
+    return None, ambiguous if ambiguous and ("," in ambiguous or delimiter == ";") else None

@@ -197,7 +197,8 @@ def _role_columns(finder: Finder, role: str, specs: Sequence[str], required: boo
     implied: list[Column] = [table.implied[role]] if role in table.implied else []
     if not specs:
         return implied
-    if len(specs) > 1 and (pair := finder.by_name(",".join(specs))) in table.vectors:
+    pair = finder.by_name(",".join(specs)) if len(specs) > 1 else None
+    if isinstance(pair, str) and pair in table.vectors:
         return [pair]  # a store holds a pair of columns as one
     renamable = implied and table.renamable
     found = []

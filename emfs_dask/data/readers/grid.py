@@ -25,7 +25,6 @@ from emfs_dask.data.readers.opened import (
     OpenFile,
     Request,
     advice_for_text,
-    as_floats,
     batch_rows,
     check_width,
 )
@@ -117,9 +116,8 @@ class Converter:
     def look_for_decimal(self, rows: Iterable[Row]) -> str | None:
         """Take the decimal mark from these rows, or else return a cell that reads two ways."""
         cells = (row.cells[i] for row in rows for i in self.features)
-        self.decimal, ambiguous = decimal_evidence(cells)
-        in_doubt = ambiguous and ("," in ambiguous or self.grid.delimiter == ";")
-        return ambiguous if in_doubt and self.decimal is None else None
+        self.decimal, ambiguous = decimal_evidence(cells, self.grid.delimiter)
+        return ambiguous
 
     def convert(self, rows: Sequence[Row], done: float) -> FileRows:
         if self.decimal is None and (ambiguous := self.look_for_decimal(rows)):
@@ -139,7 +137,7 @@ class Converter:
             i: pa.array([row.cells[i] for row in rows], pa.string()) for i in self.side
         }
         lines = np.array([row.line for row in rows], dtype=np.int64)
-        return FileRows(as_floats(x), side, lines, done, decimal=self.decimal)
+        return FileRows(x, side, lines, done, decimal=self.decimal)
 
     def refuse_summary(self, last: Row) -> None:
         """A last row of totals would pass for a sample. A real class has other rows too."""

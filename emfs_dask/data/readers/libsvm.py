@@ -18,7 +18,6 @@ from emfs_dask.data.readers.opened import (
     FileRows,
     OpenFile,
     Request,
-    as_floats,
     batch_rows,
     check_width,
 )
@@ -50,7 +49,7 @@ def open_libsvm(file: InputFile, request: Request) -> OpenFile:
             lines, labels, pairs, done = zip(*part, strict=True)
             x = _dense(pairs, lines, first, width, file)
             others = {i: pa.array(labels if isinstance(i, str) else x[:, i]) for i in side}
-            yield FileRows(as_floats(x[:, features]), others, np.array(lines), done[-1])
+            yield FileRows(x[:, features], others, np.array(lines), done[-1])
 
     return OpenFile(
         None,

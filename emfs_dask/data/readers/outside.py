@@ -101,7 +101,7 @@ class OutsideColumn:
             name = None if takes_key(opener) else file.key
             request = Request(replace(self._options, label=name), self.files, one_column=True)
             with open_file(file, request, opener) as table:
-                finder = Finder(table, file)
+                finder, name = Finder(table, file), table.facts.get("column", name)
                 if name is None and len(finder.visible) != 1:
                     raise InputError(
                         f"{file} has the columns {listing(finder.titles)}. "

@@ -19,7 +19,7 @@ class Quantities:
 
     def __init__(self, decimal: str | None, delimiter: str | None) -> None:
         self._decimal = decimal
-        self._may_group_with_points = delimiter == ";"
+        self._delimiter = delimiter
 
     def read(
         self, column: pa.Array, role: str, piece: FileRows, file: object, title: str
@@ -40,12 +40,8 @@ class Quantities:
             codes, values = distinct_values(column, f"{file}, column {quoted(title)}")
             cells = ["" if value is None else str(value) for value in values]
             if self._decimal is None:
-                self._decimal, unclear = decimal_evidence(cells)
-                if (
-                    unclear
-                    and not self._decimal
-                    and ("," in unclear or self._may_group_with_points)
-                ):
+                self._decimal, unclear = decimal_evidence(cells, self._delimiter)
+                if unclear:
                     refuse(
                         np.array([cell == unclear for cell in cells])[codes],
                         "could be a decimal fraction or a number of thousands. "
@@ -61,7 +57,7 @@ class Quantities:
     def _cast(self, column: pa.Array) -> np.ndarray | None:
         """The quick way, for numeric types and for text that Arrow reads as we would."""
         if pa.types.is_string(column.type) and (
-            self._decimal == "," or (self._decimal is None and self._may_group_with_points)
+            self._decimal == "," or (self._decimal is None and self._delimiter == ";")
         ):
             return None
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -70,11 +70,11 @@ class Batch:
     x: np.ndarray
     names: list[str] | None
     labels: np.ndarray | None
-    domains: np.ndarray | None
     kept: pd.DataFrame
     dropped: np.ndarray
     file: str
     rows: np.ndarray
+    domains: np.ndarray | None = None
     decimal: str | None = None
     filled: int = 0
     done: float = 1.0
@@ -154,6 +154,7 @@ class _Reading:
         self._classes: dict[tuple[str, int], Classes] = defaultdict(
             lambda: Classes(as_text=self._mixed)
         )
+        self._outside_quantities = {role: Quantities(options.decimal, None) for role in ROLES}
         self._recipe: dict[str, Any] = {}
         self._kept_names: list[str] = []
         self._required: list[str] = []
@@ -302,6 +303,8 @@ class _Reading:
         dropped: np.ndarray,
     ) -> np.ndarray:
         """The labels, domains or weights. A row that needs one and has none joins ``dropped``."""
+        if self._outside[role]:  # a file of its own has a decimal mark of its own
+            piece, quantities = replace(piece, decimal=None), self._outside_quantities[role]
         parts = []
         for number, (title, column) in enumerate(columns.items()):
             if role == "weight" or (role == "label" and self._recipe["task"] == "regression"):

@@ -20,7 +20,7 @@ from emfs_dask.data.readers.dialect import first_rows, parse, sniff, split_rows,
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Converter, Row, open_grid
 from emfs_dask.data.readers.header import find_grid
-from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, as_floats
+from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
 
 _USUAL_MISSING = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "?", "#N/A"]
 
@@ -90,11 +90,8 @@ def _convert_plain(
     block: TextBlock, delimiter: str, converter: Converter, booleans: set[int]
 ) -> FileRows | None:
     """None if the block has anything but rows of plain numbers, each on a line of its own."""
-    text, features, width = (
-        unpadded(block.text, delimiter),
-        converter.features,
-        converter.grid.width,
-    )
+    text = unpadded(block.text, delimiter)
+    features, width = converter.features, converter.grid.width
     types = {i: pa.bool_() if i in booleans else pa.float64() for i in features}
     # A comment or a repeated header fails to be a row of numbers, unless no numbers are asked for.
     if not features and (width > 1 or "#" in text):
@@ -126,5 +123,5 @@ def _convert_plain(
         i: table[str(i)].combine_chunks()[:n_lines].filter(filled) for i in converter.side
     }
     rows = block.line + np.flatnonzero(filled)
-    x = as_floats(x.T if filled.all() else x.T[filled])
+    x = x.T if filled.all() else x.T[filled]
     return FileRows(x, side, rows, block.done, decimal=converter.decimal)

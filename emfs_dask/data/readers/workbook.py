@@ -9,7 +9,6 @@ from itertools import islice
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from emfs_dask.data.readers.cells import is_number
-from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import Row, open_grid
 from emfs_dask.data.readers.header import SAMPLE_ROWS, find_grid
@@ -39,12 +38,7 @@ def open_workbook(file: InputFile, request: Request) -> OpenFile:
 
     grid = find_grid(list(islice(rows(request.options.header or 1), SAMPLE_ROWS)), file, request)
     table = open_grid(file, request, grid, lambda: rows(grid.start))
-    if column is not None:
-        finder = Finder(table, file)
-        if (place := finder.one(column)) is None:
-            raise finder.unknown(column, "its values")
-        table = replace(table, index=frozenset(i for i in range(table.width) if i != place))
-    return table
+    return table if column is None else replace(table, facts={"column": column})
 
 
 def _choose_sheet(book: CalamineWorkbook, file: InputFile, key: str | None) -> CalamineSheet:

@@ -41,12 +41,8 @@ class Piece:
     chunks: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Cut:
-    """The pieces, in a block for each chunk in which windows start, and what was left out."""
-
-    blocks: list[list[Piece]]
-    counts: dict[str, int]
+Cut = tuple[list[list[Piece]], dict[str, int]]
+"""The pieces, in a block for each chunk in which windows start, and counts of what was left out."""
 
 
 @dataclass
@@ -122,7 +118,7 @@ class _Cutter:
             "recordings_without_window": len(self._open) - len(used),
             **{name: self._counts[name] for name in totals},
         }
-        return Cut(blocks, counts)
+        return blocks, counts
 
     def _n_windows(self, duration: np.ndarray | float) -> np.ndarray:
         """A window's last sample may lie up to 0.4 samples after the run's last row."""

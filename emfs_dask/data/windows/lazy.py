@@ -14,7 +14,7 @@ import pandas as pd
 from dask.system import CPU_COUNT
 
 from emfs_dask.cluster.waiting import worker_threads
-from emfs_dask.data.readers import OnRows
+from emfs_dask.data.readers import Batch, OnRows
 from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.blocks import Arrays, BlockTask
@@ -34,20 +34,21 @@ _MOST_BLOCKS_IN_FLIGHT = 32
 _MOST_UPSAMPLING = 20
 
 
-@dataclass(frozen=True)
-class WindowBatch:
-    """Features ``x``, the ``labels`` if the input has any, and ``where`` each window lies.
+@dataclass(frozen=True, kw_only=True)
+class WindowBatch(Batch):
+    """A batch whose rows are windows. ``counts`` are those of all the input's `Windows`."""
 
-    ``where`` has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
-    which count from 1 and are a text file's lines; and ``start`` and ``end``, in seconds or as
-    timestamps. ``counts`` and the features' ``names`` are those of all the input's `Windows`.
-    """
-
-    x: np.ndarray
-    labels: np.ndarray | None
-    where: pd.DataFrame
     counts: dict[str, Any]
-    names: list[str]
+
+    @property
+    def where(self) -> pd.DataFrame:
+        """Where each window lies.
+
+        It has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
+        which count from 1 and are a text file's lines; and ``start`` and ``end``, in seconds or
+        as timestamps.
+        """
+        return self.kept
 
 
 class Windows:
@@ -82,11 +83,10 @@ class Windows:
         self._recordings = recordings
         self._clocks = clocks or read_clocks(recordings)
         self._task = BlockTask(recordings, recipe)
-        plan = cut(recordings, recipe, by_label=by_label)
-        self._blocks = plan.blocks
+        self._blocks, counts = cut(recordings, recipe, by_label=by_label)
         running = [clock for clock in self._clocks if clock.bins]
         self.counts: dict[str, Any] = {
-            **plan.counts,
+            **counts,
             **recordings.counts,
             "filled_rows": sum(clock.absent_rows(recipe.longest_step) for clock in running),
             "input_rates": _span(main_rates(self._clocks, recipe.length)),
@@ -107,8 +107,10 @@ class Windows:
 
     @property
     def X(self) -> da.Array:
-        """The features, as (windows, features) float32."""
-        return self._lazy(BlockTask.features, (), (len(self.names),), np.float32)
+        """The (windows, features): float32, or float64 if a signal was stored with an offset."""
+        return self._lazy(
+            BlockTask.features, (), (len(self.names),), self._recordings.store.x.dtype
+        )
 
     @property
     def y(self) -> da.Array | None:
@@ -135,7 +137,17 @@ class Windows:
                 for name in ("start", "end"):
                     microseconds = np.rint(block[name] * 1e6).astype(np.int64)
                     where[name] = pd.to_datetime(microseconds, unit="us", utc=True)
-            yield WindowBatch(block["x"], labels, where, self.counts, self.names)
+            dropped, rows = np.zeros(len(where), dtype=bool), block["first_row"]
+            yield WindowBatch(
+                block["x"],
+                self.names,
+                labels,
+                where,
+                dropped,
+                str(self.source),
+                rows,
+                counts=self.counts,
+            )
 
     def write(self, store: PathLike, progress: OnRows | None = None) -> RowStore:
         """Store the windows as a table of rows. ``progress`` gets the number and share done."""
