@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from emfs_dask.data.readers import ReadOptions, read_batches
 
@@ -19,10 +20,14 @@ def read(path, options=None, *, columns=None, **settings):
         x=np.concatenate([batch.x for batch in batches]).astype(np.float32),  # as it is stored
         names=batches[0].names,
         recipe=batches[0].recipe,
-        kept=pd.concat([batch.kept for batch in batches], ignore_index=True),
+        kept=pd.concat([kept_frame(batch) for batch in batches], ignore_index=True),
         n_batches=len(batches),
         **{name: joined(name) for name in ("labels", "domains", "dropped", "rows")},
     )
+
+
+def kept_frame(batch):
+    return batch.kept.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
 
 def write(folder, content, name="data.csv"):

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from emfs_dask._version import __version__
-from emfs_dask.data.readers import Batch, OnRows, ReadOptions, read_batches
+from emfs_dask.data.readers import Batch, OnRows, ReadOptions, as_frame, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
 from emfs_dask.data.readers.names import listing
 from emfs_dask.data.readers.options import ROLES
@@ -192,7 +192,8 @@ def _write(
                 values = _by_role(batch).get(role, np.full(len(batch.x), np.nan))
                 (numbers if dtype.kind == "f" else categories)[role] = values
             writer.append(batch.matrix, categories, numbers)
-            writer.append_texts({name: _texts(column) for name, column in batch.kept.items()})
+            kept = as_frame(batch.kept).astype("string").fillna("")
+            writer.append_texts({name: column.tolist() for name, column in kept.items()})
             tally.add(batch)
             if progress:
                 progress(tally.input_rows, batch.done)
@@ -204,10 +205,6 @@ def _write(
         asked = {role: ",".join(options.specs(role)) for role in roles}
         asked = {role: spec for role, spec in asked.items() if spec and "://" not in spec}
         return writer.finish({**info, **tally.info(options), "asked": asked})
-
-
-def _texts(column: pd.Series) -> np.ndarray:
-    return column.astype("string").to_numpy(dtype=object, na_value="")
 
 
 class _Tally:

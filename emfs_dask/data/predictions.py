@@ -19,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emfs_dask.data.readers import label_text
+from emfs_dask.data.readers import as_frame, label_text
 from emfs_dask.data.readers.files import PathLike, find_files
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError
@@ -110,7 +110,7 @@ class PredictionWriter:
 
     def write_rows(
         self,
-        kept: pd.DataFrame,
+        kept: pa.Table,
         predictions: Any,
         probabilities: np.ndarray | None = None,
         extra: Mapping[str, Any] | None = None,
@@ -129,11 +129,10 @@ class PredictionWriter:
             raise ValueError("There must be one result for each row that was not dropped.")
         places = pa.array(np.cumsum(~dropped) - 1, mask=dropped)
         columns = {}
-        for name, values in kept.items():
-            name = str(name)
+        for name, values in zip(kept.column_names, kept.columns, strict=True):
             while name in results or name in columns:
                 name = f"input_{name}"
-            columns[name] = pa.array(values)
+            columns[name] = values
         table = pa.table(columns | {name: column.take(places) for name, column in results.items()})
         if self._location is None:
             sys.stdout.write(self._text(table))
@@ -145,8 +144,7 @@ class PredictionWriter:
         self.n_dropped += int(dropped.sum())
 
     def _text(self, table: pa.Table) -> str:
-        frame = table.to_pandas(integer_object_nulls=True)
-        return csv_text(frame, header=not self._started, delimiter=self._delimiter)
+        return csv_text(as_frame(table), header=not self._started, delimiter=self._delimiter)
 
     def _store(self, table: pa.Table) -> None:
         assert self._stream is not None, "use the writer in a with statement"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions
@@ -38,7 +39,7 @@ def write_rows(writer: PredictionWriter, model: LandmarkClassifier, store: RowSt
             rows = slice(ends[some.start], ends[some.stop])
             predictions, *found = compute(predicted[rows], *(v[rows] for v in results.values()))
             extra = dict(zip(results, found, strict=True))
-            writer.write_rows(_identities(store, rows), predictions, None, extra)
+            writer.write_rows(pa.table(_identities(store, rows)), predictions, None, extra)
 
 
 def _identities(store: RowStore, rows: slice) -> pd.DataFrame:

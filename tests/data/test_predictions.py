@@ -1,4 +1,5 @@
 import csv
+import json
 import uuid
 
 import fsspec
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from reading import write
 
+from emfs_dask.data.ingest import ingest
 from emfs_dask.data.predictions import PredictionWriter, as_plain_text
 from emfs_dask.data.readers import ReadOptions, decoding, read_batches
 from emfs_dask.errors import InputError
@@ -76,6 +78,19 @@ def test_no_name_label_or_kept_cell_is_a_formula(tmp_path):
             ["'@x", "u,v", "+1"],
             ["b;'=A1", "two\n'=lines", "'=bad()"],
         ]
+
+
+def test_a_kept_list_or_long_id_keeps_all_its_digits(tmp_path):
+    lists, ids = [[i / 7 for i in range(1200)], None], pd.array([2**60 + 1, None])
+    path = tmp_path / "a.parquet"
+    pd.DataFrame({"v": lists, "id": ids, "a": [1, 2]}).to_parquet(path)
+    store = ingest(path, tmp_path / "rows.zarr", ReadOptions(keep="v,id")).location
+    for given in (path, store):
+        predict(given, tmp_path / "out.csv", keep="v,id")
+        with (tmp_path / "out.csv").open(newline="") as file:
+            _, full, empty = csv.reader(file)
+        assert (json.loads(full[0]), full[1]) == (lists[0], str(2**60 + 1))
+        assert empty == ["", "", "1"]
 
 
 def test_a_failure_leaves_the_old_output(source, tmp_path):

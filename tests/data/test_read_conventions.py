@@ -141,7 +141,7 @@ def test_an_absent_list_is_missing_and_a_ragged_one_is_an_error(tmp_path):
     with pytest.raises(InputError, match="row 3, column 'v': the list has 1 numbers"):
         read(path)
     assert read(path, drop="v*").recipe["ignored"] == ["v"]
-    assert read(path, keep="1").kept["v"].tolist() == [[1, 2], [3, 4], [5]]
+    assert [list(v) for v in read(path, keep="1").kept["v"]] == [[1, 2], [3, 4], [5]]
 
 
 def test_a_parquet_page_is_checked_against_its_checksum(tmp_path):

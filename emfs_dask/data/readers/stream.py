@@ -30,17 +30,6 @@ from emfs_dask.table.columns import Matrix
 OnRows = Callable[[int, float], None]
 """Told the number of rows so far, and the share of the whole that they are."""
 
-_KEPT_TYPES = {
-    pa.string(): pd.StringDtype(),
-    pa.large_string(): pd.StringDtype(),
-    pa.bool_(): pd.BooleanDtype(),
-    **{
-        pa.type_for_alias(f"{sign}int{bits}"): pd.api.types.pandas_dtype(f"{sign.upper()}Int{bits}")
-        for sign in ("", "u")
-        for bits in (8, 16, 32, 64)
-    },
-}
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -70,7 +59,7 @@ class Batch:
     x: np.ndarray
     names: list[str] | None
     labels: np.ndarray | None
-    kept: pd.DataFrame
+    kept: pa.Table
     dropped: np.ndarray
     file: str
     rows: np.ndarray
@@ -108,12 +97,13 @@ def read_batches(
         yield from _Reading(path, options, columns, stack).batches()
 
 
-def _kept_type(kind: pa.DataType) -> Any:
-    """A type that can hold an empty cell, so that a kept column has one type in every batch."""
-    is_native = (
-        pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind)
-    )
-    return None if is_native else _KEPT_TYPES.get(kind, pd.ArrowDtype(kind))
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    """Kept columns in pandas. Whole numbers stay whole, and a list becomes its full text."""
+    frame = table.to_pandas(integer_object_nulls=True)
+    for place, column in enumerate(table.columns):
+        if pa.types.is_nested(column.type):
+            frame.isetitem(place, [None if v is None else str(v) for v in column.to_pylist()])
+    return frame
 
 
 def _column_means(
@@ -235,8 +225,6 @@ class _Reading:
         if self._columns is None:
             self._columns = self._recipe["columns"]
             self._options = replace(self._options, recipe=self._recipe)
-        elif isinstance(self._columns, Sequence):
-            self._recipe["columns"] = list(self._columns)
         else:
             self._recipe["columns"] = self._columns
         return roles
@@ -273,7 +261,6 @@ class _Reading:
         kept = [values(column) for column in roles.kept]
         if self._mixed:
             kept = [column.cast(pa.string()) for column in kept]
-        frame = pa.table(kept, names=self._kept_names).to_pandas(types_mapper=_kept_type)
         names = self._recipe["columns"]
         beside = {role: column[usable] for role, column in beside.items()}
         return Batch(
@@ -281,7 +268,7 @@ class _Reading:
             names=names if isinstance(names, list) else None,
             labels=beside.get("label"),
             domains=beside.get("domain"),
-            kept=frame if kept else pd.DataFrame(index=range(n_rows)),
+            kept=pa.table(kept, names=self._kept_names),
             dropped=dropped,
             file=str(file),
             rows=piece.rows,

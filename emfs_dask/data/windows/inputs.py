@@ -11,15 +11,9 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.readers import (
-    Batch,
-    OnRows,
-    ReadOptions,
-    label_text,
-    match_labels,
-    read_batches,
-)
+from emfs_dask.data.readers import Batch, OnRows, ReadOptions, as_frame, read_batches
 from emfs_dask.data.readers.files import FILE_COLUMN, PathLike, find_files
+from emfs_dask.data.readers.labels import label_text, match_labels
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.filling import Readings, each_recording
 from emfs_dask.data.windows.recipe import Columns
@@ -104,7 +98,7 @@ class _Converter:
         self.times = TimeParser(columns.time_unit)
 
     def readings(self, batch: Batch) -> Readings:
-        kept, rows = batch.kept[~batch.dropped], batch.rows[~batch.dropped]
+        kept, rows = as_frame(batch.kept.filter(~batch.dropped)), batch.rows[~batch.dropped]
         nothing = np.full(len(rows), None)
         domain = nothing if batch.domains is None else batch.domains
         names = kept.iloc[:, 1:] if self._columns.time else kept

@@ -11,6 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from dask.system import CPU_COUNT
 
 from emfs_dask.cluster.waiting import worker_threads
@@ -36,19 +37,15 @@ _MOST_UPSAMPLING = 20
 
 @dataclass(frozen=True, kw_only=True)
 class WindowBatch(Batch):
-    """A batch whose rows are windows. ``counts`` are those of all the input's `Windows`."""
+    """A batch whose rows are windows, and whose kept columns say ``where`` each one lies.
 
+    ``where`` has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
+    which count from 1 and are a text file's lines; and ``start`` and ``end``, in seconds or as
+    timestamps. ``counts`` are those of all the input's `Windows`.
+    """
+
+    where: pd.DataFrame
     counts: dict[str, Any]
-
-    @property
-    def where(self) -> pd.DataFrame:
-        """Where each window lies.
-
-        It has the input's ``domain`` and ``recording``, if any; ``first_row`` and ``last_row``,
-        which count from 1 and are a text file's lines; and ``start`` and ``end``, in seconds or
-        as timestamps.
-        """
-        return self.kept
 
 
 class Windows:
@@ -137,15 +134,15 @@ class Windows:
                 for name in ("start", "end"):
                     microseconds = np.rint(block[name] * 1e6).astype(np.int64)
                     where[name] = pd.to_datetime(microseconds, unit="us", utc=True)
-            dropped, rows = np.zeros(len(where), dtype=bool), block["first_row"]
             yield WindowBatch(
-                block["x"],
-                self.names,
-                labels,
-                where,
-                dropped,
-                str(self.source),
-                rows,
+                x=block["x"],
+                names=self.names,
+                labels=labels,
+                kept=pa.table(where),
+                dropped=np.zeros(len(where), dtype=bool),
+                file=str(self.source),
+                rows=block["first_row"],
+                where=where,
                 counts=self.counts,
             )
 
