@@ -27,6 +27,12 @@ def test_windows_are_slices_of_the_rows():
     assert x["acc_y_max"].tolist() == [frame["acc_y"][i : i + 40].max() for i in range(0, 151, 30)]
 
 
+def test_a_time_is_missing_by_the_rule_for_any_value():
+    frame = recording(10).astype({"t": str})
+    frame.loc[[20, 50, 90], "t"] = ["?", "N/A", "NaT"]
+    assert by_time(frame).counts["incomplete_rows"] == 3
+
+
 def test_a_signal_far_from_zero_keeps_its_digits(tmp_path):
     frame = recording(10).astype(float)
     frame.loc[50, "acc_y"] = np.nan

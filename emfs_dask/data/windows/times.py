@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.readers.cells import decimal_evidence
+from emfs_dask.data.readers.cells import MISSING, decimal_evidence
 from emfs_dask.data.readers.names import quoted
 from emfs_dask.data.windows.recipe import SECONDS_IN
 from emfs_dask.errors import InputError
@@ -34,7 +34,7 @@ class TimeParser:
         is_text = column.dtype.kind not in "iufmM"
         if is_text:
             column = column.astype("string").str.strip()
-            column = column.mask(column.str.lower().isin(["", "na", "nan", "nat", "null"]))
+            column = column.mask(column.str.lower().isin([*MISSING, "nat"]))
         given = column.notna().to_numpy()
         if not given.any():
             return np.full(len(column), np.nan)
