@@ -19,8 +19,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emfs_dask.data.readers import as_frame, label_text
+from emfs_dask.data.readers import label_text
 from emfs_dask.data.readers.files import PathLike, find_files
+from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location

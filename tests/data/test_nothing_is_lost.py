@@ -91,17 +91,8 @@ def test_fit_and_predict_name_the_files_that_they_skip(tmp_path, local_cluster):
         write(tmp_path / name, frame.to_csv(index=False))
         write(tmp_path / name, frame.to_csv(index=False), "data.csv.bak")
     old, new, run, out = (str(tmp_path / name) for name in ("old", "new", "run", "out.csv"))
-    fit = [
-        "fit",
-        old,
-        new,
-        "--label",
-        "y",
-        "-o",
-        run,
-        "--scheduler",
-        local_cluster.scheduler_address,
-    ]
+    fit = ["fit", old, new, "--label", "y", "--kernel", "poly", "-o", run]
+    fit += ["--scheduler", local_cluster.scheduler_address]
     for command, folders in ((fit, [old, new]), (["predict", run, new, "-o", out], [new])):
         done = CliRunner().invoke(app, [*command, "--json"], catch_exceptions=False)
         skipped = [f"{folder}/data.csv.bak" for folder in folders]

@@ -7,14 +7,6 @@ cells are text go through `header`, which finds the names, and `grid`, which mak
 
 from emfs_dask.data.readers.labels import label_text, match_labels
 from emfs_dask.data.readers.options import ReadOptions
-from emfs_dask.data.readers.stream import Batch, OnRows, as_frame, read_batches
+from emfs_dask.data.readers.stream import Batch, OnRows, read_batches
 
-__all__ = [
-    "Batch",
-    "OnRows",
-    "ReadOptions",
-    "as_frame",
-    "label_text",
-    "match_labels",
-    "read_batches",
-]
+__all__ = ["Batch", "OnRows", "ReadOptions", "label_text", "match_labels", "read_batches"]

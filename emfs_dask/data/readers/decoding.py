@@ -38,15 +38,15 @@ def read_blocks(
 ) -> Generator[TextBlock, None, None]:
     """The file's text, with a newline after each line. No block ends inside a quoted cell."""
     line, text, size = 1, "", size or BLOCK_CHARACTERS
-    with file.open() as opened:
+    with file.open() as (stream, raw):
         try:
-            for more in _decode(opened.stream, encoding, size):
+            for more in _decode(stream, encoding, size):
                 text += more.replace("\ufeff", "")  # each of several joined files has its mark
                 if "\0" in text:
                     raise _not_text(file)
                 # A short remainder waits for the file's last line, which may have no newline.
                 if len(text) > size // 2 and (end := _end_of_last_row(text)):
-                    yield TextBlock(text[:end], line, opened.done())
+                    yield TextBlock(text[:end], line, min(1.0, raw.tell() / file.size))
                     line, text = line + text.count("\n", 0, end), text[end:]
                 if len(text) > LONGEST_LINE:
                     raise InputError(f"{file} has a line of over {LONGEST_LINE:,} characters.")

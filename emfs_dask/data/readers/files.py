@@ -88,8 +88,8 @@ class InputFile:
             )
 
     @contextmanager
-    def open(self) -> Iterator[Opened]:
-        """The decompressed bytes."""
+    def open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The decompressed bytes, and the ``size`` bytes that they come from."""
         with ExitStack() as stack:
             raw = stack.enter_context(open_bytes(self.location))
             if self.member is not None:
@@ -100,16 +100,16 @@ class InputFile:
             for magic, decompress in _DECOMPRESSORS.items():
                 if re.match(magic, start):
                     stream = stack.enter_context(decompress(raw))
-            yield Opened(stream, raw, self.size, plain=stream is raw and self.member is None)
+            yield stream, raw
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes, for formats that jump about in them."""
-        with self.open() as opened:
-            if opened.plain:
-                yield opened.stream
+        with self.open() as (stream, raw):
+            if stream is raw and self.member is None:
+                yield stream
             else:
-                with temporary_copy(opened.stream) as copy:
+                with temporary_copy(stream) as copy:
                     yield copy
 
     def stamp(self) -> list[Any] | None:
@@ -128,17 +128,6 @@ class InputFile:
                 return None
             stamps.append([name[len(path) :], info["size"], *marks])
         return stamps
-
-
-@dataclass(frozen=True)
-class Opened:
-    stream: IO[bytes]
-    raw: IO[bytes]
-    size: int
-    plain: bool
-
-    def done(self) -> float:
-        return min(1.0, self.raw.tell() / self.size)
 
 
 @contextmanager

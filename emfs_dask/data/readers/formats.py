@@ -58,8 +58,8 @@ def open_file(file: InputFile, request: Request, opener: Opener) -> Iterator[Ope
 def detect(file: InputFile) -> Opener:
     if file.is_zarr:
         return open_zarr if read_header(file.location) is None else open_stored
-    with file.errors(), file.open() as opened:
-        start = opened.stream.read(2**14)
+    with file.errors(), file.open() as (stream, _):
+        start = stream.read(2**14)
     if not start:
         raise InputError(f"{file} is empty.")
     for magic, opener in _MAGIC.items():

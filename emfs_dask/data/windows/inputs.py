@@ -11,9 +11,10 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.readers import Batch, OnRows, ReadOptions, as_frame, read_batches
+from emfs_dask.data.readers import Batch, OnRows, ReadOptions, read_batches
 from emfs_dask.data.readers.files import FILE_COLUMN, PathLike, find_files
 from emfs_dask.data.readers.labels import label_text, match_labels
+from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.filling import Readings, each_recording
 from emfs_dask.data.windows.recipe import Columns
