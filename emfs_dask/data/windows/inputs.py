@@ -99,7 +99,8 @@ class _Converter:
         self.times = TimeParser(columns.time_unit)
 
     def readings(self, batch: Batch) -> Readings:
-        kept, rows = as_frame(batch.kept.filter(~batch.dropped)), batch.rows[~batch.dropped]
+        usable = np.flatnonzero(~batch.dropped)
+        kept, rows = as_frame(batch.kept).reindex(usable), batch.rows[usable]
         nothing = np.full(len(rows), None)
         domain = nothing if batch.domains is None else batch.domains
         names = kept.iloc[:, 1:] if self._columns.time else kept
