@@ -23,6 +23,7 @@ from emfs_dask.data.windows.times import TimeParser
 from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
+from emfs_dask.storage.offsets import Offsets
 from emfs_dask.storage.rows import RowStore
 
 
@@ -110,7 +111,7 @@ class _Converter:
         else:
             time = self._count_rows(domain, recording) / self._rate
         label = nothing if batch.labels is None else self._without_markers(batch.labels)
-        x = np.where(np.isfinite(batch.x), batch.x, np.nan)
+        x = _rounded(np.where(np.isfinite(batch.x), batch.x, np.nan))
         self._rows_read += len(rows)
         if self._progress:
             self._progress(self._rows_read, batch.done)
@@ -129,6 +130,13 @@ class _Converter:
             return labels
         marked = pd.Series(match_labels(labels, markers), dtype=object).isin(markers)
         return np.where(marked, np.array(None), labels)
+
+
+def _rounded(x: np.ndarray) -> np.ndarray:
+    """Round as the store will, so that gaps are filled alike from float32 and from float64."""
+    some_reading = np.nan_to_num(np.fmax.reduce(x, axis=0, initial=np.nan))
+    _, offsets = Offsets(x.shape[1]).subtract(np.where(np.isnan(x), some_reading, x))
+    return np.where(offsets != 0, x, x.astype(np.float32))
 
 
 def _joined(columns: pd.DataFrame) -> np.ndarray:
