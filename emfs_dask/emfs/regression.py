@@ -79,7 +79,9 @@ def _validate(selector: MapSelector, source: Block) -> tuple[list[MapFit], np.nd
     """
     recipe, constants, coding = selector.recipe, selector.recipe.constants, selector.coding
     folds = validation_folds(source, constants.n_folds, recipe.seed)
-    paths, judges, first = [], [], []
+    paths: list[list[np.ndarray]] = []
+    judges: list[Block] = []
+    first: list[MapFit] = []
     for fold in range(constants.n_folds if folds.max() > 0 else 1):
         if sum(len(rows.x) for rows in judges) >= constants.enough_held_out:
             break

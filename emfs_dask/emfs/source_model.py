@@ -147,4 +147,4 @@ def _error(logits: np.ndarray, rows: Block) -> float:
 def _lead(guesses: np.ndarray, others: np.ndarray, truth: np.ndarray) -> float:
     """McNemar's statistic: by how many standard errors the first guesses are right more often."""
     differences = (guesses == truth).astype(int) - (others == truth)
-    return float(differences.sum() / max(1, np.count_nonzero(differences)) ** 0.5)
+    return float(differences.sum() / np.sqrt(np.abs(differences).sum() or 1))

@@ -62,7 +62,7 @@ def _given_outputs(rows: Block, n_sources: int, constants: Constants) -> np.ndar
     if is_odd[source].all():
         is_odd[np.bincount(source).argmax()] = False
     offsets = np.zeros((n_sources, x.shape[1]))
-    for code in np.flatnonzero(is_odd):
+    for code in np.flatnonzero(is_odd).tolist():
         offsets[code] = judged(code, ~is_odd[source], given_y=True)
     return offsets - np.average(offsets[source], axis=0, weights=rows.weight)
 

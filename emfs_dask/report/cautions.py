@@ -18,7 +18,7 @@ def cautions(findings: Findings) -> list[tuple[str, str]]:
     about = findings.about
     found = []
     if about["held_back"]:
-        found.append(("The fit held back", about["held_back"]))
+        found.append(("A note from the fit", about["held_back"]))
     if suspects := [source["name"] for source in findings.sources if source.get("suspect")]:
         text = (
             f"The other sources contradict {_quoted(suspects)}. Check the labels and the sensors."

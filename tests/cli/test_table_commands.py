@@ -120,6 +120,13 @@ def test_the_report_of_a_regression_shows_numbers_and_names_the_categories(fitte
         assert example["label"] == pytest.approx(TARGET["price"][example["row"] - 1], abs=1e-6)
 
 
+def test_the_targets_known_mean_and_the_kernel_reach_the_model(workers):
+    settings = f"--target-mean {OFFSET + 20.25} --kernel poly,rules --no-report {workers}"
+    invoke(f"fit source.csv target.csv {PRICES} -o known {settings}")
+    assert load("known").kernel == ["poly", "rules"]
+    assert load("known").predict(TARGET).mean() - OFFSET == pytest.approx(20.25, abs=0.1)
+
+
 def test_a_store_remembers_its_task_and_weights_reach_the_fit(workers):
     invoke(f"ingest shops.csv {PRICES} --weight w --drop shop -o shops.zarr")
     plan = invoke("plan shops.zarr --json")
@@ -187,6 +194,7 @@ def test_a_model_from_python_knows_its_task_its_categories_and_its_means(kind, l
     [
         (f"fit source.csv {PRICES} -o new --paper", "--paper does not apply to a regression"),
         (f"plan source.csv {PRICES} --target-shares a=1", "--target-shares does not apply"),
+        (f"plan source.csv {TIERS} --target-mean 0", "--target-mean needs --task regression"),
         (f"landmarks source.csv {PRICES} -o new", "Landmarks only classify"),
         (f"evaluate source.csv {PRICES} --method landmarks", "Landmarks only classify"),
         ("predict run source.csv --probabilities", "A regression gives no probabilities"),
