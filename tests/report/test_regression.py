@@ -53,7 +53,7 @@ def test_changes_are_against_the_fit_that_ignores_the_target(model):
     assert findings.score["r2"] == pytest.approx(r2_score(YT, after))
     assert findings.changes["rmse_before"] == pytest.approx(root_mean_squared_error(YT, before))
     assert findings.changes["examples"][0]["row"] == np.abs(after - before).argmax() + 1
-    assert dict(cautions(findings)).keys() <= {"The fit held back"}
+    assert dict(cautions(findings)).keys() <= {"A note from the fit"}
     drawn = report.plot_outputs(findings, "label").collections[0].get_offsets()
     np.testing.assert_allclose(drawn[drawn[:, 0].argsort(), 1], after[YT.argsort()])
     for plot in (report.plot_confusion, report.plot_class_shares, report.plot_confidence):
