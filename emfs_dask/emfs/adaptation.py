@@ -158,7 +158,7 @@ def _self_trained(
             own = features @ member.model.weights.astype(np.float32) + member.model.intercept
             after = own[rows].argmax(axis=1)
             splits = [(labels[near] != labels[:, None]).mean() for labels in (before, after)]
-            mended = (splits[0] - splits[1]) / ((before != after).mean() + 1e-9)
+            mended = (splits[0] - splits[1]) / ((before != after).mean() + constants.few_changes)
             if weight := float(np.interp(mended, constants.mending, [0, 1])):
                 variants.append(Variant(member, alignment, weight))
                 found.append(own)

@@ -64,8 +64,12 @@ class Comparison:
 
     def has_shifted(self, guesses: np.ndarray) -> bool:
         """Whether the target differs by more than the class shares of ``guesses`` and chance."""
-        sure = self.constants.sure_shift
-        return self._largest_gap(guesses) > sure - 1 or self._segregation(guesses) > sure
+        constants, suppositions = self.constants, (self.source.shares, self.shares_of(guesses))
+        return (
+            min(map(self._largest_gap, suppositions)) > constants.clear_lead
+            or self._segregation(guesses) > constants.sure_shift
+            or self.is_foreign(self.target)
+        )
 
     def misfit(self, aligned: np.ndarray, shares: np.ndarray) -> float:
         """The paper's distance: the squared gap between the domains' means in a quadratic map,
@@ -141,18 +145,11 @@ class Comparison:
     def _source_on_sphere(self) -> np.ndarray:
         return self._on_sphere(self.source.rows.x)
 
-    def _largest_gap(self, guesses: np.ndarray) -> float:
+    def _largest_gap(self, shares: np.ndarray) -> float:
         """Between the domains' column means, in standard errors beyond the largest by chance."""
-        x, rows, shares = self.target, self.source.rows, self.shares_of(guesses)
-        counts = np.bincount(rows.y, minlength=len(shares))
-        means = (
-            group_sums(rows.x, rows.y, np.ones(len(rows.y)), len(shares)).astype("f4")
-            / np.maximum(counts, 1)[:, None]
-        )
-        weights = self.source.row_shares(shares)
-        variance = (x - means[guesses]).var(0) / len(x) + weights**2 @ (rows.x - means[rows.y]) ** 2
-        variance = np.maximum(variance, rows.x.var(axis=0) / len(x)) + 1e-12
-        gaps = np.abs(self._mean - weights @ rows.x) / np.sqrt(variance)
+        x, own, weights = self.target, self.source.rows.x, self.source.row_shares(shares)
+        variance = np.maximum(x.var(axis=0), own.var(axis=0)) * (1 / len(x) + weights @ weights)
+        gaps = np.abs(self._mean - weights @ own) / np.sqrt(variance + 1e-12)
         return float(gaps.max() - np.sqrt(2 * np.log(x.shape[1])))
 
     def _segregation(self, guesses: np.ndarray) -> float:

@@ -59,7 +59,7 @@ class Constants:
     penalty_cuts: tuple[tuple[str, int], ...] = (("kernel", 4), ("linear", 9), ("rules", 1))
     """A regression may lower it too. Spectra are nearly noiseless, and their signal is faint."""
     clear_lead: float = 2.0
-    """Skip the rules if the kernel beats their trees' vote by this many standard errors."""
+    """The standard errors of a clear difference, as by which the kernel must beat the trees."""
     trial_trees: int = 8
     hopeless: float = 2.5
     """If that many trees err this many times as often as the kernel, more would not catch up."""
@@ -93,6 +93,8 @@ class Constants:
     """A variant with less of the vote would only widen the model."""
     mending: tuple[float, float] = (0.2, 0.45)
     """A run fades in as it mends this many splits between neighbours for each label it changes."""
+    few_changes: float = 0.01
+    """Added to the share of changed labels, so that erasing a rare class earns no credit."""
     least_agreement: tuple[float, float] = (0.7, 0.85)
     """Of the views with the model, below which the fit warns; and the same if a class vanished."""
     foreign_distance: float = 1.3
