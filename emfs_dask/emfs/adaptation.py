@@ -15,8 +15,6 @@ from emfs_dask.emfs.source_model import Member
 from emfs_dask.solvers.blas import factorising
 from emfs_dask.solvers.self_training import Neighbourhood, self_train
 
-_SHARE_STEPS = 3
-
 
 class Variant(NamedTuple):
     """One member under one alignment. The model's logits are the variants' weighted mean."""
@@ -99,8 +97,8 @@ def source_variants(
 def _likeliest_shares(comparison: Comparison, guesses: np.ndarray) -> np.ndarray:
     """The source's, unless the target's own explain it clearly better.
 
-    Those come from supposing no shift at all, and then centring and labelling by turns. Where
-    classes overlap, any shares fit alike, and only the direction of the shift can tell.
+    Those are the shares of the unadapted ``guesses``. Where classes overlap, any shares fit alike,
+    and only the direction of the shift can tell.
     """
     source, constants, x = comparison.source, comparison.constants, comparison.target
     if source.separation < constants.separation[1]:
@@ -108,8 +106,6 @@ def _likeliest_shares(comparison: Comparison, guesses: np.ndarray) -> np.ndarray
         if _skew(along, source.shares) > constants.least_skew:
             return along
     own = comparison.shares_of(guesses)
-    for _ in range(_SHARE_STEPS):
-        own = comparison.shares_of(source.logits(comparison.centred(own)(x)).argmax(axis=1))
     usual, other = (comparison.misfit(comparison.centred(s)(x), s) for s in (source.shares, own))
     return own if usual > constants.better_fit * other else source.shares
 
@@ -180,7 +176,9 @@ def _teach(
     means = features.mean(axis=0, dtype=float)
     features -= means.astype(np.float32)
     weight = min(1, max(len(x), constants.least_source_rows) / sums.weight)
-    penalties = fit.penalties * min(1, constants.penalty_rows / sums.weight)
+    penalties = (
+        constants.taught_penalty * fit.penalties * min(1, constants.penalty_rows / sums.weight)
+    )
     with factorising(len(penalties)):
         system = weight * sums.gram + np.diag(penalties) + features.T @ features
         inverse = linalg.inv(system, check_finite=False)

@@ -79,10 +79,12 @@ class Constants:
     """Self-training fades in as the model avoids this share of the majority guess's errors."""
     least_trust: float = 0.1
     """Below it, self-training would change too little to be worth its time."""
-    firmness: tuple[float, ...] = (1.0, 0.3)
+    firmness: tuple[float, ...] = (1.0, 0.4)
     """How hard self-training holds to the class shares. Neither is always right, so both run."""
     least_source_rows: int = 2000
     """In self-training the source counts as many rows as the target has, but at least these."""
+    taught_penalty: float = 0.5
+    """Of the source's penalty. The model must now follow the clusters of two domains."""
     better_fit: float = 1.5
     """How many times smaller a further assumption must make the misfit, to be made."""
     least_skew: float = 0.1
