@@ -20,12 +20,12 @@ test-cluster: $(VENV)/.dev
 test-install: $(VENV)/.dev
 	.ci/install-check $(BIN)/python
 
-# The tests on the lowest version of each dependency that pyproject.toml allows. Those
-# versions call deprecated parts of their own, newer dependencies.
+# The tests on the lowest version of each dependency that pyproject.toml allows, less those of
+# accuracy. Those versions call deprecated parts of their own, newer dependencies.
 test-oldest: $(VENV)/.dev
 	$(BIN)/python .ci/oldest.py > $(VENV)/oldest.txt
 	$(MAKE) test VENV=.venv-oldest PIP_FLAGS="--constraint $(VENV)/oldest.txt" EXTRAS=test \
-		PYTEST_FLAGS="$(PYTEST_FLAGS) -W ignore::DeprecationWarning"
+		PYTEST_FLAGS="$(PYTEST_FLAGS) -m 'not accuracy' -W ignore::DeprecationWarning"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

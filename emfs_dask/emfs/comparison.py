@@ -111,18 +111,19 @@ class Comparison:
         if len(known) == 0:
             return False
 
-        def nearness(rows: np.ndarray) -> tuple[float, float]:
-            """The mean log distance, and the standard errors by which shuffling raises it."""
+        def nearness(rows: np.ndarray) -> tuple[np.ndarray, float]:
+            """The log distances, and the standard errors by which shuffling raises it."""
             rows = rows[rng.permutation(len(rows))[:_SHUFFLED_ROWS]]
             real, shuffled = (
                 np.log(1 + 1e-4 - nearest(self._on_sphere(x), known, 1)[1])
                 for x in (rows, rng.permuted(rows, axis=0))
             )
             error = np.sqrt((shuffled.var() + real.var()) / len(rows) + 1e-12)
-            return real.mean(), (shuffled.mean() - real.mean()) / error
+            return real, (shuffled.mean() - real.mean()) / error
 
         (near, own_gain), (far, gain) = nearness(source.rows.x[source.judging]), nearness(aligned)
-        is_far = far - near > np.log(constants.foreign_distance)
+        by_chance = constants.sure_shift * np.sqrt(near.var() / len(near) + far.var() / len(far))
+        is_far = far.mean() - near.mean() > max(np.log(constants.foreign_distance), by_chance)
         return bool(is_far and own_gain > constants.sure_shift and gain < constants.clear_lead)
 
     def _on_sphere(self, scaled: np.ndarray) -> np.ndarray:

@@ -183,6 +183,11 @@ class MapSelector:
 
     def _further(self, name: str, embedding: Embedding, feature_map: ExplicitMap) -> MapFit:
         """These maps are quicker to compute than to read, so they are never stored."""
+        is_whole = (self.chances[self.sample.labelled] == 1).all()
+        if self.job.runner.client and is_whole and self.recipe.kernel and self.held_out is not None:
+            # The sample is the whole source, and a pass over it is quicker than a trip to a worker.
+            self.job.runner.progress.start(f"Selecting features: {name}")
+            return self.on_sample(self.held_out)._further(name, embedding, feature_map)
         problem, empty = self._pose(self._centring(embedding), feature_map)
         recipe, checkpoints = self.recipe, self.checkpoints
         if recipe.kernel is not None:  # it has the history, and any penalty that the user gave

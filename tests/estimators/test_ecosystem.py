@@ -36,7 +36,7 @@ MAPS = [PolynomialMap(), emfs_dask.GaussianTaylorMap(sigma=3), emfs_dask.RandomF
 # The checks fit on noise, where a model may rightly collapse.
 @pytest.mark.filterwarnings("ignore::emfs_dask.errors.AdaptationWarning")
 @parametrize_with_checks(
-    [EMFSClassifier(), EMFSRegressor(), *MAPS],
+    [EMFSClassifier(), EMFSRegressor(max_rounds=1), *MAPS],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):

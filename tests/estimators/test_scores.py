@@ -58,7 +58,11 @@ def test_delayed_labels_are_scored():
 
 @pytest.mark.parametrize("estimator", [EMFSClassifier, EMFSRegressor])
 def test_rows_of_unknown_number_are_predicted_once(estimator, monkeypatch):
-    model, predicted, scores = estimator(degree=1).fit(XS, YS), [], LinearModel.scores
+    model, predicted, scores = (
+        estimator(kernel="poly", degree=1).fit(XS, YS),
+        [],
+        LinearModel.scores,
+    )
     x, y = da.from_array(XT, chunks=(50, 3)), da.from_array(YT, chunks=50)
     expected = model.score(XT[YT > 0], YT[YT > 0])
 
@@ -101,7 +105,7 @@ def test_what_cannot_be_scored_is_refused(score, truth, weights, message):
 
 @pytest.mark.parametrize("estimator", [EMFSClassifier, EMFSRegressor])
 def test_scoring_holds_nothing_for_each_row(estimator):
-    model = estimator(degree=1).fit(XS[:, :2], YS)
+    model = estimator(kernel="poly", degree=1).fit(XS[:, :2], YS)
     x = da.random.default_rng(0).normal(size=(2_000_000, 2), chunks=(20_000, 2))
     y = (x[:, 0] > 0).astype(np.int64)
     tracemalloc.start()

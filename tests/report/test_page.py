@@ -53,7 +53,9 @@ def test_names_stay_text_and_the_page_stands_alone(awkward, tmp_path):
         assert name in page.text
         assert name in page.pictures["Mean and standard deviation"]
     assert {MATHS, "_hidden"} < set(page.pictures["Before: the input columns"])
-    assert page.text.index(f"held back. Because of {SCRIPT}") < page.text.index("Accuracy before")
+    assert page.text.index(f"from the fit. Because of {SCRIPT}") < page.text.index(
+        "Accuracy before"
+    )
     assert "a sample of the" not in page.text
 
 
