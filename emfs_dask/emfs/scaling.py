@@ -51,9 +51,12 @@ def scale_columns(census: Census, sample: Block, offsets: np.ndarray, recipe: Re
         largest = np.abs([low + offsets, high + offsets] if recipe.paper else high - low).max()
         spreads = np.full(len(pooled.mean), float(largest))
     spreads = _divisors(spreads)
-    if not recipe.paper:  # a constant column counts for nothing, even if float32 has rounded it
-        spreads[pooled.high == pooled.low] = 1e38
     measured = n_values > constants.code_values
+    if not recipe.paper:
+        # A constant column counts for nothing, even if float32 has rounded it. Nor does a code
+        # that is constant in the source, such as the flag of a category that only the target has.
+        source = reduce(Moments.merge, census.sources)
+        spreads[(pooled.high == pooled.low) | (~measured & (source.high == source.low))] = 1e38
     return Scaling("range" if scale == "auto" else scale, spreads, limits, measured)
 
 
