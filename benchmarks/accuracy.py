@@ -1,13 +1,15 @@
 """Accuracy on the 36 image tasks.
 
-python benchmarks/accuracy.py default            the default and three baselines
+python benchmarks/accuracy.py default            the default, and adapt=False
+python benchmarks/accuracy.py plain              1-NN and logistic regression
 python benchmarks/accuracy.py paper              .paper() with both kernels, with and without 1-NN
-python benchmarks/accuracy.py paper --gamma 0.1  another point of the paper's grid
+python benchmarks/accuracy.py grid               .paper() at each gamma of the paper's grid
 python benchmarks/accuracy.py spread             the default, dropping 5% of the rows 10 times
 """
 
 import argparse
 import sys
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +23,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.data.images import SUITES, load_tasks
+from emfs_dask.errors import AdaptationWarning
 
 
 def source_only(task, *steps):
@@ -32,20 +35,32 @@ def logistic(task):
 
 
 def emfs(task, **settings):
-    model = EMFSClassifier(**settings).fit(task.X_source, task.y_source, X_target=task.X_target)
+    with warnings.catch_warnings(action="ignore", category=AdaptationWarning):
+        model = EMFSClassifier(**settings).fit(task.X_source, task.y_source, X_target=task.X_target)
     return model.predict(task.X_target)
 
 
 def default_methods(task):
-    yield "1-NN", source_only(task, Normalizer(), KNeighborsClassifier(1))
-    yield "Logistic regression", logistic(task)
     yield "adapt=False", emfs(task, adapt=False)
     yield "Default", emfs(task)
 
 
-def paper_methods(kernels, gamma, task):
+def plain_methods(task):
+    yield "1-NN", source_only(task, Normalizer(), KNeighborsClassifier(1))
+    yield "Logistic regression", logistic(task)
+
+
+def grid_methods(task):
+    for gamma in (0.01, 0.1, 1, 10, 100):
+        model = EMFSClassifier.paper(regularization=gamma)
+        with warnings.catch_warnings(action="ignore"):
+            model.fit(task.X_source, task.y_source, X_target=task.X_target)
+        yield f"gamma = {gamma}", model.predict(task.X_target)
+
+
+def paper_methods(kernels, task):
     for kernel in kernels:
-        model = EMFSClassifier.paper(kernel=kernel, regularization=gamma)
+        model = EMFSClassifier.paper(kernel=kernel)
         source = model.fit_transform(task.X_source, task.y_source, X_target=task.X_target)
         nearest = KNeighborsClassifier(1).fit(source, task.y_source)
         yield f"paper, {kernel}", model.predict(task.X_target)
@@ -102,15 +117,24 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["default", "paper", "spread"])
+    parser.add_argument("what", choices=["default", "plain", "paper", "grid", "spread"])
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--kernels", nargs="+", default=["poly", "gaussian"])
-    parser.add_argument("--gamma", type=float, default=1.0)
+    parser.add_argument("--step", type=int, default=1, help="keep every STEP-th task of a suite")
     parser.add_argument("--runs", type=int, default=10, help="for `spread`")
     options = parser.parse_args()
     if options.what == "spread":
         spread(options.suites, options.runs)
     else:
-        paper = partial(paper_methods, options.kernels, options.gamma)
-        methods = paper if options.what == "paper" else default_methods
-        print_means(measure(methods, image_tasks(options.suites)))
+        paper = partial(paper_methods, options.kernels)
+        methods = {
+            "default": default_methods,
+            "plain": plain_methods,
+            "paper": paper,
+            "grid": grid_methods,
+        }
+        tasks = (t for s in options.suites for t in list(image_tasks([s]))[:: options.step])
+        results = measure(methods[options.what], tasks)
+        if options.what == "grid":
+            results["The best for each task"] = results.max(axis=1)
+        print_means(results)

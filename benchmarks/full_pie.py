@@ -25,7 +25,9 @@ def main(folder):
     source = write_rows(folder / "source.zarr", 1024, poses.values())
     target = write_rows(folder / "target.zarr", 1024, [(x_target, y_target)])
     outcomes = {
-        name: fit_apart(EMFSClassifier(basis="input", store=store), source, target, 2, "2GB")
+        name: fit_apart(
+            EMFSClassifier(kernel="poly", basis="input", store=store), source, target, 2, "2GB"
+        )
         for name, store in {"Stored": folder / "run", "Streamed": None}.items()
     }
     on_disk = sum(path.stat().st_size for path in folder.glob("run/map.zarr/*/features/c/*/*"))

@@ -1,6 +1,7 @@
 """Does adapting ever do harm? The default beside adapt=False, on data where it easily could.
 
 python benchmarks/harm.py suites   reviews, gas drift, and targets with skewed or missing classes
+python benchmarks/harm.py people   DSA's subjects, likewise skewed
 python benchmarks/harm.py beyond   harder cases: any gas batch as the source, and more skews
 python benchmarks/harm.py units    one column multiplied by 1,000 in both domains
 """
@@ -10,10 +11,11 @@ from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
-from accuracy import emfs, image_tasks, logistic, measure
+from accuracy import emfs, image_tasks, measure
 from dsa_data import window_features
 from measure import data_folder, print_table
 
+from emfs_dask import EMFSClassifier
 from emfs_dask.data.images import Task
 from emfs_dask.data.readers import ReadOptions, read_batches
 
@@ -87,17 +89,27 @@ def restricted(task, keep, kind, seed):
     )
 
 
-def compared(task):
-    yield "logistic", logistic(task)
-    yield "baseline", emfs(task, adapt=False)
-    yield "default", emfs(task)
+def comparer():
+    """Tasks that share a source share its baseline."""
+    baselines = {}
+
+    def compared(task):
+        key = task.X_source.shape, float(task.X_source.sum())
+        if key not in baselines:
+            baselines[key] = EMFSClassifier(adapt=False).fit(task.X_source, task.y_source)
+        yield "baseline", baselines[key].predict(task.X_target)
+        yield "default", emfs(task)
+
+    return compared
 
 
 def suites(seeds):
     images = list(image_tasks(["digits", "coil"]))
-    tasks = [*reviews(), *gas(), *unbalanced(dsa(), seeds[0])]
-    tasks += [task for seed in seeds for task in unbalanced(images, seed)]
-    report(tasks)
+    report([*reviews(), *gas(), *(task for seed in seeds for task in unbalanced(images, seed))])
+
+
+def people(seeds):
+    report(unbalanced(dsa(), seeds[0]))
 
 
 def beyond(seeds):
@@ -117,11 +129,11 @@ def beyond(seeds):
 
 def report(tasks):
     rows = []
-    for suite, results in measure(compared, tasks).groupby(level=0, sort=False):
+    for suite, results in measure(comparer(), tasks).groupby(level=0, sort=False):
         gains = results["default"] - results["baseline"]
         summary = [gains.mean(), gains.min(), int((gains < -5).sum())]
         rows.append([suite, len(results), *results.mean(), *summary])
-    header = ["Tasks", "Logistic regression", "adapt=False", "Default", "Mean gain", "Least gain"]
+    header = ["Tasks", "adapt=False", "Default", "Mean gain", "Least gain"]
     print_table(["Accuracy, %", *header, "Losses over 5"], rows)
 
 
@@ -145,7 +157,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["suites", "beyond", "units"])
+    parser.add_argument("what", choices=["suites", "people", "beyond", "units"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203, 204, 205])
     options = parser.parse_args()
     globals()[options.what](options.seeds)

@@ -8,6 +8,7 @@ python benchmarks/scaling.py memory    peak memory against the plan: tall, wide 
 import argparse
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from measure import data_folder, megabytes, print_table
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.data.images import load_pie
+
+POLY = partial(EMFSClassifier, kernel="poly")
 
 
 def dsa(folder, copies):
@@ -34,7 +37,7 @@ def dsa(folder, copies):
 
 
 def rows(folder, _):
-    small, large = (fit_apart(EMFSClassifier(), *dsa(folder, c), 2, "1.5GB") for c in (1, 10))
+    small, large = (fit_apart(POLY(), *dsa(folder, c), 2, "1.5GB") for c in (1, 10))
     table = [
         [f"{o.plan.n_rows:,}", len(o.model.history_), o.seconds, *map(megabytes, peaks)]
         for o in (small, large)
@@ -50,7 +53,7 @@ def workers(folder, options):
     for name, store in {"Streamed": None, "Stored": folder / "run"}.items():
         times = []
         for count in (1, 2):
-            times.append(fit_apart(EMFSClassifier(store=store), *stores, count, "1.5GB").seconds)
+            times.append(fit_apart(POLY(store=store), *stores, count, "1.5GB").seconds)
             shutil.rmtree(folder / "run", ignore_errors=True)
         table.append([name, *times, f"{times[0] / times[1]:.2f}x"])
     print_table(["Map", "One worker, s", "Two workers, s", "Speed-up"], table)
@@ -68,8 +71,10 @@ def memory(folder, _):
     for name, (model, stores) in jobs.items():
         o = fit_apart(model, *stores, 2, "1.5GB")
         sizes = (o.worker_peak, o.plan.worker_bytes, o.driver_peak, o.plan.driver_bytes)
-        table.append([name, f"{o.plan.n_features:,}", *map(megabytes, sizes)])
-    print_table(["Job", "Features", "Worker peak", "Planned", "Driver peak", "Planned"], table)
+        table.append([name, f"{o.plan.n_features:,}", *map(megabytes, sizes), o.seconds])
+    print_table(
+        ["Job", "Features", "Worker peak", "Planned", "Driver peak", "Planned", "Seconds"], table
+    )
 
 
 if __name__ == "__main__":
