@@ -56,6 +56,10 @@ def adapt(comparison: Comparison, unaligned: np.ndarray, known: np.ndarray | Non
     # plain centring, which pushes the values at a column's floor across their thresholds.
     views = [unaligned, source.members[0].logits(centred(x)), source.logits(rescaled(x))]
     credible = [min(1.0, constants.far_better_fit / gain), 1.0, 1.0]
+    if gain > constants.better_fit and not has_other_shares:
+        apart = comparison.segregation(centred(x), views[1].argmax(axis=1))
+        if apart < constants.clear_lead:  # centred, it passes for the source: a pure offset
+            credible[0] = 0.0
     votes = np.array([2 * credible[0], 1, 1] if gain > constants.better_fit else [1, 0, 0], float)
     logits = np.average(views, axis=0, weights=votes)
     kept = min(1.0, _margin(logits) / _margin(source.held_logits))

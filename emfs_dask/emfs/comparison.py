@@ -64,10 +64,16 @@ class Comparison:
 
     def has_shifted(self, guesses: np.ndarray) -> bool:
         """Whether the target differs by more than the class shares of ``guesses`` and chance."""
-        constants, suppositions = self.constants, (self.source.shares, self.shares_of(guesses))
+        constants, x = self.constants, self.target
+        usual, own = self.source.shares, self.shares_of(guesses)
+        has_moved = self._largest_gap(usual) > constants.clear_lead
+        if has_moved and self._largest_gap(own) <= constants.clear_lead:
+            # Other class shares would explain the means, but so would an offset along the classes.
+            centred = self.misfit(self.centred(usual)(x), usual)
+            has_moved = self.misfit(x, own) > constants.better_fit * centred
         return (
-            min(map(self._largest_gap, suppositions)) > constants.clear_lead
-            or self._segregation(guesses) > constants.sure_shift
+            has_moved
+            or self.segregation(x, guesses) > constants.sure_shift
             or self.is_foreign(self.target)
         )
 
@@ -153,7 +159,7 @@ class Comparison:
         gaps = np.abs(self._mean - weights @ own) / np.sqrt(variance + 1e-12)
         return float(gaps.max() - np.sqrt(2 * np.log(x.shape[1])))
 
-    def _segregation(self, guesses: np.ndarray) -> float:
+    def segregation(self, target: np.ndarray, guesses: np.ndarray) -> float:
         """In standard errors, how much too often a target row's nearest neighbour is another.
 
         With no shift, it is from either domain as their numbers of rows in its class say.
@@ -162,7 +168,7 @@ class Comparison:
             return 0.0
         rows, guesses = self.source.rows, guesses[self.distinct]
         first, finish = distinct_rows(rows.x)[0], self.prepared.embedding.finish
-        points, own = (unit_rows(finish(x)) for x in (self.target[self.distinct], rows.x[first]))
+        points, own = (unit_rows(finish(x)) for x in (target[self.distinct], rows.x[first]))
         apart = nearest(points, points, 1, skip_self=True)[1] > nearest(points, own, 1)[1]
         n_classes = len(self.source.shares)
         others = np.bincount(guesses)[guesses] - 1

@@ -58,7 +58,7 @@ def begin(job: Job, recipe: Recipe, plan: Plan) -> MapSelector:
     # The preparation is kept, because another machine may find axes with other signs.
     offsets = job.table.schema.encoded_offsets
     settings = recipe.paper, recipe.scale, recipe.basis, recipe.seed, repr(recipe.constants)
-    if kept := checkpoints.recall("embedding", settings, offsets):
+    if kept := checkpoints.recall("embedding", settings, offsets, census.outputs is None):
         prepared = Preparation.restore(kept)
     else:
         job.runner.progress.start("Scaling the columns")

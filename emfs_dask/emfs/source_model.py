@@ -77,7 +77,9 @@ class SourceModel:
     @property
     def separation(self) -> float:
         """The share of the majority guess's errors that the model avoids on held-out rows."""
-        return 1 - _error(self.held_logits, self.rows.take(self.judging)) / (1 - self.shares.max())
+        return 1 - _error(self.held_logits, self.rows.take(self.judging)) / (
+            1 + 1e-12 - self.shares.max()
+        )
 
     def row_shares(self, class_shares: np.ndarray) -> np.ndarray:
         """Weights of the rows that sum to 1, and give the classes these shares."""
@@ -123,9 +125,7 @@ def _promising_trees(rows: Block, judges: Block, rival: np.ndarray | None, recip
     is_hopeless = (vote != judges.y).sum() > constants.hopeless * (rival != judges.y).sum()
     if is_hopeless and _lead(rival, vote, judges.y) > 2 * constants.clear_lead:
         return None
-    trees = few.set_params(n_estimators=forest.n_trees, warm_start=True).fit(
-        rows.x, rows.y, rows.weight
-    )
+    trees = forest.complete(few, rows.x, rows.y, rows.weight)
     return trees if _lead(rival, trees.predict(judges.x), judges.y) < constants.clear_lead else None
 
 

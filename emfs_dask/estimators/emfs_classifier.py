@@ -45,17 +45,17 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
     storage_options : for fsspec, when ``store`` is a URL. They are never saved or printed.
     max_store : a larger map is streamed even with a ``store``
-    random_state : seeds the sample of rows
+    random_state : seeds the sample, the validation rows and the trees
 
     Attributes
     ----------
     classes_ : (classes,)
     sources_ : the sources' ids
-    selected_ : (K,) the selected features' indices in the map
+    selected_ : (K,) the selected features' indices in the model's maps, laid side by side
     coef_, intercept_ : (classes, K) and (classes,), on the output of `transform`
-    n_mapped_features_ : the size of the whole map
+    n_mapped_features_ : the size of those maps
     scale_ : the column scaling that was used
-    history_ : a record for each round
+    history_ : a record for each round on the first map
     held_back_ : why the fit adapted less than it could or deserves doubt, or None
 
     Examples

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -86,7 +87,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         target = X_target if self.adapt else None
         given = gather_inputs(X, y, target, sample_domain, sample_weight, classify=False)
         with self._job(given, use_target=self.adapt) as (job, _):
-            result = self._run(job, recipe, self._target_mean(job.table))
+            result = self._run(job, recipe, self._target_mean(job.table, getattr(y, "columns", [])))
         self._flat = len(given.parts[0].y.shape) == 1
         self._warn_of(result)
         return self
@@ -109,12 +110,15 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         """R², on the rows that get a prediction."""
         return self._score(r_squared, X, y, sample_weight, sample_domain)
 
-    def _target_mean(self, table: Table) -> np.ndarray | None:
+    def _target_mean(self, table: Table, names: Any) -> np.ndarray | None:
         if self.target_mean is None or not self.adapt:
             return None
         if not table.has_target:
             raise InputError("target_mean needs a target. Give X_target too.")
-        means = np.ravel(self.target_mean)
+        given: Any = self.target_mean
+        if isinstance(given, Mapping | pd.Series) and set(dict(given)) == set(names):
+            given = [given[name] for name in names]
+        means = np.ravel(given)
         if (
             means.dtype.kind not in "iuf"
             or len(means) != table.n_outputs

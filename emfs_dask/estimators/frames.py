@@ -76,23 +76,34 @@ def _find_categories(frame: Any, name: str) -> dict[int, list[str]]:
     }
     if not titles:
         return {}
-    if isinstance(frame, pd.DataFrame):
-        found = _distinct_texts(titles, frame)
-    else:
-        parts = [delayed(_distinct_texts)(titles, part) for part in frame.to_delayed()]
-        (found,) = compute(tree(delayed(partial(_merge_texts, titles)), parts))
+    found = _read_texts(frame, titles, skip_numbers=True)
+    if is_dask_frame(frame) and any(
+        types.is_object_dtype(frame.dtypes.iloc[place]) for place in found
+    ):
+        # Some partitions of a column of text may have held only numbers.
+        found = _read_texts(frame, {place: titles[place] for place in found}, skip_numbers=False)
     for place, texts in found.items():
         if not isinstance(frame.dtypes.iloc[place], pd.CategoricalDtype):
             _refuse_measurements(titles[place], sorted(texts))
     return {place: sorted(texts) for place, texts in found.items()}
 
 
-def _distinct_texts(titles: dict[int, str], frame: pd.DataFrame) -> dict[int, set[str]]:
-    """Columns of objects that are all numbers are left out."""
+def _read_texts(frame: Any, titles: dict[int, str], *, skip_numbers: bool) -> dict[int, set[str]]:
+    """``skip_numbers`` leaves out the columns of objects that are all numbers."""
+    distinct = partial(_distinct_texts, titles, skip_numbers)
+    if isinstance(frame, pd.DataFrame):
+        return distinct(frame)
+    parts = [delayed(distinct)(part) for part in frame.to_delayed()]
+    return compute(tree(delayed(partial(_merge_texts, titles)), parts))[0]
+
+
+def _distinct_texts(
+    titles: dict[int, str], skip_numbers: bool, frame: pd.DataFrame
+) -> dict[int, set[str]]:
     found = {}
     for place, title in titles.items():
         column = frame.iloc[:, place]
-        if column.dtype == object and _as_numbers(column, np.float64) is not None:
+        if skip_numbers and column.dtype == object and _as_numbers(column, np.float64) is not None:
             continue
         values = factorize(column)[1]
         if column.dtype == object and not all(isinstance(v, str | int | float) for v in values):
@@ -115,10 +126,11 @@ def _merge_texts(titles: dict[int, str], parts: list[dict[int, set[str]]]) -> di
 
 
 def _refuse_measurements(title: str, texts: list[str]) -> None:
-    """Digits alone, as in postcodes, are fine."""
+    """Digits of one length, as in postcodes, are fine."""
     is_number = pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").notna().to_numpy()
     odd = [text for text, number in zip(texts, is_number, strict=True) if not number]
-    if is_number.sum() > max(_MANY_NUMBERS, len(odd)) and not all(map(str.isdigit, texts)):
+    are_codes = all(map(str.isdigit, texts)) and len(set(map(len, texts))) == 1
+    if is_number.sum() > max(_MANY_NUMBERS, len(odd)) and not are_codes:
         raise InputError(
             f"{title} holds numbers as text{f', beside {odd[0]!r}' if odd else ''}. Convert it "
             'with pandas.to_numeric, or with .astype("category") if they are codes.'

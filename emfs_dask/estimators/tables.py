@@ -24,6 +24,7 @@ from emfs_dask.table.table import Domain, Part, Table
 
 MOST_CLASSES = 10_000
 MOST_SOURCES = 1_000
+_LEAST_WEIGHT = 1e-9  # of the mean. Far smaller ones would vanish in float32 sums.
 
 _Selector = Callable[[Any], Any]
 """From a field of X to the entries of its source rows."""
@@ -104,7 +105,11 @@ def _relative_weights(weights: Any, sources: _Selector) -> Any:
         return 1.0
     own = sources(weights)
     mean = reduce_rows(own, _checked_total, sum) / own.shape[0]
-    return derive(partial(np.multiply, 1 / mean, dtype=float), weights, float)
+    return derive(partial(_divided, mean), weights, float)
+
+
+def _divided(mean: float, weights: np.ndarray) -> np.ndarray:
+    return np.maximum(weights / mean, _LEAST_WEIGHT)
 
 
 def _checked_total(weights: np.ndarray) -> float:

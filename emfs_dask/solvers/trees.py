@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +45,11 @@ class Forest:
         else:
             settings |= {"max_features": self.regression_share}
             forest = ExtraTreesRegressor(self.n_trees, random_state=seed, **settings)
-        return forest.fit(x, y[:, 0] if y.shape[1:] == (1,) else y, weight)
+        return _fitted(forest, x, y[:, 0] if y.shape[1:] == (1,) else y, weight)
+
+    def complete(self, forest: Any, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Any:
+        """Add trees to a smaller forest of classes, which was fitted on these rows."""
+        return _fitted(forest.set_params(n_estimators=self.n_trees, warm_start=True), x, y, weight)
 
     def rules_of(self, forest: Any, x: np.ndarray, weight: np.ndarray, seed: int) -> RuleMap:
         """The nodes of a forest that was fitted on these rows."""
@@ -80,3 +85,9 @@ class Forest:
         is_offered[order[np.unique(partings, return_index=True)[1]]] = True
         is_offered[0] = not is_offered[1:].any()  # a root is constant, and the last resort
         return is_offered / (shares * (1 - shares) + self.prior_rows / len(x))
+
+
+def _fitted(forest: Any, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # they are classes
+        return forest.fit(x, y, weight)

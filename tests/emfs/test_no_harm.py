@@ -67,6 +67,14 @@ def test_a_large_offset_is_removed_although_the_classes_overlap(offset):
     assert fit(xs, ys, moved).score(moved, yt) > fit(xs, ys).score(xt, yt) - 0.03 > 0.55
 
 
+@pytest.mark.parametrize("offset", [3, 6])
+def test_an_offset_along_the_classes_is_not_taken_for_other_shares(offset):
+    y = np.arange(60) % 3
+    xs, xt = np.random.default_rng(0).normal(size=(2, 60, 4)) + np.outer(4 * y, [1, 0, 0, 0])
+    xt[:, 0] += offset
+    assert fit(xs, y, xt).score(xt, y) > 0.85
+
+
 def test_sources_that_each_hold_one_class():
     source = pd.read_csv(CASES / "one_class_a_session.csv")
     target = pd.read_csv(CASES / "one_class_a_session_target.csv")

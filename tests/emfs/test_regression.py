@@ -1,6 +1,7 @@
 """The regressor's choice of maps and penalties, and its guard."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.ensemble import RandomForestRegressor
@@ -68,6 +69,12 @@ def test_a_known_mean_settles_a_real_change_with_an_offset():
     told = fit(XS, YS, xt, target_mean=yt.mean())
     assert told.predict(xt).mean() == pytest.approx(yt.mean(), abs=1e-3)
     assert told.score(xt, yt) > 0.6 > fit(XS, YS, xt).score(xt, yt)
+
+
+def test_known_means_are_matched_to_the_outputs_by_name():
+    y = pd.DataFrame({"low": YS, "high": YS + 100})
+    model = fit(XS, y, XT, kernel="poly", target_mean=pd.Series({"high": 115, "low": 15}))
+    np.testing.assert_allclose(model.predict(XT).mean(axis=0), [15, 115], atol=1e-3)
 
 
 @pytest.mark.parametrize(("mean", "xt"), [([1, 2], XT), ("high", XT), (np.nan, XT), (1, None)])

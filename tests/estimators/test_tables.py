@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -87,6 +88,19 @@ def test_numbers_in_text_are_never_taken_for_categories():
         PolynomialMap().fit(SOURCE)
 
 
+def test_whole_numbers_as_text_are_codes_only_if_they_have_one_length():
+    with pytest.raises(InputError, match="numbers as text"):
+        EMFSClassifier().fit(pd.DataFrame({"days": np.arange(150) % 50}).astype("string"), YS)
+
+
+def test_a_partition_of_digits_in_a_column_of_text_keeps_its_values():
+    frame = pd.DataFrame({"ward": ["1", "2"] * 15 + ["A", "B"] * 15}, dtype=object)
+    y = frame.ward.isin(["1", "A"]).to_numpy()
+    with dask.config.set({"dataframe.convert-string": False}):
+        model = EMFSClassifier().fit(dd.from_pandas(frame, npartitions=2), y)
+    assert model.score(frame, y) == 1
+
+
 def with_gaps(x, seed):
     return np.where(np.random.default_rng(seed).random(x.shape) < 0.03, np.nan, x)
 
@@ -149,6 +163,12 @@ def test_a_row_of_no_weight_is_as_good_as_absent(make):
     x, y, weights = np.vstack([XS, 50 * XT]), np.r_[YS, YT + 5], np.repeat([1, 0], [150, 120])
     model = make().fit(x, y, sample_weight=weights)
     np.testing.assert_array_equal(model.predict_proba(XT), make().fit(XS, YS).predict_proba(XT))
+
+
+def test_weights_below_the_range_of_float32():
+    model = EMFSClassifier().fit(XS, YS, X_target=XT, sample_weight=np.where(YS == 2, 1e-60, 1))
+    assert np.isfinite(model.predict_proba(XT)).all()
+    assert model.score(XS[YS < 2], YS[YS < 2], sample_domain=0) > 0.9
 
 
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf, "heavy"])
