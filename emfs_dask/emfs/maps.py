@@ -207,6 +207,8 @@ class MapSelector:
             table = table.ignoring(self.held_out)
         plan = replace(self.plan, n_features=feature_map.n_features)
         problem = Problem(job.runner, table, plan, source, self.coding, self.recipe, self._watched)
+        # Codes do not drift. A target with other ones is another population, not a distortion.
+        problem = replace(problem, compares=self.recipe.paper or bool(self.prepared.measured.any()))
         model = LinearModel(
             embedding, feature_map, np.zeros(0, np.int64), sums.cross, sums.label_means
         )

@@ -74,6 +74,8 @@ class Problem:
     """A few rows on which each round is described."""
     shortlist: Shortlist | None = None
     title: str = "Round"
+    compares: bool = True
+    """Whether a target's distance from the source counts against a feature."""
 
 
 def select(problem: Problem, state: Selection, checkpoints: Checkpoints, stage: str) -> Selection:
@@ -120,7 +122,8 @@ def best_features(problem: Problem, state: Selection) -> np.ndarray:
 def criterion_for(problem: Problem, model: LinearModel) -> Criterion:
     constants = problem.recipe.constants
     is_rules = isinstance(model.map, RuleMap)
-    compares = problem.table.has_target and (constants.rule_distances or not is_rules)
+    compares = problem.compares and problem.table.has_target
+    compares &= constants.rule_distances or not is_rules
     has_pseudo_labels = problem.coding.classify and len(model.indices) > 0
     return Criterion(
         model,
