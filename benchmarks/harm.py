@@ -94,7 +94,7 @@ def comparer():
     baselines = {}
 
     def compared(task):
-        key = task.X_source.shape, float(task.X_source.sum())
+        key = hash(task.X_source.tobytes())
         if key not in baselines:
             baselines[key] = EMFSClassifier(adapt=False).fit(task.X_source, task.y_source)
         yield "baseline", baselines[key].predict(task.X_target)

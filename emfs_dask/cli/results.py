@@ -47,7 +47,7 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
         "classes": None if classes is None else classes.tolist(),
         "scale": model.scale_,
         "mapped_features": model.n_mapped_features_,
-        "selected_features": len(model.selected_),
+        "selected_features": len(set(model.selected_)),
         "rounds": len(model.history_),
         "held_back": model.held_back_,
         **{f"target_{name}": value for name, value in after.items()},
@@ -58,7 +58,7 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
         fields[f"{name}_dropped_rows"] = counts.get("dropped_rows", 0)
         fields[f"{name}_filled_values"] = counts.get("filled_values", 0)
     lines = [
-        f"Selected {len(model.selected_):,} of {model.n_mapped_features_:,} features in "
+        f"Selected {len(set(model.selected_)):,} of {model.n_mapped_features_:,} features in "
         f"{len(model.history_)} round(s), from {source.shape[0]:,} source rows.",
         *reading_notes(source, target),
     ]

@@ -181,7 +181,8 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
             ConvergenceWarning,
             stacklevel=2,
         )
-    weights = solution.weights
+    # In the order that a checkpoint gives back, so that a resumed fit has the same bits.
+    weights = np.ascontiguousarray(solution.weights)
     model = replace(
         state.model, indices=indices, weights=weights, intercept=sums.intercept(weights)
     )
