@@ -16,7 +16,7 @@ from emfs_dask import EMFSClassifier
 from emfs_dask.emfs.constants import Constants
 from emfs_dask.solvers.self_training import Annealing
 
-SUITES = ["mushrooms", "phishing", "heart", "adult", "outdoor", "myo", "wisdm", "digits"]
+SUITES = ["mushrooms", "heart", "adult", "outdoor", "myo", "wisdm"]
 
 # For each: the estimator's settings, and the constants that differ.
 VARIANTS = {
@@ -61,7 +61,7 @@ def tasks(suites):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", default=SUITES)
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS, metavar="NAME")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS)[:7])
     options = parser.parse_args()
 
     def variants(task):
