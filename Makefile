@@ -3,8 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST_FLAGS ?= -n 2
+# The tests that lean most on the libraries, and so are repeated on other versions of them.
+PORTABILITY = tests/data tests/storage tests/model tests/solvers tests/engine \
+	tests/emfs/test_against_dense.py tests/estimators/test_tables.py tests/cluster/test_checks.py \
+	tests/report/test_regression.py tests/test_examples.py tests/test_public_interface.py
 
-.PHONY: demo test test-cluster test-install test-oldest lint clean
+.PHONY: demo test test-cluster test-install test-oldest test-portability lint clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/emfs demo
@@ -20,12 +24,18 @@ test-cluster: $(VENV)/.dev
 test-install: $(VENV)/.dev
 	.ci/install-check $(BIN)/python
 
-# The tests on the lowest version of each dependency that pyproject.toml allows, less those of
-# accuracy. Those versions call deprecated parts of their own, newer dependencies.
-test-oldest: $(VENV)/.dev
+test-portability: $(VENV)/.dev
+	$(BIN)/pytest $(PYTEST_FLAGS) $(PORTABILITY)
+
+# On the lowest version of each dependency that pyproject.toml allows. Those versions call
+# deprecated parts of their own, newer dependencies.
+test-oldest: .venv-oldest/.ready
+	.venv-oldest/bin/pytest $(PYTEST_FLAGS) -W ignore::DeprecationWarning $(PORTABILITY)
+
+.venv-oldest/.ready: $(VENV)/.dev
 	$(BIN)/python .ci/oldest.py > $(VENV)/oldest.txt
-	$(MAKE) test VENV=.venv-oldest PIP_FLAGS="--constraint $(VENV)/oldest.txt" EXTRAS=test \
-		PYTEST_FLAGS="$(PYTEST_FLAGS) -m 'not accuracy' -W ignore::DeprecationWarning"
+	$(MAKE) .venv-oldest/.dev VENV=.venv-oldest PIP_FLAGS="--constraint $(VENV)/oldest.txt" EXTRAS=test
+	touch $@
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -40,7 +40,6 @@ def percentages(text):
     return [float(number) for number in re.findall(r"([\d.]+)%", text)]
 
 
-@pytest.mark.accuracy
 def test_the_readmes_commands(emfs, tmp_path):
     listed = commands(ROOT / "README.md")
     assert [words[0] for words in listed] == ["demo", "fit", "predict"]
@@ -49,20 +48,17 @@ def test_the_readmes_commands(emfs, tmp_path):
     assert (tmp_path / "predictions.csv").read_text().startswith("prediction\n")
 
 
-@pytest.mark.accuracy
 def test_the_readmes_python(tmp_path):
     printed = python("-c", "\n".join(blocks(ROOT / "README.md", "python")), folder=tmp_path)
     before, after = percentages(printed)
     assert after > before + 10
 
 
-@pytest.mark.accuracy
 def test_the_laptop_example(tmp_path):
     before, after = percentages(python(ROOT / "examples" / "laptop.py", folder=tmp_path))
     assert after > before + 10
 
 
-@pytest.mark.accuracy
 def test_the_pie_example_on_its_small_map(data_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("EMFS_DATA", os.fspath(data_dir))
     printed = python(ROOT / "examples" / "full_pie.py", "run", "--basis", "pca", folder=tmp_path)

@@ -49,7 +49,6 @@ def joining(local_cluster):
     return ["--scheduler", local_cluster.scheduler_address]
 
 
-@pytest.mark.accuracy
 def test_the_demo_improves_on_its_baseline_and_stores_the_map(emfs, tmp_path):
     done = emfs("demo", "--json")
     figures = json.loads(done.stdout)

@@ -6,8 +6,6 @@ from sklearn.datasets import load_digits, load_svmlight_file
 
 from emfs_dask import EMFSClassifier
 
-pytestmark = pytest.mark.accuracy
-
 X, Y = load_digits(return_X_y=True)
 XS, YS, XT, YT = X[::2], Y[::2], X[1::2], Y[1::2]
 

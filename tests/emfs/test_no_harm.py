@@ -12,8 +12,6 @@ from sklearn.linear_model import LogisticRegression
 from emfs_dask import EMFSClassifier
 from emfs_dask.errors import AdaptationWarning
 
-pytestmark = pytest.mark.accuracy
-
 CASES = Path(__file__).parents[1] / "cases"
 EVEN = [1 / 3] * 3
 

@@ -10,8 +10,6 @@ from sklearn.linear_model import RidgeCV
 from emfs_dask import EMFSRegressor, load, save
 from emfs_dask.errors import AdaptationWarning, InputError
 
-pytestmark = pytest.mark.accuracy
-
 X, Y = make_friedman1(700, n_features=6, noise=0.5, random_state=0)
 XS, YS, XT, YT = X[:400], Y[:400], X[400:], Y[400:]
 

@@ -10,8 +10,6 @@ from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.landmarks import plan as landmark_plan
 from emfs_dask.landmarks.recipe import LandmarkConstants
 
-pytestmark = pytest.mark.accuracy
-
 X, Y, SOURCE = sources()
 
 

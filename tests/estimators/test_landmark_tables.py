@@ -10,8 +10,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from emfs_dask import LandmarkClassifier
 from emfs_dask.errors import AdaptationWarning, InputError
 
-pytestmark = pytest.mark.accuracy
-
 X, Y, SOURCE = sources()
 
 

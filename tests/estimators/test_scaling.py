@@ -4,8 +4,6 @@ from samples import shifted_blobs
 
 from emfs_dask import EMFSClassifier, load, save
 
-pytestmark = pytest.mark.accuracy
-
 
 def counts(n_rows, seed, n_columns=150):
     """Rare words, some of which mark the class, and each of which comes in bursts."""
