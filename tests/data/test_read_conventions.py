@@ -102,6 +102,7 @@ def test_rows_added_after_consolidating_are_read(tmp_path, version):
     zarr.consolidate_metadata(path)
     array.append(X + 2)
     assert_rows(read(path), [*X + 1, *X + 2])
+    pytest.importorskip("aiohttp")
     with serve(tmp_path) as (address, _):
         assert_rows(read(f"{address}data.zarr"), [*X + 1, *X + 2])
 

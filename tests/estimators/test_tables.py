@@ -67,7 +67,7 @@ def test_categories_equal_their_indicators_and_name_the_features():
 def test_thousands_of_values_are_bounded_and_an_id_is_refused():
     rng = np.random.default_rng(0)
     codes = np.where(rng.random(6000) < 0.5, rng.integers(0, 4, 6000), rng.integers(4, 4000, 6000))
-    frame = pd.DataFrame({"postcode": [f"{code:05}" for code in codes]})
+    frame = pd.DataFrame({"postcode": [f"{code:05}" for code in codes]}, dtype="string")
     model = EMFSClassifier(kernel="poly", degree=1).fit(frame, codes < 2)
     assert model.n_mapped_features_ == 102
     assert model.score(frame, codes < 2) == 1
