@@ -6,9 +6,7 @@ import asyncio
 import pkgutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
-
-from distributed import Client
+from typing import TYPE_CHECKING, Any
 
 from emfs_dask._version import __version__
 from emfs_dask.cluster.waiting import (
@@ -20,6 +18,9 @@ from emfs_dask.cluster.waiting import (
 from emfs_dask.errors import ClusterError, StoreError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.probes import FileProbe, file_probes
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # Asked through the standard library, so that a host without this package can answer.
 _VERSION = "emfs_dask._version:__version__"

@@ -6,11 +6,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from distributed import Client
-
 from emfs_dask.errors import ClusterError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 ANSWER_SECONDS = 300.0
 

@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.engine.graph import Graph, add_up, tree
@@ -24,6 +23,9 @@ from emfs_dask.model.base import steps
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 SumsAndCounts = tuple[np.ndarray, np.ndarray]
 Balance = Callable[[float, float], tuple[float, float]]

@@ -10,10 +10,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from dask.delayed import Delayed
 from sklearn.utils.extmath import randomized_svd
 
 from emfs_dask.emfs.scoring import (
@@ -32,6 +31,9 @@ from emfs_dask.engine.sources import FeatureSource
 from emfs_dask.model.base import ExplicitMap, steps, sum_tiles
 from emfs_dask.model.polynomial import MonomialMap
 from emfs_dask.table.table import Table
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 _RANK = 144
 _PROBES = 32

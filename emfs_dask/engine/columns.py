@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.delayed import delayed
 
+from emfs_dask.deferred import da, dask
 from emfs_dask.engine.graph import tree
 from emfs_dask.engine.runner import compute
 from emfs_dask.table.arrays import as_dask, as_dense, in_memory
@@ -29,7 +28,7 @@ def reduce_rows(
     if in_memory(values):
         return chunk(values)
     pieces = as_dask(values).to_delayed().ravel()
-    chunk, combine = (delayed(function, pure=False) for function in (chunk, combine))
+    chunk, combine = (dask.delayed(function, pure=False) for function in (chunk, combine))
     return compute(tree(combine, [chunk(piece) for piece in pieces]))[0]
 
 
@@ -69,9 +68,9 @@ def take(values: Any, rows: np.ndarray) -> np.ndarray:
     for piece, length in zip(lazy.to_delayed().ravel(), lazy.chunks[0], strict=True):
         low, high = np.searchsorted(rows, [first, first + length])
         if high > low:
-            picked.append(delayed(take)(piece, rows[low:high] - first))
+            picked.append(dask.delayed(take)(piece, rows[low:high] - first))
         first += length
-    return compute(tree(delayed(np.concatenate), picked))[0]
+    return compute(tree(dask.delayed(np.concatenate), picked))[0]
 
 
 def select(values: Any, keep: Any) -> Any:

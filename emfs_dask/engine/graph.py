@@ -6,13 +6,15 @@ import pickle
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dask.delayed import Delayed, delayed
-
+from emfs_dask.deferred import dask
 from emfs_dask.engine.plan import FAN_IN
 from emfs_dask.solvers.blas import single_blas_thread
 from emfs_dask.table.table import BlockLoader, Reference, Table
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 _MOST_GRAPH_BYTES = 2 * 2**20
 
@@ -37,17 +39,18 @@ class Graph:
         """A task argument for a value that many tasks need. It travels once."""
         if self._send and len(pickle.dumps(value, protocol=5)) > _MOST_GRAPH_BYTES:
             return self._send([value])[0]
-        return delayed(_Sealed(value), name=f"shared-{uuid.uuid4().hex}", traverse=False)
+        return dask.delayed(_Sealed(value), name=f"shared-{uuid.uuid4().hex}", traverse=False)
 
     def tasks(self, name: str, function: Callable[..., Any]) -> Callable[..., Delayed]:
         """Like ``dask.delayed(function)``. Whatever is bound into ``function`` travels once."""
         shared = self.share(function)
         token = uuid.uuid4().hex
+        call = dask.delayed(_call, pure=False)
 
         def task(*arguments: Any) -> Delayed:
             self.n_tasks += 1
             key = (f"{name}-{token}", self.n_tasks)
-            return _delayed_call(self._tick, shared, *arguments, dask_key_name=key)
+            return call(self._tick, shared, *arguments, dask_key_name=key)
 
         return task
 
@@ -82,9 +85,6 @@ def _call(tick: Callable[[], None] | None, *arguments: Any) -> Any:
     if tick:
         tick()
     return result
-
-
-_delayed_call = delayed(_call, pure=False)
 
 
 def _on_block(

@@ -6,20 +6,19 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any
-
-import dask
-import distributed
-from dask.delayed import Delayed
-from distributed import Client, Future, KilledWorker
-from distributed.client import ClosedClientError
+from typing import TYPE_CHECKING, Any
 
 from emfs_dask.cluster.waiting import wait_for_workers, worker_threads
+from emfs_dask.deferred import dask, distributed
 from emfs_dask.engine.graph import Graph, add_up, tree
 from emfs_dask.engine.progress import Progress, current_progress
 from emfs_dask.errors import ClusterError
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from distributed import Client, Future
 
 _ATTEMPTS = 4
 _POLL_SECONDS = 2
@@ -49,7 +48,9 @@ def compute(*lazy: Any) -> tuple[Any, ...]:
 
     def attempt() -> tuple[Any, ...]:
         found = client.compute(list(lazy), traverse=False)
-        return tuple(runner.wait(item) if isinstance(item, Future) else item for item in found)
+        return tuple(
+            runner.wait(item) if isinstance(item, distributed.Future) else item for item in found
+        )
 
     return tuple(runner.retry("Computing", attempt))
 
@@ -104,10 +105,10 @@ class Runner:
         for _ in range(_ATTEMPTS):
             try:
                 return attempt()
-            except (CancelledError, ClosedClientError, _SendingError):
+            except (CancelledError, distributed.client.ClosedClientError, _SendingError):
                 worker_threads(self.client)  # raises if it was the scheduler that went
                 self.progress.note("A worker was lost with some of the data. Sending it again.")
-            except KilledWorker as error:
+            except distributed.KilledWorker as error:
                 raise ClusterError(
                     f"{stage}: workers keep dying, last {error.last_worker.address}. "
                     "If they ran out of memory, give each more memory or fewer threads."

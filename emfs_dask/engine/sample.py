@@ -8,10 +8,10 @@ from __future__ import annotations
 from enum import IntEnum
 from functools import partial
 
-import dask.array as da
 import numpy as np
 from pandas.util import hash_array
 
+from emfs_dask.deferred import da
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.columns import reduce_rows
 from emfs_dask.engine.runner import Runner

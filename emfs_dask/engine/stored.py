@@ -6,9 +6,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
 from emfs_dask.engine.graph import Graph, tree
@@ -20,6 +20,9 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.tiles import TileStore
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 _logger = logging.getLogger("emfs_dask")
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-import dask.array as da
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.deferred import is_dask_array
 from emfs_dask.errors import AdaptationWarning
 from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator
 from emfs_dask.estimators.rowwise import RowFunction
@@ -37,7 +37,7 @@ class ScoringClassifier(ClassifierMixin, EngineEstimator):
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """Each row's class. With ``missing="drop"``, a row that lacks a value gets None."""
         codes = self._map_scores(_best_codes, X, sample_domain)
-        if not isinstance(codes, da.Array):
+        if not is_dask_array(codes):
             return _classes_of(self.classes_, codes)
         classes = self.classes_.astype(object) if self.missing == "drop" else self.classes_
         return codes.map_blocks(partial(_classes_of, classes), meta=classes[:0])

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.delayed import delayed
 from pandas.api import types
 
+from emfs_dask.deferred import dask
 from emfs_dask.engine.columns import factorize
 from emfs_dask.engine.graph import tree
 from emfs_dask.engine.runner import compute
@@ -93,8 +93,8 @@ def _read_texts(frame: Any, titles: dict[int, str], *, skip_numbers: bool) -> di
     distinct = partial(_distinct_texts, titles, skip_numbers)
     if isinstance(frame, pd.DataFrame):
         return distinct(frame)
-    parts = [delayed(distinct)(part) for part in frame.to_delayed()]
-    return compute(tree(delayed(partial(_merge_texts, titles)), parts))[0]
+    parts = [dask.delayed(distinct)(part) for part in frame.to_delayed()]
+    return compute(tree(dask.delayed(partial(_merge_texts, titles)), parts))[0]
 
 
 def _distinct_texts(

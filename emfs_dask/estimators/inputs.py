@@ -11,12 +11,12 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import zarr
 from sklearn.utils import column_or_1d
 
+from emfs_dask.deferred import da, is_dask_array
 from emfs_dask.engine.columns import factorize, take_rows
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.runner import compute
@@ -111,7 +111,7 @@ def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
         values = values.map_partitions(_plain_values, meta=_plain_values(values._meta))
     elif isinstance(values, zarr.Array):
         values = checked_zarr(values, name)
-    elif not isinstance(values, da.Array | Coded | StoredArray | Derived):
+    elif not (is_dask_array(values) or isinstance(values, Coded | StoredArray | Derived)):
         values = _plain_values(values)
     values = known_lengths(values)
     if flat and len(values.shape) == 2 and values.shape[1] == 1:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
-import dask.array as da
 import numpy as np
-from distributed.system import MEMORY_LIMIT
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from emfs_dask.cluster.resources import machine_memory
+from emfs_dask.deferred import da, is_dask_array
 from emfs_dask.engine.census import require_finite
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.plan import format_size
@@ -65,7 +65,7 @@ class MapTransformer(TransformerMixin, BaseEstimator):
         matrix = fitted_matrix(self, X)
         wanted = self._indices(features)
         dtype = np.float32 if getattr(matrix.values, "dtype", None) == np.float32 else np.float64
-        if not isinstance(matrix.values, da.Array):
+        if not is_dask_array(matrix.values):
             n_bytes = matrix.values.shape[0] * len(wanted) * np.dtype(dtype).itemsize
             _require_memory(n_bytes, f"These rows with {len(wanted):,} features")
             return map_rows(partial(_pick, self._map, wanted, dtype), self, matrix)
@@ -204,8 +204,8 @@ def _pick(
 
 
 def _require_memory(n_bytes: int, what: str) -> None:
-    if n_bytes > MEMORY_LIMIT:
+    if n_bytes > (memory := machine_memory()):
         raise PlanError(
             f"{what} need {format_size(n_bytes)}, and this machine has "
-            f"{format_size(MEMORY_LIMIT)}. Ask for fewer features, or pass a Dask array."
+            f"{format_size(memory)}. Ask for fewer features, or pass a Dask array."
         )

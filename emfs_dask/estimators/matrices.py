@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 import zarr
@@ -16,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from zarr.storage import LocalStore, MemoryStore
 
+from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import EMPTY, recode
@@ -43,7 +42,7 @@ def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
     elif isinstance(X, zarr.Array):
         matrix = Matrix(checked_zarr(X, name))
     else:
-        matrix = Matrix(X if isinstance(X, da.Array) else _in_memory(X, name))
+        matrix = Matrix(X if is_dask_array(X) else _in_memory(X, name))
     matrix = _checked(matrix, name)
     return recode(matrix, like.categories) if like and like.n_columns == matrix.shape[1] else matrix
 
@@ -65,7 +64,7 @@ def like_source(X_target: Any, X: Any, source: Matrix) -> Matrix:
 
 def known_lengths(values: Any) -> Any:
     """A Dask array whose chunk sizes are known. The caller's array is left as it is."""
-    if not (isinstance(values, da.Array) and np.isnan(values.shape).any()):
+    if not (is_dask_array(values) and np.isnan(values.shape).any()):
         return values
     # `compute_chunk_sizes` would wait for ever on a cluster that has lost its workers.
     tasks = [dask.delayed(np.shape)(block) for block in values.to_delayed().ravel()]

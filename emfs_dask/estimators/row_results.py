@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
+from emfs_dask.deferred import da
 from emfs_dask.engine.columns import count_by_block
 
 

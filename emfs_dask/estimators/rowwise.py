@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.census import require_finite
 from emfs_dask.engine.columns import factorize
 from emfs_dask.errors import InputError
@@ -79,7 +78,7 @@ def map_rows(function: RowFunction, estimator: Any, X: Any, sample_domain: Any =
         ids = as_ids(sample_domain, x.shape[0])
         ids = ids if hasattr(ids, "shape") else np.broadcast_to(ids, x.shape[0])
     apply = _Applier(function, schema, missing, getattr(estimator, "sources_", []))
-    if not isinstance(x, da.Array):
+    if not is_dask_array(x):
         return apply(x, ids, 0)
     x, example = as_dask(x), apply.example()
     if ids is not None:

@@ -6,13 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array
 
+from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.frames import is_dask_frame
@@ -52,7 +51,7 @@ def r_squared(truth: Any, predicted: Any, weights: Any, rows: _Rows | None = Non
 def _all_lazy(truth: Any, predicted: Any, weights: Any) -> bool:
     """Whether each is a Dask array or frame, and there are several blocks to sum."""
     given = [truth, predicted] if weights is None else [truth, predicted, weights]
-    are_lazy = all(isinstance(values, da.Array) or is_dask_frame(values) for values in given)
+    are_lazy = all(is_dask_array(values) or is_dask_frame(values) for values in given)
     return are_lazy and predicted.numblocks[0] > 1
 
 

@@ -8,9 +8,9 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from dask.utils import parse_bytes
 from sklearn.utils import check_random_state
 
+from emfs_dask.deferred import dask
 from emfs_dask.errors import InputError
 
 
@@ -47,7 +47,7 @@ def positive_or(word: str, name: str, value: Any) -> float | None:
 
 def byte_count(name: str, value: Any) -> int:
     try:
-        size = parse_bytes(value)
+        size = dask.utils.parse_bytes(value)
     except (ValueError, AttributeError, OverflowError):
         size = -1
     if size < 0:

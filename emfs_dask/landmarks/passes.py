@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
-import dask
-import dask.array as da
 import numpy as np
 
+from emfs_dask.deferred import da, dask
 from emfs_dask.engine.job import Job
 from emfs_dask.engine.stored import StoredSource
 from emfs_dask.landmarks.consensus import Consensus

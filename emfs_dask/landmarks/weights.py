@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 from sklearn.exceptions import ConvergenceWarning
 
 from emfs_dask.engine.graph import Graph, tree
@@ -26,6 +25,9 @@ from emfs_dask.solvers.folded_ridge import group_sums, shares_of
 from emfs_dask.solvers.simplex import solve_simplex
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 
 class SourceProblem(NamedTuple):

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
 
+from emfs_dask.deferred import da, is_dask_array
 from emfs_dask.model.base import steps
 
 _CHUNK_CELLS = 2**23
@@ -29,7 +29,7 @@ def as_dense(x: Any, dtype: type | None = None) -> np.ndarray:
 
 def as_dask(values: Any) -> da.Array:
     """A Dask array whose chunks hold whole rows."""
-    if isinstance(values, da.Array):
+    if is_dask_array(values):
         return values if values.numblocks[1:] in ((), (1,)) else values.rechunk({1: -1})
     n_rows, *width = values.shape
     step = max(1, _CHUNK_CELLS // max(1, int(np.prod(width))))
@@ -43,7 +43,7 @@ def derive(function: Callable[[np.ndarray], np.ndarray], values: Any, dtype: Any
     """Apply a function that keeps the shape: at once in memory, or else as rows are read."""
     if in_memory(values):
         return function(values)
-    if isinstance(values, da.Array):
+    if is_dask_array(values):
         return as_dask(values).map_blocks(function, meta=np.zeros((0,) * values.ndim, dtype))
     return Derived(function, values, np.dtype(dtype))
 

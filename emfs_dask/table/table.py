@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 
+from emfs_dask.deferred import is_dask_array
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
 from emfs_dask.model.schema import Schema
@@ -191,7 +191,7 @@ def _cuts(first: int, n_rows: int, block_rows: int) -> Iterator[slice]:
 def _split(field: Any, cuts: list[slice]) -> list[Any]:
     if not getattr(field, "shape", ()):
         return [field] * len(cuts)
-    if isinstance(field, da.Array):
+    if is_dask_array(field):
         lengths = tuple(rows.stop - rows.start for rows in cuts)
         return list(field.rechunk((lengths, *field.shape[1:])).to_delayed().ravel())
     return [field[rows] if in_memory(field) else _Unread(field, rows) for rows in cuts]

@@ -1,0 +1,35 @@
+"""Dask's modules, imported on first use, so that predicting from rows in memory never loads them.
+
+Whatever the estimators import takes Dask from here, and its types under ``TYPE_CHECKING``.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+__all__ = ["da", "dask", "distributed", "is_dask_array"]
+
+
+class _DeferredModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__"):  # pickle and inspect look for these
+            raise AttributeError(attribute)
+        return getattr(import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import dask
+    import dask.array as da
+    import distributed
+else:
+    dask, da, distributed = map(_DeferredModule, ["dask", "dask.array", "distributed"])
+
+
+def is_dask_array(value: Any) -> TypeGuard[da.Array]:
+    """``isinstance(value, da.Array)``, which cannot be true before that module is imported."""
+    return "dask.array" in sys.modules and isinstance(value, da.Array)
