@@ -8,7 +8,7 @@ import pandas as pd
 from measure import data_folder
 
 from emfs_dask.data.images import Task
-from emfs_dask.data.windows.features import window_features
+from emfs_dask.model.windows.features import window_features
 
 
 def listing(task):

@@ -1,6 +1,7 @@
-"""Dask's modules, imported on first use, so that predicting from rows in memory never loads them.
+"""Modules that are imported on first use, so that loading a model and predicting start quickly.
 
-Whatever the estimators import takes Dask from here, and its types under ``TYPE_CHECKING``.
+Whatever the estimators import takes Dask from here, and its types under ``TYPE_CHECKING``. What
+reads a model's file does the same with Zarr and fsspec.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-__all__ = ["da", "dask", "distributed", "is_dask_array"]
+__all__ = ["da", "dask", "distributed", "fsspec", "is_dask_array", "zarr"]
 
 
 class _DeferredModule:
@@ -26,8 +27,11 @@ if TYPE_CHECKING:
     import dask
     import dask.array as da
     import distributed
+    import fsspec
+    import zarr
 else:
     dask, da, distributed = map(_DeferredModule, ["dask", "dask.array", "distributed"])
+    fsspec, zarr = map(_DeferredModule, ["fsspec", "zarr"])
 
 
 def is_dask_array(value: Any) -> TypeGuard[da.Array]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from emfs_dask.engine.columns import factorize, reduce_rows
 from emfs_dask.errors import InputError
+from emfs_dask.model.cells import EMPTY, category_text
 from emfs_dask.table.arrays import derive
 from emfs_dask.table.columns import Matrix
 
@@ -18,14 +19,7 @@ MOST_INDICATORS = 100
 """For one column. Its rarer values have too few rows to learn from, and share the all-zero code."""
 _ID_SHARE = 0.9
 """A column with more values than indicators is an id if this share of its rows differ."""
-EMPTY = "(empty)"
-"""An empty cell is a category like any other."""
 _OTHER = "\uffff"  # Unicode keeps it out of texts
-
-
-def category_text(value: Any) -> str:
-    """Categories match by their text, so that a file's ``3`` is a frame's 3 and 3.0."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def with_other(categories: dict[int, list[str]]) -> dict[int, list[str]]:

@@ -20,9 +20,9 @@ from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.row_results import RowResults
 from emfs_dask.estimators.rowwise import RowFunction, map_rows, remember_schema
 from emfs_dask.landmarks.fit import fit_landmarks
-from emfs_dask.landmarks.heads import LandmarkModel
 from emfs_dask.landmarks.plan import plan_landmarks
 from emfs_dask.landmarks.recipe import LandmarkConstants, LandmarkRecipe
+from emfs_dask.model.landmark import LandmarkModel
 
 _HEADS = ("ridge", "svm", "knn")
 

@@ -18,12 +18,13 @@ from emfs_dask.engine.stored import store_map
 from emfs_dask.landmarks import passes
 from emfs_dask.landmarks.consensus import Consensus, learn_consensus
 from emfs_dask.landmarks.features import learn_features
-from emfs_dask.landmarks.heads import HeadValidation, LandmarkModel, train_head
+from emfs_dask.landmarks.heads import HeadValidation, train_head
 from emfs_dask.landmarks.passes import FeatureReader, FilteredSums, Landmarks
 from emfs_dask.landmarks.plan import plan_landmarks
 from emfs_dask.landmarks.recipe import LandmarkRecipe
 from emfs_dask.landmarks.rule import LandmarkRule, Weighting
 from emfs_dask.landmarks.weights import solve_sources
+from emfs_dask.model.landmark import LandmarkModel
 from emfs_dask.model.scaled_fourier import ScaledFourier
 from emfs_dask.solvers.folded_ridge import RidgeSums, shares_of
 from emfs_dask.storage.bundle import Tree

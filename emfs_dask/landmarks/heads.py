@@ -12,34 +12,14 @@ from sklearn.svm import LinearSVC
 from emfs_dask.errors import InputError
 from emfs_dask.landmarks.recipe import LandmarkRecipe
 from emfs_dask.landmarks.validation import fit_class_offsets, tune_strength, validation_folds
-from emfs_dask.model.heads import Head, LinearHead, NearestHead, restore_head
-from emfs_dask.model.scaled_fourier import ScaledFourier
+from emfs_dask.model.heads import Head, LinearHead, NearestHead
+from emfs_dask.model.landmark import all_classes
 from emfs_dask.solvers.calibration import fit_temperature
 from emfs_dask.solvers.folded_ridge import FoldedRidge
 from emfs_dask.table.block import Block
 
 _PROBE_ROWS = 500  # enough for a mean margin
 _LEAST_PROBABILITY = 1e-3  # keeps the logarithm of a forest's 0 finite
-
-
-@dataclass(frozen=True)
-class LandmarkModel:
-    features: ScaledFourier
-    head: Head
-    known: np.ndarray
-    """1 for each class that the head has a score for, else 0."""
-    temperature: float
-
-    def scores(self, x: np.ndarray) -> np.ndarray:
-        return _all_classes(self.head.scores(self.features(x)), self.known)
-
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {"features": self.features.state(), "head": self.head.state()}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> LandmarkModel:
-        features, head = ScaledFourier.restore(state["features"]), restore_head(state["head"])
-        return cls(features, head, state["known"], state["temperature"])
 
 
 @dataclass(frozen=True)
@@ -99,7 +79,7 @@ class HeadValidation:
                 own = head.scores(self.features[scored]) / _margin_scale(head, probe)
             except ValueError:  # it trained on all landmarks, so these are too few for it
                 continue
-            scores.append(_all_classes(own, known))
+            scores.append(all_classes(own, known))
             positions.append(scored)
         scored = np.concatenate(positions)
         if len(scored) == 0:
@@ -164,12 +144,3 @@ class _ScikitLearnHead:
 def _two_sided(scores: np.ndarray) -> np.ndarray:
     """scikit-learn gives two classes one column, in favour of the second."""
     return scores * [-0.5, 0.5] if scores.shape[1] == 1 else scores
-
-
-def _all_classes(scores: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A class with no landmark scores less than all others."""
-    if known.all():
-        return scores
-    out = np.repeat(scores.min(axis=1, keepdims=True) - 1, len(known), axis=1)
-    out[:, known > 0] = scores
-    return out

@@ -37,8 +37,7 @@ def read_bundle(location: Location, kind: str) -> Tree:
 
     @cache
     def read(number: int) -> np.ndarray:
-        place = folder / str(number)
-        return fmt.read_checked(fmt.open_array(place), ..., place)
+        return fmt.read_whole(folder / str(number))
 
     return dict(_attach_arrays(header["content"], read))
 

@@ -8,14 +8,15 @@ from __future__ import annotations
 import json
 import re
 import uuid
+from contextlib import suppress
 from typing import Any
 
+import google_crc32c
 import numpy as np
-import zarr
 from numpy.typing import DTypeLike
-from zarr.codecs import Crc32cCodec
 
 from emfs_dask._version import __version__
+from emfs_dask.deferred import zarr
 from emfs_dask.errors import StoreError
 from emfs_dask.storage.location import Location
 
@@ -24,6 +25,7 @@ _MARKER = "emfs_dask"
 # Left by a killed first write or by a file browser: they do not make a folder someone else's.
 _LITTER = (".partial", ".DS_Store", ".lock")
 _GENERATION = re.compile(r"g[0-9a-f]{12}")
+_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
 def read_header(location: Location) -> dict[str, Any] | None:
@@ -130,7 +132,7 @@ def create_array(
             chunks=tuple(max(1, size) for size in chunks),
             dtype=np.dtype(dtype),
             fill_value=missing_value(dtype),
-            compressors=[Crc32cCodec()],
+            compressors=[zarr.codecs.Crc32cCodec()],
             config={"write_empty_chunks": True},
             overwrite=True,
         )
@@ -146,6 +148,29 @@ def read_checked(array: zarr.Array, selection: Any, location: Location) -> np.nd
     """Read from one of our arrays, reporting a damaged or absent chunk."""
     with location.errors("read a chunk of"):
         values = np.asarray(array[selection])
+    return _require_present(values, location)
+
+
+def read_whole(location: Location) -> np.ndarray:
+    """An array of one chunk, as a bundle has them.
+
+    Importing Zarr takes twice as long as the rest of loading a model, so a chunk that is as
+    `create_array` writes it is decoded here. Zarr reads any other, and names the damage.
+    """
+    with suppress(KeyError, TypeError, ValueError):
+        about = json.loads((location / "zarr.json").read_bytes() or b"")
+        shape, chunk = about["shape"], about["chunk_grid"]["configuration"]["chunk_shape"]
+        if about["codecs"] == _CODECS and chunk == shape:
+            content = (location / "/".join("c" + "0" * len(shape))).read_bytes() or b""
+            data, checksum = content[:-4], content[-4:]
+            if google_crc32c.value(data).to_bytes(4, "little") == checksum:
+                dtype = np.dtype(about["data_type"])
+                values = np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype).reshape(shape)
+                return _require_present(values, location)
+    return read_checked(open_array(location), ..., location)
+
+
+def _require_present(values: np.ndarray, location: Location) -> np.ndarray:
     absent = np.isnan(values) if values.dtype.kind == "f" else values == missing_value(values.dtype)
     if absent.any():
         raise StoreError(f"A chunk of {location} is missing.")

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-import fsspec
-from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore
-
+from emfs_dask.deferred import fsspec, zarr
 from emfs_dask.errors import EMFSError, InputError, StoreError
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
 
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection|sas", re.IGNORECASE)
@@ -79,9 +79,9 @@ class Location:
 
     def zarr_store(self, *, read_only: bool = False) -> Store:
         if self.is_local:
-            return LocalStore(self.url, read_only=read_only)
+            return zarr.storage.LocalStore(self.url, read_only=read_only)
         self.filesystem()
-        return FsspecStore.from_url(self.url, dict(self.options), read_only=read_only)
+        return zarr.storage.FsspecStore.from_url(self.url, dict(self.options), read_only=read_only)
 
     def exists(self) -> bool:
         with self.errors("read"):
@@ -104,8 +104,10 @@ class Location:
     def read_bytes(self) -> bytes | None:
         """The file's content, or None if it is absent."""
         with self.errors("read"):
-            filesystem, path = self.filesystem()
             try:
+                if self.is_local:
+                    return Path(self.url).read_bytes()
+                filesystem, path = self.filesystem()
                 return bytes(filesystem.cat_file(path))
             except (FileNotFoundError, NotADirectoryError):
                 return None

@@ -3,9 +3,9 @@ import pytest
 from scipy import signal, stats
 from scipy.spatial.transform import Rotation
 
-from emfs_dask.data.windows.axes import find_axes
-from emfs_dask.data.windows.features import feature_names, window_features
-from emfs_dask.data.windows.resampling import oversampling, resample
+from emfs_dask.model.windows.axes import find_axes
+from emfs_dask.model.windows.features import feature_names, window_features
+from emfs_dask.model.windows.resampling import oversampling, resample
 
 CHANNELS = ["acc_x", "pulse", "acc_z", "acc_y"]
 

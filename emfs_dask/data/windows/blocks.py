@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from emfs_dask.data.windows.cutting import Piece, earliness
-from emfs_dask.data.windows.features import window_features
 from emfs_dask.data.windows.filling import group_rows
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, stream_codes
-from emfs_dask.data.windows.resampling import oversampling, resample
+from emfs_dask.model.windows.features import window_features
+from emfs_dask.model.windows.resampling import oversampling, resample
 
 _VALUES_AT_ONCE = 2**17  # the temporary arrays stay in the processor's cache
 

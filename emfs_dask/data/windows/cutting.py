@@ -16,7 +16,7 @@ import numpy as np
 from emfs_dask.data.windows.filling import group_rows
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings
-from emfs_dask.data.windows.resampling import MARGIN
+from emfs_dask.model.windows.resampling import MARGIN
 
 
 @dataclass(frozen=True)

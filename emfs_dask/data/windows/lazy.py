@@ -20,12 +20,12 @@ from emfs_dask.data.readers.files import PathLike
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.blocks import Arrays, BlockTask
 from emfs_dask.data.windows.cutting import cut
-from emfs_dask.data.windows.features import feature_names
 from emfs_dask.data.windows.rates import Clock, main_rates, read_clocks
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, describe_missing
 from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.model.windows.features import feature_names
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, writing
 

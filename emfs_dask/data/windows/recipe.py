@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from emfs_dask.data.windows.features import FEATURE_SET
 from emfs_dask.errors import InputError, StoreError
+from emfs_dask.model.windows.features import FEATURE_SET
 
 FEWEST_SAMPLES = 12  # two for each frequency band
 MOST_SAMPLES = 2**17

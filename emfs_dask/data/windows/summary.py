@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from emfs_dask.data.readers.names import listing, quoted
-from emfs_dask.data.windows.axes import find_axes
 from emfs_dask.data.windows.recordings import INFO_KEY
+from emfs_dask.model.windows.axes import find_axes
 from emfs_dask.storage.rows import RowStore
 
 _MOST_CHANNELS = 8

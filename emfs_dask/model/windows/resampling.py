@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.signal import resample_poly
 
 MARGIN = 10  # the samples on each side that SciPy's low-pass filter reaches
 
@@ -32,6 +31,8 @@ def resample(
     """
     if factor == 1:
         return _interpolate(time, x, np.arange(samples.start, samples.stop) / rate)
+    from scipy.signal import resample_poly  # takes a second to import
+
     fine = np.arange((samples.start - MARGIN) * factor, (samples.stop + MARGIN) * factor)
     signal = _interpolate(time, x, fine / (rate * factor))
     return resample_poly(signal, 1, factor, axis=0)[MARGIN:-MARGIN]

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.fft import irfft, rfft
 from numpy.typing import DTypeLike
-from scipy.fft import irfft, rfft
 
-from emfs_dask.data.windows.axes import find_axes
+from emfs_dask.model.windows.axes import find_axes
 
 FEATURE_SET = 2
 

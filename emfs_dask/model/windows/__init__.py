@@ -1,0 +1,1 @@
+"""From the samples of a recording to the features of its windows."""
