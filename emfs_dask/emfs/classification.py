@@ -8,35 +8,42 @@ import numpy as np
 
 from emfs_dask.emfs.adaptation import Variant, adapt, source_variants
 from emfs_dask.emfs.comparison import Comparison
-from emfs_dask.emfs.maps import MapSelector, assemble
+from emfs_dask.emfs.constants import Constants
+from emfs_dask.emfs.maps import assemble
+from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.result import Result
-from emfs_dask.emfs.source_model import fit_source_model
+from emfs_dask.emfs.source_model import SourceModel
+from emfs_dask.emfs.targets import Labels
 from emfs_dask.model.ensemble import Ensemble, Term
 from emfs_dask.solvers.calibration import softening_temperature
-from emfs_dask.table.block import Block
 
-_NEVER = -1e4  # the logit of a class that the target is known to lack
+NEVER = -1e4  # the logit of a class that the target is known to lack
 _CHECK = "Check the predictions against a few labels before you rely on them."
 
 
-def fit_classification(selector: MapSelector, scaled: Block, known: np.ndarray | None) -> Result:
-    """``known`` is the target's class shares, if the user gave them."""
-    source, constants = fit_source_model(selector, scaled), selector.recipe.constants
-    x, history = scaled.x[~scaled.labelled], source.members[0].fit.history
-    comparison = Comparison(source, x, selector.prepared, constants)
+def adapt_classifier(
+    source: SourceModel,
+    x: np.ndarray,
+    prepared: Preparation,
+    constants: Constants,
+    known: np.ndarray | None,
+    labels: Labels | None,
+    teach: bool,
+) -> Result:
+    """``x`` is the target's scaled rows, and ``known`` its class shares, if the user gave them."""
+    comparison, history = Comparison(source, x, prepared, constants), source.members[0].fit.history
     prior = np.zeros(len(source.shares))
     if known is not None:
-        prior = np.log(known / source.shares, out=np.full(len(known), _NEVER), where=known > 0)
+        prior = np.log(known / source.shares, out=np.full(len(known), NEVER), where=known > 0)
     unadapted = _model(source_variants(comparison, comparison.as_it_is()), prior)
     if len(x) < constants.least_centred_rows:
         too_few = f"The target was not centred, which needs {constants.least_centred_rows} rows."
         return Result(unadapted, history, held_back=too_few if len(x) else None)
-    selector.job.runner.progress.start("Adapting")
     unaligned = source.logits(x)
     if not comparison.has_shifted(unaligned.argmax(axis=1)):
         return Result(unadapted, history)
 
-    found = adapt(comparison, unaligned, known)
+    found = adapt(comparison, unaligned, known, teach)
     # The confidence keeps as much of its lead over chance as the views of the target agree.
     logits, credit, warning = found.logits + prior, found.agreement, None
     expected = (source.shares if known is None else known) * len(x) >= constants.least_target_rows
@@ -47,7 +54,7 @@ def fit_classification(selector: MapSelector, scaled: Block, known: np.ndarray |
     elif credit < constants.least_agreement[n_lost > 0]:
         lost = f", and {n_lost} class(es) are never predicted" if n_lost else ""
         warning = f"The ways of adapting disagree on {1 - credit:.0%} of the target{lost}. {_CHECK}"
-    temperature = softening_temperature(logits[:, prior > _NEVER], credit)
+    temperature = softening_temperature(logits[:, prior > NEVER], credit)
     held_back = " ".join(found.held_back) or None
     return Result(_model(found.variants, prior), history, temperature, None, held_back, warning)
 

@@ -105,6 +105,12 @@ class Constants:
     """The share of its confidence that such a target keeps."""
     annealing: Annealing = field(default_factory=Annealing)
 
+    # Later targets
+    odd_columns: float = 0.05
+    """If more of a target's columns outgrow their scale, the scales are learnt again."""
+    least_coverage: float = 0.9
+    """Of what the axes keep of the source's variance. If they keep less of a target's, likewise."""
+
     # Adapting a regressor
     false_alarms: float = 1e-3
     """How often an unshifted domain may be taken for a shifted one."""

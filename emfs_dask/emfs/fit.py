@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from emfs_dask.emfs.classification import fit_classification
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.maps import MapSelector
 from emfs_dask.emfs.plan import plan_emfs, sample_rows
 from emfs_dask.emfs.preparation import Preparation, prepare
 from emfs_dask.emfs.recipe import Recipe
-from emfs_dask.emfs.regression import fit_regression
+from emfs_dask.emfs.regression import fit_source_regression
 from emfs_dask.emfs.result import Result
+from emfs_dask.emfs.source_fit import SourceFit
+from emfs_dask.emfs.source_model import fit_source_model
+from emfs_dask.emfs.targets import Answers
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import Plan
@@ -22,32 +25,64 @@ from emfs_dask.model.base import steps
 from emfs_dask.model.ensemble import Ensemble
 from emfs_dask.solvers.calibration import fit_temperature, leave_one_out, leverages
 from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
 
 _CHECKED_ROWS = 250
 _CALIBRATION_ROWS = 2000
 
 
-def fit_emfs(job: Job, recipe: Recipe, known: np.ndarray | None) -> tuple[Result, str]:
-    """The result, and the name of the scaling.
+class Fit(NamedTuple):
+    targets: list[Result]
+    """One, if the table has one target. Several are left to `emfs.fleet`."""
+    shared: Result
+    """For the rows of no known target."""
+    source: SourceFit | None
+    """None for the published algorithm, which cannot add a target."""
+    scale: str
 
-    ``known`` is what the user knows of the target: its class shares, or its mean outputs.
-    """
+
+def fit_emfs(
+    job: Job, recipe: Recipe, known: np.ndarray | None, answers: Answers | None = None
+) -> Fit:
+    """``known`` is what the user knows of the target: its class shares, or its mean outputs."""
     selector = begin(job, recipe, plan_emfs(job.shape, recipe, job.resources))
-    sample, scale = selector.sample, selector.prepared.scale
-    scaled = sample._replace(x=selector.prepared.scaling.scale(sample.x, sample.domain))
-    if not selector.coding.classify:
-        return fit_regression(selector, scaled, known), scale
+    sample, prepared, constants = selector.sample, selector.prepared, recipe.constants
+    scaled = sample._replace(x=prepared.scaling.scale(sample.x, sample.domain))
+    x, n_targets = sample.x[~sample.labelled], len(job.table.targets)
     if recipe.paper:
-        result = _fit_published(selector, scaled)
+        result = _with_counts(_fit_published(selector, scaled), sample, job.table)
+        return Fit([result] * n_targets, result, None, prepared.scale)
+
+    learn = fit_source_model if selector.coding.classify else fit_source_regression
+    rows, chances = sample.take(sample.labelled), selector.chances[sample.labelled]
+    weight = rows.weight / chances
+    rows = rows._replace(weight=(weight / weight.mean()).astype(np.float32))
+    source = SourceFit(rows, selector.coding, prepared, n_targets, learn(selector, scaled))
+    if n_targets:
+        job.runner.progress.start("Adapting")
+    # What several targets have in common may hold for the next one. The clusters that
+    # self-training finds do not, and one target says nothing of what is common.
+    if n_targets == 1:
+        shared = source.adapted(x[:0], constants, known)
+        results = [_with_counts(source.adapted(x, constants, known, answers), sample, job.table)]
     else:
-        result = fit_classification(selector, scaled, known)
-    checked = sample.take(sample.labelled != job.table.has_target)
-    counts = np.zeros(job.table.n_outputs, dtype=int)
+        shared, results = source.adapted(x, constants, known, teach=False), []
+        shared = shared if n_targets else _with_counts(shared, sample, job.table)
+    kept = replace(source, model=None) if (chances == 1).all() else source
+    return Fit(results, shared, kept, prepared.scale)
+
+
+def _with_counts(result: Result, sample: Block, table: Table) -> Result:
+    """With the classes that it predicts for the target, or else for the source."""
+    if table.classes is None:
+        return result
+    checked = sample.take(sample.labelled != table.has_target)
+    counts = np.zeros(len(result.model.intercept), dtype=int)
     for rows in steps(0, len(checked.x), _CHECKED_ROWS):
         if np.count_nonzero(counts) < 2:  # two classes show that the model has not collapsed
             predicted = result.model.scores(checked.x[rows], checked.domain[rows]).argmax(axis=1)
             counts += np.bincount(predicted, minlength=len(counts))
-    return replace(result, predicted_counts=counts), scale
+    return replace(result, predicted_counts=counts)
 
 
 def begin(job: Job, recipe: Recipe, plan: Plan) -> MapSelector:

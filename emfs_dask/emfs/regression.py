@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from emfs_dask.emfs.coding import Coding
+from emfs_dask.emfs.constants import Constants
 from emfs_dask.emfs.drift import judge_drift, output_slopes
 from emfs_dask.emfs.maps import MapFit, MapSelector, assemble
+from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.result import Result
+from emfs_dask.emfs.targets import Labels
 from emfs_dask.emfs.validation import split, validation_folds
 from emfs_dask.model.ensemble import Term
 from emfs_dask.solvers.mixtures import nearest_mixture
@@ -25,17 +29,48 @@ _MOVED = (
 )
 
 
-def fit_regression(selector: MapSelector, scaled: Block, known_mean: np.ndarray | None) -> Result:
-    source, coding = scaled.take(scaled.labelled), selector.coding
-    fits, shares, error = _validate(selector, source)
+@dataclass(frozen=True)
+class SourceRegression:
+    """The regressor that the source alone gives.
+
+    Attributes
+    ----------
+    shares : (maps, outputs), in which the maps' scores are mixed
+    error : (outputs,), the held-out RMSE of the coded outputs
+    rows : the sampled source rows, scaled
+    """
+
+    fits: list[MapFit]
+    shares: np.ndarray
+    error: np.ndarray
+    rows: Block
+    coding: Coding
+
+
+def fit_source_regression(selector: MapSelector, scaled: Block) -> SourceRegression:
+    source = scaled.take(scaled.labelled)
+    return SourceRegression(*_validate(selector, source), source, selector.coding)
+
+
+def adapt_regressor(
+    learnt: SourceRegression,
+    target: np.ndarray,
+    prepared: Preparation,
+    constants: Constants,
+    known_mean: np.ndarray | None,
+    labels: Labels | None,
+) -> Result:
+    """``target`` is scaled rows, and ``known_mean`` their mean outputs, if the user gave them."""
+    source, coding = learnt.rows, learnt.coding
+    fits, shares, error = learnt.fits, learnt.shares, learnt.error
     stretch, shift = np.ones(source.x.shape[1]), np.zeros(source.x.shape[1])
     correction, held_back, warning = np.zeros(coding.n_outputs), None, None
 
     def mean_output(x: np.ndarray) -> np.ndarray:
         return np.sum([s * fit.scores(x).mean(0) for fit, s in zip(fits, shares, strict=True)], 0)
 
-    if len(target := scaled.x[~scaled.labelled]):
-        constants, measured = selector.recipe.constants, selector.prepared.measured
+    if len(target):
+        measured = prepared.measured
         ours, theirs = (x[:, measured].astype(float) for x in (source.x, target))
         explained = np.zeros(ours.shape[1])
         if known_mean is not None and measured.any():

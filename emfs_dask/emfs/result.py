@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ class Result:
     predicted_counts : by class, of sampled target rows, or of source rows if there is no target
     held_back : why the fit adapted less than it could
     warning : why its predictions deserve doubt
+    answered : the keys of the target's rows whose labels the fit used
+    means : (columns,), the target's own, which ``missing="mean"`` fills into its later rows
     """
 
     model: Ensemble
@@ -29,3 +31,18 @@ class Result:
     predicted_counts: np.ndarray | None = None
     held_back: str | None = None
     warning: str | None = None
+    answered: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    means: np.ndarray | None = None
+
+    def state(self) -> dict[str, Any]:
+        answered = self.answered if len(self.answered) else None
+        return vars(self) | {
+            "model": self.model.state(),
+            "predicted_counts": None,
+            "answered": answered,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Result:
+        present = {name: value for name, value in state.items() if value is not None}
+        return cls(**present | {"model": Ensemble.restore(state["model"])})

@@ -108,13 +108,7 @@ class _Tally(NamedTuple):
 
 def take_census(runner: Runner, table: Table, *, digest: bool = False) -> Census:
     shape = len(table.sources), len(table.classes or [None])
-    names = table.schema.names
-    check = partial(
-        _check_block,
-        [(part.name, part.x.shape[0]) for part in table.parts],
-        table.schema.numeric.tolist() if names is None else table.schema.encoded_names(names),
-    )
-    chunk = partial(_tally_block, check, shape, digest)
+    chunk = partial(_tally_block, block_check(table), shape, digest)
     tally: _Tally = runner.reduce("Checking the rows", table, chunk, _merge)
     counts, weights = tally.classes.reshape(2, *shape)
     return Census(
@@ -123,6 +117,16 @@ def take_census(runner: Runner, table: Table, *, digest: bool = False) -> Census
         weights,
         tally.outputs[0] if tally.outputs else None,
         *tally.digests.tolist(),
+    )
+
+
+def block_check(table: Table) -> Callable[[Block], None]:
+    """A function that refuses a block with a missing value, domain or label."""
+    names = table.schema.names
+    return partial(
+        _check_block,
+        [(part.name, part.x.shape[0]) for part in table.parts],
+        table.schema.numeric.tolist() if names is None else table.schema.encoded_names(names),
     )
 
 

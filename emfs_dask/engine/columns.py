@@ -90,7 +90,8 @@ def select(values: Any, keep: Any) -> Any:
 
 def take_rows(part: Part, keep: Any) -> Part:
     """`select`, for each of the part's fields."""
-    return Part(part.name, *(select(f, keep) for f in (part.x, part.y, part.domain, part.weight)))
+    fields = ("x", "y", "domain", "weight")
+    return replace(part, **{name: select(getattr(part, name), keep) for name in fields})
 
 
 def count_by_block(mask: da.Array) -> tuple[int, ...]:

@@ -68,21 +68,26 @@ class EngineEstimator(BaseEstimator):
         """Hold the store, check that the workers can do their part, and make the table."""
         max_store = settings.byte_count("max_store", self.max_store)
         missing = settings.one_of("missing", self.missing, POLICIES)
-        client = active_client()
         with ExitStack() as stack:
-            workspace = check = None
+            workspace = None
             if self.store is not None:
                 workspace = stack.enter_context(open_workspace(self._location()))
-            if client is not None:
-                stores = [store_of(part.x) for part in given.parts]
-                stores.append(workspace.location if workspace and max_store else None)
-                check = check_workers(client, [store for store in stores if store is not None])
-            resources, runner = Resources.of(client), Runner(client, check=check)
+            stores = [store_of(part.x) for part in given.parts]
+            runner = self._runner(
+                [*stores, workspace.location if workspace and max_store else None]
+            )
+            resources = Resources.of(runner.client)
             # The smallest that the job can be, so that a hopeless one is refused unread.
             self._plan(DataShape(*given.parts[0].x.shape), resources).require_fit(resources)
             used = usable_rows(given, use_target=use_target, missing=missing)
             table = with_fills(runner, make_table(used, classify=is_classifier(self)), missing)
             yield Job(table, runner, resources, workspace, max_store), used
+
+    def _runner(self, stores: list[Location | None]) -> Runner:
+        """On the user's cluster, if there is one. Its workers must reach these ``stores``."""
+        if (client := active_client()) is None:
+            return Runner(None)
+        return Runner(client, check=check_workers(client, [s for s in stores if s is not None]))
 
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
         raise NotImplementedError

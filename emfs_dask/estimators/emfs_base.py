@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import TransformerMixin
+from sklearn.base import TransformerMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.constants import Constants
-from emfs_dask.emfs.fit import fit_emfs
+from emfs_dask.emfs.fleet import fit_fleet
 from emfs_dask.emfs.plan import plan_emfs
 from emfs_dask.emfs.recipe import Recipe
-from emfs_dask.emfs.result import Result
-from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import DataShape, Plan
-from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.base import ROW_METADATA, EngineEstimator
+from emfs_dask.estimators.answers import given_labels
+from emfs_dask.estimators.base import ROW_METADATA
+from emfs_dask.estimators.inputs import Inputs, gather_inputs, is_dict
 from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
 from emfs_dask.estimators.rowwise import (
     encoded_names,
     remember_schema,
 )
-from emfs_dask.model.ensemble import Ensemble
+from emfs_dask.estimators.targeted import TargetedEstimator
 from emfs_dask.model.kernels import FourierKernel, Kernel, KernelSum, PolynomialKernel, TaylorKernel
-from emfs_dask.model.schema import Schema
+from emfs_dask.table.table import Table
 
 _KERNEL_NAMES = {PolynomialKernel: "poly", TaylorKernel: "gaussian", FourierKernel: "fourier"}
 _FOURIER_FEATURES = 8192
 
 
-class EMFSEstimator(TransformerMixin, EngineEstimator):
+class EMFSEstimator(TransformerMixin, TargetedEstimator):
     kernel: Any
     degree: int
     basis: str
@@ -43,9 +43,7 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
     max_rounds: int
     regularization: float | str
     scoring: str
-    adapt: bool
     random_state: Any
-    _schema: Schema
 
     _constants: ClassVar = Constants()
     """A subclass may give others, as the ablation does."""
@@ -65,9 +63,17 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         X_target: Any = None,
         sample_domain: Any = None,
         sample_weight: Any = None,
+        **of_targets: Any,
     ) -> Any:
         """Fit, and return the selected features of X, each row as a row of its own domain."""
-        self.fit(X, y, X_target=X_target, sample_domain=sample_domain, sample_weight=sample_weight)
+        self.fit(
+            X,
+            y,
+            X_target=X_target,
+            sample_domain=sample_domain,
+            sample_weight=sample_weight,
+            **of_targets,
+        )
         return self.transform(X, self.sources_[0] if sample_domain is None else sample_domain)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
@@ -133,38 +139,51 @@ class EMFSEstimator(TransformerMixin, EngineEstimator):
         total = KernelSum(kernels) if len(kernels) > 1 else next(iter(kernels.values()), None)
         return total, "rules" in items
 
-    def _run(self, job: Job, recipe: Recipe, known: np.ndarray | None) -> Result:
-        result, self.scale_ = fit_emfs(job, recipe, known)
-        remember_schema(self, job.table.schema)
-        self._adopt_model(result.model)
-        self.sources_ = job.table.sources
-        self.history_ = result.history
-        self.held_back_ = " ".join(filter(None, [result.warning, result.held_back])) or None
-        return result
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        X_target: Any,
+        y_target: Any,
+        sample_domain: Any,
+        sample_weight: Any,
+        target_domain: Any,
+        new_classes: Any = (),
+    ) -> None:
+        recipe, classify = self._recipe(), is_classifier(self)
+        if not self.adapt:
+            X_target, y_target, target_domain, new_classes = None, None, None, ()
+        given = gather_inputs(
+            X,
+            y,
+            X_target,
+            sample_domain,
+            sample_weight,
+            classify=classify,
+            target_domain=target_domain,
+        )
+        labels = given_labels(y_target, given, by_name=is_dict(X_target))
+        with self._job(given, use_target=self.adapt) as (job, _):
+            table = job.table
+            if recipe.paper and (len(table.targets) > 1 or labels):
+                raise InputError("The published algorithm has one target, and no y_target.")
+            draft = copy.copy(self)  # a fit that fails leaves an earlier one whole
+            draft._learn_outputs(given, table, y)
+            answers = draft._answers(labels, table, new_classes)
+            fit = fit_fleet(job, recipe, draft._known_of_target(), answers)
+        vars(self).update(vars(draft))
+        remember_schema(self, table.schema)
+        self.sources_, self.scale_, self._source = table.sources, fit.scale, fit.source
+        self._adopt(fit.shared, self._by_name(fit.targets, table), None)
+        self._warn_of(self._results)
 
-    def _warn_of(self, result: Result) -> None:
-        if result.warning:
-            warnings.warn(result.warning, AdaptationWarning, stacklevel=3)
-
-    def _adopt_model(self, model: Ensemble) -> None:
-        self._model = model
-        self.selected_ = model.selected
-        self.coef_ = model.weights.T
-        self.intercept_ = model.intercept
-        self.n_mapped_features_ = model.n_mapped
+    def _learn_outputs(self, given: Inputs, table: Table, y: Any) -> None:
+        """Remember the classes, or the number and the names of the outputs."""
+        raise NotImplementedError
 
     def _fitted_state(self) -> dict[str, Any]:
-        return {
-            "model": self._model.state(),
-            "sources": self.sources_,
-            "scale": self.scale_,
-            "history": self.history_,
-            "held_back": self.held_back_,
-        }
+        return {"sources": self.sources_, "scale": self.scale_, **self._targets_state()}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._adopt_model(Ensemble.restore(state["model"]))
-        self.sources_ = state["sources"]
-        self.scale_ = state["scale"]
-        self.history_ = state["history"]
-        self.held_back_ = state.get("held_back")
+        self.sources_, self.scale_ = state["sources"], state["scale"]
+        self._restore_targets(state)

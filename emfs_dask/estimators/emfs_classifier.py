@@ -8,12 +8,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from emfs_dask.emfs.classification import NEVER
+from emfs_dask.emfs.result import Result
+from emfs_dask.emfs.targets import Answers
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
+from emfs_dask.estimators.answers import Given, gather_answers, unseen_classes
 from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.emfs_base import EMFSEstimator
-from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.inputs import Inputs
 from emfs_dask.estimators.rowwise import RowFunction
+from emfs_dask.model.ensemble import Ensemble
+from emfs_dask.table.table import Table
 
 
 class EMFSClassifier(ScoringClassifier, EMFSEstimator):
@@ -50,7 +56,7 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     Attributes
     ----------
     classes_ : (classes,)
-    sources_ : the sources' ids
+    sources_, targets_ : the sources' ids, and the targets' names. An unnamed target is -1.
     selected_ : (K,) the selected features' indices in the model's maps, laid side by side
     coef_, intercept_ : (classes, K) and (classes,), on the output of `transform`
     n_mapped_features_ : the size of those maps
@@ -121,25 +127,59 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
         X_target: Any = None,
         sample_domain: Any = None,
         sample_weight: Any = None,
+        y_target: Any = None,
+        target_domain: Any = None,
+        new_classes: Sequence[Any] = (),
     ) -> Self:
-        """Learn from the labelled rows of X, adapted to a target if there is one.
+        """Learn from the labelled rows of X, adapted to each target.
 
-        The target is ``X_target``, or the rows of X with a negative ``sample_domain``. Their y is
-        never read. Other values of ``sample_domain`` tell the sources apart. ``sample_weight``
-        says how much each source row counts, relative to the others.
+        Parameters
+        ----------
+        X_target : one target, or a dict from names to targets
+        sample_domain : tells the sources in X apart. Each negative id marks a target's rows,
+            whose y is never read.
+        sample_weight : how much each source row counts, relative to the others
+        y_target : labels that the fit may use: a dict from the position of a row to its label, or
+            a column with None or NaN where none is known. The rows are those of ``X_target``, or
+            of X if there is none. With a dict of targets, a dict of those by name.
+        target_domain : the name of each row's target, if ``X_target`` is one table of several
+        new_classes : labels in ``y_target`` that the source lacks. Others count as misspelt.
         """
-        recipe = self._recipe()
-        given = gather_inputs(X, y, X_target if self.adapt else None, sample_domain, sample_weight)
-        with self._job(given, use_target=self.adapt) as (job, _):
-            classes = given.classes_as_given(job.table.classes or [])
-            shares = self._target_shares(classes) if self.adapt else None
-            result = self._run(job, recipe, shares)
-        self.classes_ = classes
-        self._temperature = result.temperature
-        self._warn_of(result)
-        if result.predicted_counts is not None and (shares is None or shares.max() < 1):
-            self._warn_if_collapsed(result.predicted_counts)
+        self._fit(
+            X, y, X_target, y_target, sample_domain, sample_weight, target_domain, new_classes
+        )
+        counts, shares = self._result().predicted_counts, self._known_of_target()
+        if counts is not None and (shares is None or shares.max() < 1):
+            self._warn_if_collapsed(np.bincount(self._places[: len(counts)], counts))
         return self
+
+    def _learn_outputs(self, given: Inputs, table: Table, y: Any) -> None:
+        self.classes_ = given.classes_as_given(table.classes or [])
+        self._new_classes: list[Any] = []
+
+    @property
+    def _coded_classes(self) -> list[Any]:
+        """In the order of a `Result`: the source's classes, and then the new ones as they came."""
+        old = [label for label in self.classes_.tolist() if label not in self._new_classes]
+        return [*old, *self._new_classes]
+
+    @property
+    def _places(self) -> np.ndarray:
+        """Where each of `_coded_classes` is in ``classes_``."""
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        return np.array([places[label] for label in self._coded_classes])
+
+    def _answers(self, given: list[Given], table: Table, new_classes: Any) -> list[Answers | None]:
+        if added := unseen_classes(self._coded_classes, new_classes, given):
+            self.classes_ = np.sort(np.append(self.classes_, added))
+            self._new_classes = [*self._new_classes, *added]
+        return gather_answers(given, table, self._coded_classes, len(self.classes_))
+
+    def _finished(self, result: Result) -> Ensemble:
+        if not self._new_classes:
+            return result.model
+        places = self._places[: len(result.model.intercept)]
+        return result.model.with_outputs(places, len(self.classes_), NEVER)
 
     def _scores_function(self) -> RowFunction:
         return self._model.scores
@@ -150,11 +190,11 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
             raise InputError("The published algorithm has no use for target_shares.")
         return bool(paper)
 
-    def _target_shares(self, classes: np.ndarray) -> np.ndarray | None:
+    def _known_of_target(self) -> np.ndarray | None:
         given: Any = self.target_shares
-        if given is None:
+        if given is None or not self.adapt:
             return None
-        known = classes.tolist()
+        known = self._coded_classes[: len(self.classes_) - len(self._new_classes)]
         if isinstance(given, Mapping | pd.Series):
             unknown = [label for label in dict(given) if label not in known]
             if unknown:
@@ -168,10 +208,10 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
         return shares / shares.sum()
 
     def _fitted_state(self) -> dict[str, Any]:
-        own = {"temperature": self._temperature, "classes": self._classes_state()}
+        own = {"classes": self._classes_state(), "new_classes": self._new_classes}
         return super()._fitted_state() | own
 
     def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
         self._restore_classes(state["classes"])
-        self._temperature = state["temperature"]
+        self._new_classes = state.get("new_classes", [])
+        super()._restore(state)

@@ -10,9 +10,11 @@ import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.emfs.targets import Answers
 from emfs_dask.errors import InputError
+from emfs_dask.estimators.answers import Given, gather_answers
 from emfs_dask.estimators.emfs_base import EMFSEstimator
-from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.inputs import Inputs, plain_id
 from emfs_dask.estimators.scores import r_squared
 from emfs_dask.table.table import Table
 
@@ -81,15 +83,11 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         X_target: Any = None,
         sample_domain: Any = None,
         sample_weight: Any = None,
+        y_target: Any = None,
+        target_domain: Any = None,
     ) -> Self:
         """As `EMFSClassifier.fit`, with y of shape (rows,) or (rows, outputs)."""
-        recipe = self._recipe()
-        target = X_target if self.adapt else None
-        given = gather_inputs(X, y, target, sample_domain, sample_weight, classify=False)
-        with self._job(given, use_target=self.adapt) as (job, _):
-            result = self._run(job, recipe, self._target_mean(job.table, getattr(y, "columns", [])))
-        self._flat = len(given.parts[0].y.shape) == 1
-        self._warn_of(result)
+        self._fit(X, y, X_target, y_target, sample_domain, sample_weight, target_domain)
         return self
 
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
@@ -110,29 +108,41 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         """R², on the rows that get a prediction."""
         return self._score(r_squared, X, y, sample_weight, sample_domain)
 
-    def _target_mean(self, table: Table, names: Any) -> np.ndarray | None:
+    def _learn_outputs(self, given: Inputs, table: Table, y: Any) -> None:
+        if self.target_mean is not None and self.adapt and not table.has_target:
+            raise InputError("target_mean needs a target. Give X_target too.")
+        self._flat, self._n_outputs = len(given.parts[0].y.shape) == 1, table.n_outputs
+        self._output_names = list(getattr(y, "columns", []))
+
+    def _answers(self, given: list[Given], table: Table, new_classes: Any) -> list[Answers | None]:
+        if len(new_classes):
+            raise InputError("A regression has no new_classes.")
+        return gather_answers(given, table, None, self._n_outputs)
+
+    def _known_of_target(self) -> np.ndarray | None:
         if self.target_mean is None or not self.adapt:
             return None
-        if not table.has_target:
-            raise InputError("target_mean needs a target. Give X_target too.")
+        names = self._output_names
         given: Any = self.target_mean
         if isinstance(given, Mapping | pd.Series) and set(dict(given)) == set(names):
             given = [given[name] for name in names]
         means = np.ravel(given)
         if (
             means.dtype.kind not in "iuf"
-            or len(means) != table.n_outputs
+            or len(means) != self._n_outputs
             or not np.isfinite(means).all()
         ):
             raise InputError(
-                f"target_mean needs a number for each of the {table.n_outputs} output(s), not "
+                f"target_mean needs a number for each of the {self._n_outputs} output(s), not "
                 f"{self.target_mean!r}."
             )
         return means.astype(float)
 
     def _fitted_state(self) -> dict[str, Any]:
-        return super()._fitted_state() | {"flat": self._flat}
+        names = [plain_id(name) for name in self._output_names]
+        return super()._fitted_state() | {"flat": self._flat, "output_names": names}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self._flat = state["flat"]
+        self._flat, self._n_outputs = state["flat"], len(self.intercept_)
+        self._output_names = state.get("output_names", [])

@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from datetime import date
+from functools import partial, reduce
 from operator import and_
 from typing import Any
 
@@ -39,7 +40,7 @@ class Inputs:
 
     Attributes
     ----------
-    parts : X, and then ``X_target`` if there is one
+    parts : X, and then the targets that are not among its rows
     matrices : the names and categories of each part's columns
     used : a NumPy or Dask mask of the rows of X that are in its part; None if all are
     """
@@ -63,6 +64,7 @@ def gather_inputs(
     sample_weight: Any = None,
     *,
     classify: bool = True,
+    target_domain: Any = None,
 ) -> Inputs:
     """Check the shapes. Values are checked later, wherever the rows are."""
     if y is None:
@@ -75,10 +77,44 @@ def gather_inputs(
         sample_domain = np.where(labels == -1, TARGET_ID, 0)
     domain = 0 if sample_domain is None else as_ids(sample_domain, x.shape[0])
     parts = [Part("X", x, labels, domain, _as_weights(sample_weight, x.shape[0]))]
-    if X_target is not None:
-        matrices.append(like_source(X_target, X, matrices[0]))
-        parts.append(Part("X_target", known_lengths(matrices[1].values), None, TARGET_ID))
+    targets = gather_targets(X_target, target_domain, partial(like_source, X, matrices[0]))
+    return Inputs((*parts, *targets.parts), (*matrices, *targets.matrices))
+
+
+def gather_targets(X_target: Any, names: Any, read: Callable[[Any, str], Matrix]) -> Inputs:
+    """A dict of targets, or one table with ``names``: one for all rows, or one for each."""
+    if X_target is None:
+        if names is not None:
+            raise InputError("target_domain names the targets in X_target, but there is none.")
+        return Inputs((), ())
+    tables = [("X_target", X_target, TARGET_ID if names is None else names)]
+    if is_dict(X_target):
+        if names is not None or not X_target:
+            raise InputError("A dict of targets has one or more, and its keys are their names.")
+        tables = [(f"X_target[{name!r}]", x, plain_id(name)) for name, x in X_target.items()]
+        if len({name for *_, name in tables}) < len(tables) or None in X_target:
+            raise InputError(f"Each target needs a name of its own, not {list(X_target)}.")
+    parts, matrices = [], []
+    for title, table, ids in tables:
+        matrices.append(read(table, title))
+        x = known_lengths(matrices[-1].values)
+        ids = plain_id(ids) if np.isscalar(ids) else as_column(ids, "target_domain", x.shape[0])
+        parts.append(Part(title, x, None, ids))
     return Inputs(tuple(parts), tuple(matrices))
+
+
+def is_dict(X_target: Any) -> bool:
+    return isinstance(X_target, Mapping) and not in_memory(X_target)  # a DOK matrix is a dict too
+
+
+def plain_id(value: Any) -> Any:
+    """A domain's id. One that is neither a number nor text becomes text, which can be saved."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, date | np.datetime64):
+        return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, str | int | float) else str(value)
 
 
 def usable_rows(inputs: Inputs, *, use_target: bool, missing: str) -> Inputs:
@@ -93,7 +129,7 @@ def usable_rows(inputs: Inputs, *, use_target: bool, missing: str) -> Inputs:
     masks += [need if is_source is None else need | ~is_source for need in source_needs]
     if missing == "drop":
         masks.append(complete_rows(first.x))
-        others = [_kept(part, complete_rows(part.x))[0] for part in others if use_target]
+        others = [complete_part(part) for part in others if use_target]
     first, used = _kept(first, reduce(and_, masks)) if masks else (first, None)
     parts = (first, *others) if use_target else (first,)
     for part in parts:
@@ -103,6 +139,11 @@ def usable_rows(inputs: Inputs, *, use_target: bool, missing: str) -> Inputs:
                 "of zero or a missing value."
             )
     return Inputs(parts, inputs.matrices[: len(parts)], used)
+
+
+def complete_part(part: Part) -> Part:
+    """Without the rows that lack a value."""
+    return _kept(part, complete_rows(part.x))[0]
 
 
 def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:

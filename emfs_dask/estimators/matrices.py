@@ -47,16 +47,16 @@ def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
     return recode(matrix, like.categories) if like and like.n_columns == matrix.shape[1] else matrix
 
 
-def like_source(X_target: Any, X: Any, source: Matrix) -> Matrix:
+def like_source(X: Any, source: Matrix, X_target: Any, name: str) -> Matrix:
     """The target with the columns of ``source``, which was made from ``X``."""
     categories = {column: [*values, EMPTY] for column, values in source.categories.items()}
-    target = as_matrix(X_target, "X_target", Schema(source.shape[1], source.names, categories))
+    target = as_matrix(X_target, name, Schema(source.shape[1], source.names, categories))
     if target.shape[1] != source.shape[1]:
-        raise InputError(f"X_target has {target.shape[1]} columns, but X has {source.shape[1]}.")
+        raise InputError(f"{name} has {target.shape[1]} columns, but X has {source.shape[1]}.")
     ours, theirs = (list(getattr(frame, "columns", ())) for frame in (X, X_target))
     if source.names is None and ours != theirs and set(ours) == set(theirs):
         raise InputError(
-            "X_target has the columns of X in another order. Only text is matched by name, so "
+            f"{name} has the columns of X in another order. Only text is matched by name, so "
             "rename them in both frames: frame.rename(columns=str)."
         )
     return target

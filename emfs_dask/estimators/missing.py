@@ -32,24 +32,33 @@ def complete_rows(values: Any) -> Any:
 
 
 def with_fills(runner: Runner, table: Table, policy: str) -> Table:
-    """For "mean", the sources share one mean and the target has its own, which takes a pass."""
-    schema = table.schema
-    fills = np.zeros((len(table.domains), schema.n_columns))
+    """For "mean", the sources share one mean and each target has its own, which takes a pass.
+
+    A target with no value in a column gets the sources' mean, or else that of a fitted schema.
+    """
+    schema, n_sources, n_targets = table.schema, len(table.sources), len(table.targets)
+    fills = np.zeros((n_sources + n_targets, schema.n_columns))
     if policy != "mean":
         return replace(table, fills=fills) if policy == "zero" else table
-    chunk = partial(_sum_finite, len(schema.numeric))
-    sums, counts = runner.reduce("Averaging the columns", table, chunk)
-    if not counts[0].all():
-        column = int(schema.numeric[counts[0].argmin()])
+    numeric, offsets = schema.numeric, schema.encoded_offsets[: len(schema.numeric)]
+    chunk = partial(_sum_finite, len(numeric), n_sources, n_targets)
+    sums, counts = runner.reduce(
+        "Averaging the columns", replace(table, pools_targets=False), chunk
+    )
+    means = sums / np.maximum(counts, 1) + offsets
+    if schema.means is not None:
+        means[0] = schema.means[numeric]
+    elif not counts[0].all():
+        column = int(numeric[counts[0].argmin()])
         raise InputError(
             f"Column {schema.names[column] if schema.names else column!r} has no value in any "
             "source row, so it has no mean to fill with. Drop it."
         )
-    means = sums / np.maximum(counts, 1)
-    means[1] = np.where(counts[1] > 0, means[1], means[0])
-    is_target = [int(domain.is_target) for domain in table.domains]
-    fills[:, schema.numeric] = means[is_target] + schema.encoded_offsets[: len(schema.numeric)]
-    return replace(table, fills=fills, schema=replace(schema, means=fills[-1]))
+    means = np.where(counts > 0, means, means[0])
+    fills[:, numeric] = means[np.maximum(np.arange(len(fills)) - n_sources + 1, 0)]
+    return replace(
+        table, fills=fills, schema=replace(schema, means=fills[-1 if n_targets == 1 else 0])
+    )
 
 
 def _complete(values: Any) -> np.ndarray:
@@ -61,9 +70,14 @@ def _complete(values: Any) -> np.ndarray:
     return out
 
 
-def _sum_finite(n_numeric: int, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """(2, numeric columns) sums and counts: the sources', and then the target's."""
-    x = block.x[:, :n_numeric]
-    masks = [np.isfinite(x) & side[:, None] for side in (block.labelled, ~block.labelled)]
-    sums = [x.sum(axis=0, where=mask, dtype=float) for mask in masks]
-    return np.array(sums), np.array([mask.sum(axis=0) for mask in masks])
+def _sum_finite(
+    n_numeric: int, n_sources: int, n_targets: int, block: Block
+) -> tuple[np.ndarray, np.ndarray]:
+    """(1 + targets, numeric columns) sums and counts: the sources', and then each target's."""
+    sums, counts = np.zeros((2, 1 + n_targets, n_numeric))
+    groups = np.maximum(block.domain - n_sources + 1, 0)
+    for group in np.unique(groups).tolist():
+        x = block.x[groups == group, :n_numeric]
+        sums[group] = x.sum(axis=0, where=np.isfinite(x), dtype=float)
+        counts[group] = np.isfinite(x).sum(axis=0)
+    return sums, counts

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.emfs.source_fit import SourceFit
+from emfs_dask.engine.checkpoints import fingerprint
 from emfs_dask.errors import EMFSError, InputError, StoreError
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.estimators.emfs_regressor import EMFSRegressor
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
 from emfs_dask.estimators.rowwise import remember_schema
+from emfs_dask.estimators.targeted import TargetedEstimator
 from emfs_dask.model.schema import Schema
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.bundle import read_bundle, write_bundle
@@ -32,11 +36,18 @@ _NOT_SAVED = ("store", "storage_options")
 Path = str | os.PathLike[str] | Location
 
 
-def save(model: Any, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
+def save(
+    model: Any,
+    path: Path,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    with_source: bool = False,
+) -> None:
     """Write a fitted estimator or map to a folder or URL.
 
     A model that is there already is replaced once the new one is complete. Any other content is
-    left alone, and is an error.
+    left alone, and is an error. ``with_source`` adds a sample of the source's rows and labels,
+    with which the loaded model can `adapt_to` further targets.
 
     Examples
     --------
@@ -44,33 +55,76 @@ def save(model: Any, path: Path, *, storage_options: Mapping[str, Any] | None = 
     >>> load("map.zarr").get_feature_names_out().tolist()
     ['1', 'x0', 'x1', 'x0^2', 'x0*x1', 'x1^2']
     """
+    tree = _tree(model)
+    if with_source:
+        if not isinstance(model, TargetedEstimator):
+            raise InputError(f"A {type(model).__name__} cannot adapt, so it keeps no source rows.")
+        tree["source"] = model._kept_source().state()
+    _write(Location.parse(path, storage_options), "model", tree)
+
+
+def save_in_run(model: Any, workspace: Workspace) -> None:
+    """The model's file gets no source rows. Those that `adapt_to` needs go beside it.
+
+    The model is written last, and names them by a digest, so a run is whole at every moment.
+    """
+    tree = _tree(model)
+    if getattr(model, "_source", None) is not None:
+        state = model._kept_source().state()
+        tree["source_digest"] = digest = fingerprint(state)
+        header = fmt.read_header(workspace.kept_source) or {}
+        if header.get("content", {}).get("digest") != digest:
+            fmt.discard_if_headless(workspace.kept_source)
+            _write(workspace.kept_source, "checkpoint", {"digest": digest, "state": state})
+    _write(workspace.model, "model", tree)
+
+
+def _write(location: Location, kind: str, tree: dict[str, Any]) -> None:
+    fmt.claim(location, kind)
+    with writer_lock(location):
+        write_bundle(location, kind, tree)
+
+
+def _read_source(workspace: Workspace, digest: str) -> SourceFit:
+    advice = "Repeat the command that fitted the run."
+    try:
+        kept = read_bundle(workspace.kept_source, "checkpoint")
+    except StoreError as error:
+        raise StoreError(f"The run has lost its sample of the source. {advice} {error}") from error
+    if kept["digest"] != digest:
+        raise StoreError(f"{workspace.kept_source} is of another fit than the model. {advice}")
+    return SourceFit.restore(kept["state"])
+
+
+def _tree(model: Any) -> dict[str, Any]:
     description = _describe(model)
     check_is_fitted(model)
-    tree = {
+    return {
         "estimator": description,
         **model._schema.state(),
         "input_recipe": getattr(model, "input_recipe_", None),
         "fitted": model._fitted_state(),
     }
-    location = Location.parse(path, storage_options)
-    fmt.claim(location, "model")
-    with writer_lock(location):
-        write_bundle(location, "model", tree)
 
 
 def load(path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Any:
     """Read what `save` wrote, or the model in a run's folder."""
     location = Location.parse(path, storage_options)
-    header = fmt.read_header(location)
+    header, run = fmt.read_header(location), None
     if header and header["kind"] == "run":
-        if not Workspace(location).model.exists():
+        run = Workspace(location)
+        if not run.model.exists():
             raise StoreError(f"The run in {location} has no model yet. Repeat its command.")
-        location = Workspace(location).model
+        location = run.model
     try:
         tree = read_bundle(location, "model")
         model = _construct(tree["estimator"])
         remember_schema(model, Schema.restore(tree))
         model._restore(tree["fitted"])
+        if "source" in tree:
+            model._source = SourceFit.restore(tree["source"])
+        elif run and "source_digest" in tree:
+            model._source = partial(_read_source, run, tree["source_digest"])
         if tree["input_recipe"] is not None:
             model.input_recipe_ = tree["input_recipe"]
     except EMFSError:

@@ -11,11 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.census import require_finite
-from emfs_dask.engine.columns import factorize
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.inputs import as_ids, is_target_id
+from emfs_dask.estimators.inputs import as_ids
 from emfs_dask.estimators.matrices import as_matrix, known_lengths
-from emfs_dask.estimators.tables import plain_id
+from emfs_dask.estimators.routes import Routes
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.schema import Schema
 from emfs_dask.solvers.blas import single_blas_thread
@@ -51,13 +50,13 @@ def encoded_names(estimator: Any, given: Sequence[str] | None = None) -> list[st
     return schema.encoded_names([str(name) for name in given])
 
 
-def fitted_matrix(estimator: Any, X: Any) -> Matrix:
+def fitted_matrix(estimator: Any, X: Any, name: str = "X") -> Matrix:
     """X with the columns and the categories that the estimator was fitted on."""
     check_is_fitted(estimator)
-    matrix = as_matrix(X, "X", like=estimator._schema)
+    matrix = as_matrix(X, name, like=estimator._schema)
     if matrix.shape[1] != estimator.n_features_in_:
         raise InputError(
-            f"X has {matrix.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{name} has {matrix.shape[1]} features, but {type(estimator).__name__} is expecting "
             f"{estimator.n_features_in_} features as input."
         )
     return matrix
@@ -76,8 +75,11 @@ def map_rows(function: RowFunction, estimator: Any, X: Any, sample_domain: Any =
     if sample_domain is not None:
         x = known_lengths(x)
         ids = as_ids(sample_domain, x.shape[0])
-        ids = ids if hasattr(ids, "shape") else np.broadcast_to(ids, x.shape[0])
-    apply = _Applier(function, schema, missing, getattr(estimator, "sources_", []))
+    routes = getattr(estimator, "_routes", None) or Routes(getattr(estimator, "sources_", []))
+    routes.warn_of_strangers(ids)
+    if ids is not None and not hasattr(ids, "shape"):
+        ids = np.broadcast_to(ids, x.shape[0])
+    apply = _Applier(function, schema, missing, routes)
     if not is_dask_array(x):
         return apply(x, ids, 0)
     x, example = as_dask(x), apply.example()
@@ -106,10 +108,10 @@ class _Applier:
     function: RowFunction
     schema: Schema
     missing: str
-    sources: Sequence[Any]
+    routes: Routes
 
     def example(self) -> np.ndarray:
-        return self.function(np.zeros((1, self.schema.n_encoded)), np.array([len(self.sources)]))
+        return self.function(np.zeros((1, self.schema.n_encoded)), self.routes.codes(None, 1))
 
     def __call__(self, x: Any, ids: Any, first_row: int | None) -> np.ndarray:
         example, schema = self.example(), self.schema
@@ -119,6 +121,9 @@ class _Applier:
         columns = schema.encoded_names(schema.names) if schema.names else schema.numeric.tolist()
         for piece in steps(0, x.shape[0], max(1, 2**22 // schema.n_encoded)):
             raw = as_dense(x[piece], np.float64)
+            domain = self.routes.codes(None if ids is None else ids[piece], len(raw))
+            if self.missing == "mean" and self.routes.means is not None:
+                fill = self.routes.means[domain]
             if self.missing != "error":
                 present = np.isfinite(raw)
                 raw = np.where(present, raw, fill)
@@ -126,27 +131,8 @@ class _Applier:
             require_finite(
                 as_dense(block, np.float32), where, (first_row or 0) + piece.start, columns
             )
-            domain = self._codes(None if ids is None else ids[piece], len(block))
             for rows in steps(0, len(block), ROW_STEP):
                 out[piece][rows] = self.function(block[rows], domain[rows])
             if self.missing == "drop":
                 out[piece][~present.all(axis=1)] = np.nan
         return out
-
-    def _codes(self, ids: Any, n_rows: int) -> np.ndarray:
-        """The sources come first, and then the target."""
-        target = len(self.sources)
-        if ids is None:
-            return np.full(n_rows, target)
-        of_row, distinct = factorize(np.asarray(ids))
-        if (of_row < 0).any():
-            raise InputError("sample_domain lacks the domain of some rows.")
-        known = {source: code for code, source in enumerate(self.sources)}
-        for value in map(plain_id, distinct):
-            if not is_target_id(value) and value not in known:
-                raise InputError(
-                    f"sample_domain holds the source {value!r}, but the fit saw only "
-                    f"{list(self.sources)}. A negative id means the target. A new domain needs a "
-                    "new fit."
-                )
-        return np.array([known.get(plain_id(value), target) for value in distinct])[of_row]

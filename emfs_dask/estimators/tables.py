@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from emfs_dask.engine.columns import count_values, factorize, reduce_rows, select
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import choose_categories, recode
-from emfs_dask.estimators.inputs import Inputs, is_target_id, source_mask
+from emfs_dask.estimators.inputs import TARGET_ID, Inputs, is_target_id, plain_id, source_mask
 from emfs_dask.estimators.offsets import find_offsets
 from emfs_dask.model.schema import Schema
 from emfs_dask.table.arrays import derive
@@ -35,8 +33,13 @@ def make_table(inputs: Inputs, *, classify: bool) -> Table:
     first, *others = inputs.parts
     is_source = source_mask(first.domain)
     sources: _Selector = partial(select, keep=is_source) if is_source is not None else _unchanged
-    domains = _domains(first.domain, has_further_target=bool(others))
-    codes = {domain.name: code for code, domain in enumerate(domains)}
+    ids = _ids(first.domain)
+    names = _sorted([name for name in ids if not is_target_id(name)], "domain ids")
+    if not names:
+        raise InputError("Every row belongs to the target. A fit needs labelled source rows.")
+    targets = _targets(list(filter(is_target_id, ids)), others)
+    codes = {name: code for code, name in enumerate(targets, len(names))}
+    codes |= {name: code for code, name in enumerate(names)}
     classes = _classes(sources(first.y)) if classify else None
     labels = first.y
     if classes is not None:
@@ -48,9 +51,10 @@ def make_table(inputs: Inputs, *, classify: bool) -> Table:
     x, *other_x = (recode(matrix, categories).values for matrix in matrices)
     schema = Schema(x.shape[1], matrices[0].names, categories, find_offsets(source_matrix))
     domain = code_column(first.domain, codes, plain_id)
-    parts = [Part(first.name, x, labels, domain, _relative_weights(first.weight, sources))]
-    parts += [Part(p.name, x, None, len(domains) - 1) for p, x in zip(others, other_x, strict=True)]
-    return Table(schema, classes, domains, tuple(parts))
+    weights = _relative_weights(first.weight, sources)
+    parts = [Part(first.name, x, labels, domain, weights, has_targets=is_source is not None)]
+    parts += [_coded(p, x, targets, len(names)) for p, x in zip(others, other_x, strict=True)]
+    return Table(schema, classes, _domains(names, targets), tuple(parts), targets=targets)
 
 
 def code_column(
@@ -65,30 +69,36 @@ def code_column(
     return derive(partial(_code_cells, lookup), column, np.intp)
 
 
-def plain_id(value: Any) -> Any:
-    """A domain's id. One that is neither a number nor text becomes text, which can be saved."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, date | np.datetime64):
-        return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
-    return value if isinstance(value, str | int | float) else str(value)
+def table_of_targets(inputs: Inputs, schema: Schema, sources: list[Any]) -> Table:
+    """Targets alone, whose columns are already those of a fitted model."""
+    targets = _targets([], inputs.parts)
+    parts = tuple(_coded(part, part.x, targets, len(sources)) for part in inputs.parts)
+    return Table(schema, None, _domains(sources, targets), parts, targets=targets)
 
 
-def _domains(column: Any, *, has_further_target: bool) -> list[Domain]:
+def _coded(part: Part, x: Any, targets: list[Any], n_sources: int) -> Part:
+    codes = {name: code for code, name in enumerate(targets, n_sources)}
+    return Part(part.name, x, None, code_column(part.domain, codes, plain_id))
+
+
+def _ids(column: Any) -> list[Any]:
     found = count_values(column, _require_few_domains) if getattr(column, "shape", ()) else [column]
-    ids = set(map(plain_id, found))
-    targets = sorted(filter(is_target_id, ids))
-    sources = _sorted(list(ids - set(targets)), "domain ids")
-    if not sources:
-        raise InputError("Every row belongs to the target. A fit needs labelled source rows.")
-    if has_further_target and -1 not in targets:
-        targets.append(-1)
-    if len(targets) > 1:
-        raise InputError(
-            f"sample_domain names {len(targets)} targets, {targets}, but one fit has one "
-            "target. Fit a model for each."
-        )
-    return [Domain(name, name in targets) for name in (*sources, *targets)]
+    return list(set(map(plain_id, found)))
+
+
+def _targets(marked: list[Any], parts: Sequence[Part]) -> list[Any]:
+    """Those that a negative id has ``marked`` in X, from -1 down, and those of the other parts."""
+    named = [name for part in parts for name in _sorted(_ids(part.domain), "targets' names")]
+    targets = list(dict.fromkeys([*sorted(marked, reverse=True), *named]))
+    if len(targets) > MOST_SOURCES:
+        raise InputError(f"There are more than {MOST_SOURCES:,} targets.")
+    if parts and not targets:
+        raise InputError("target_domain is empty in every row.")
+    return targets
+
+
+def _domains(sources: list[Any], targets: list[Any]) -> list[Domain]:
+    return [*(Domain(name, False) for name in sources), *[Domain(TARGET_ID, True)] * bool(targets)]
 
 
 def _classes(labels: Any) -> list[Any]:

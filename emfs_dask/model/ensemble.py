@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,6 +48,20 @@ class Ensemble:
     @property
     def intercept(self) -> np.ndarray:
         return np.sum([term.share * term.model.intercept for term in self.terms], axis=0)
+
+    def scaled(self, factor: float) -> Ensemble:
+        return replace(self, terms=tuple(t._replace(share=t.share * factor) for t in self.terms))
+
+    def with_outputs(self, places: np.ndarray, n_outputs: int, absent: float) -> Ensemble:
+        """The model whose outputs stand at these ``places``. The others are always ``absent``."""
+        terms, total = [], sum(term.share for term in self.terms)
+        for term in self.terms:
+            weights = np.zeros((len(term.model.weights), n_outputs))
+            intercept = np.full(n_outputs, absent / total)
+            weights[:, places], intercept[places] = term.model.weights, term.model.intercept
+            model = replace(term.model, weights=weights, intercept=intercept)
+            terms.append(term._replace(model=model))
+        return replace(self, terms=tuple(terms))
 
     def features(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
         return np.hstack([term.model.features(x, domain) for term in self.terms])

@@ -25,6 +25,11 @@ class Workspace:
     def model(self) -> Location:
         return self.location / "model.zarr"
 
+    @property
+    def kept_source(self) -> Location:
+        """The sample and the sums from which a later target is added."""
+        return self.location / "kept.zarr"
+
     def room_for_map(self) -> int | None:
         """The free disk, plus what a map here holds already. None on an object store."""
         if not self.location.is_local:

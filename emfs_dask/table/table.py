@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,6 +38,8 @@ class Part:
     y: Any
     domain: Any
     weight: Any = 1.0
+    has_targets: bool = True
+    """False if every row is known to be a source's."""
 
     @property
     def held_bytes(self) -> int:
@@ -54,9 +56,11 @@ class Table:
     Attributes
     ----------
     classes : in the order of their codes; None for a regression
-    domains : likewise. The sources come first.
-    fills : (domains, columns), which replace missing values; or None
+    domains : likewise. The sources come first, and one last domain stands for all targets.
+    fills : (sources + targets, columns), which replace missing values; or None
     ignored : the places of rows that load with the weight 0
+    targets : their names. In the parts, their codes follow those of the sources.
+    pools_targets : whether every target's rows load with the code of the last domain
     """
 
     schema: Schema
@@ -66,6 +70,8 @@ class Table:
     fills: np.ndarray | None = None
     block_rows: int = 16_000
     ignored: np.ndarray | None = None
+    targets: list[Any] = field(default_factory=list)
+    pools_targets: bool = True
 
     @property
     def n_rows(self) -> int:
@@ -93,6 +99,11 @@ class Table:
     def in_blocks_of(self, block_rows: int) -> Table:
         return replace(self, block_rows=block_rows)
 
+    def targets_apart(self) -> Table:
+        """The inputs that hold targets, whose rows then load with their own target's code."""
+        parts = tuple(part for part in self.parts if part.has_targets)
+        return replace(self, parts=parts, ignored=None, pools_targets=False)
+
     def ignoring(self, places: np.ndarray) -> Table:
         """These very blocks, so that what was sent to the workers is not sent again."""
         table = replace(self, ignored=places)
@@ -101,17 +112,19 @@ class Table:
 
     def loader(self) -> BlockLoader:
         """What a task needs besides its `Reference`. It holds no rows."""
-        n_outputs = None if self.classes is not None else self.n_outputs
-        is_source = np.array([not domain.is_target for domain in self.domains])
-        return BlockLoader(self.schema, self.fills, is_source, n_outputs, self.ignored)
+        has_outputs = self.classes is None and self.parts[0].y is not None
+        n_outputs = self.n_outputs if has_outputs else None
+        return BlockLoader(
+            self.schema, self.fills, len(self.sources), n_outputs, self.ignored, self.pools_targets
+        )
 
     def references(self, send: Callable[[list[Any]], list[Any]] = list) -> list[Reference]:
         """One for each block. Arrays in memory go through ``send``, all at once."""
-        fields = (field for block in self._references for piece in block for field in piece)
-        held = [field for field in fields if in_memory(field)]
+        fields = (value for block in self._references for piece in block for value in piece)
+        held = [value for value in fields if in_memory(value)]
         sent = dict(zip(map(id, held), send(held), strict=True))
         return [
-            [[sent.get(id(field), field) for field in piece] for piece in block]
+            [[sent.get(id(value), value) for value in piece] for piece in block]
             for block in self._references
         ]
 
@@ -121,7 +134,7 @@ class Table:
         first = 0
         for part in self.parts:
             cuts = list(_cuts(first, part.x.shape[0], self.block_rows))
-            fields = [_split(field, cuts) for field in (part.x, part.y, part.domain, part.weight)]
+            fields = [_split(value, cuts) for value in (part.x, part.y, part.domain, part.weight)]
             for rows, *pieces in zip(cuts, *fields, strict=True):
                 place = first + rows.start
                 blocks[place // self.block_rows].append([place, *pieces])
@@ -133,10 +146,11 @@ class Table:
 class BlockLoader:
     schema: Schema
     fills: np.ndarray | None
-    is_source: np.ndarray
+    n_sources: int
     n_outputs: int | None
     """None if ``y`` holds classes."""
     ignored: np.ndarray | None
+    pools_targets: bool
 
     def __call__(self, reference: Reference) -> Block:
         return Block.join([self._load(place, *map(_read, fields)) for place, *fields in reference])
@@ -144,7 +158,7 @@ class BlockLoader:
     def _load(self, place: int, x: Any, y: Any, domain: Any, weight: Any) -> Block:
         n_rows = x.shape[0]
         domain = np.broadcast_to(domain, n_rows).astype(np.intp)
-        labelled = self.is_source[domain]
+        labelled = domain < self.n_sources
         x = as_dense(x, np.float32 if self.schema.offsets is None else np.float64)
         if self.fills is not None:
             x = np.where(np.isfinite(x), x, self.fills[domain])
@@ -155,7 +169,7 @@ class BlockLoader:
             self.schema.encode(x, np.float32),
             self._labels(y, labelled),
             weight,
-            domain,
+            np.minimum(domain, self.n_sources) if self.pools_targets else domain,
             labelled,
             places,
         )

@@ -22,8 +22,9 @@ from emfs_dask.engine.progress import Progress, current_progress, reporting_to
 from emfs_dask.engine.runner import active_client
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.base import EngineEstimator
+from emfs_dask.estimators.inputs import plain_id
 from emfs_dask.estimators.rowwise import encoded_names
-from emfs_dask.estimators.tables import code_column, plain_id
+from emfs_dask.estimators.tables import code_column
 from emfs_dask.report import classification, regression
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.geometry import describe_columns, project

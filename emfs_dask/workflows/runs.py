@@ -13,7 +13,7 @@ from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.estimators.inputs import is_target_id
-from emfs_dask.estimators.persistence import save
+from emfs_dask.estimators.persistence import save_in_run
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -54,7 +54,7 @@ class Run:
             "reader": source.info["recipe"] | {"means": means},
             "windows": source.info.get("windows"),
         }
-        save(model, self.workspace.model)
+        save_in_run(model, self.workspace)
 
 
 @contextmanager

@@ -1,0 +1,169 @@
+"""What a fit has learnt from the sources, and keeps so that later targets need no pass over them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from emfs_dask.emfs.classification import adapt_classifier
+from emfs_dask.emfs.coding import Coding
+from emfs_dask.emfs.constants import Constants
+from emfs_dask.emfs.gram import GramSums
+from emfs_dask.emfs.maps import MapFit
+from emfs_dask.emfs.preparation import Preparation
+from emfs_dask.emfs.regression import SourceRegression, adapt_regressor
+from emfs_dask.emfs.result import Result
+from emfs_dask.emfs.source_model import Member, SourceModel
+from emfs_dask.emfs.targets import Answers, row_keys, with_answers
+from emfs_dask.model.embedding import unit_rows
+from emfs_dask.model.linear import LinearModel
+from emfs_dask.table.block import Block
+
+
+@dataclass(frozen=True)
+class SourceFit:
+    """The sampled source rows, and the model from the sums over all of them.
+
+    Attributes
+    ----------
+    rows : encoded as the table has them, with weights that undo the sampling
+    n_targets : that the scaling and the axes were learnt with
+    model : None if it was not worth keeping, because the sample is the whole source
+    """
+
+    rows: Block
+    coding: Coding
+    prepared: Preparation
+    n_targets: int
+    model: SourceModel | SourceRegression | None
+
+    @property
+    def n_sources(self) -> int:
+        return len(self.prepared.embedding.origins) - 1
+
+    def adapted(
+        self,
+        x: np.ndarray,
+        constants: Constants,
+        known: np.ndarray | None,
+        answers: Answers | None = None,
+        *,
+        teach: bool = True,
+    ) -> Result:
+        """The model for the target with the sampled rows ``x``. With none, it is unadapted.
+
+        ``known`` is the target's class shares or mean outputs, if the user gave them. Without
+        ``teach``, the target is aligned but does not self-train.
+        """
+        labels = None
+        if answers is not None:
+            x, labels = with_answers(x, answers)
+        scaled, prepared = self.scaled(x), self.prepared
+        if isinstance(self.model, SourceModel):
+            result = adapt_classifier(self.model, scaled, prepared, constants, known, labels, teach)
+        else:
+            assert self.model is not None
+            result = adapt_regressor(self.model, scaled, prepared, constants, known, labels)
+        return result if answers is None else replace(result, answered=row_keys(answers.x))
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """Encoded rows of a target, on the sources' scale."""
+        return self.prepared.scaling.scale(x, np.full(len(x), self.n_sources))
+
+    def serves(self, x: np.ndarray, constants: Constants) -> bool:
+        """Whether the model can be adapted to these target rows, which its scaling has not seen.
+
+        Otherwise scales and axes must be learnt again with them, and so the maps too.
+        """
+        embedding, source = self.prepared.embedding, self._scaled_rows.x
+        keeps_offsets = self.coding.classify and self.n_sources > 1 and not self.n_targets
+        if self.model is None or keeps_offsets:
+            return False
+        if embedding.limits is not None:
+            middle = np.median(x, axis=0)
+            if ((middle < embedding.limits[0]) | (middle > embedding.limits[1])).any():
+                return False
+        scaled = self.scaled(x)
+        low, high = np.quantile(scaled, [0.01, 0.99], axis=0)
+        is_wider = high - low > constants.most_stretch * np.maximum(np.ptp(source, axis=0), 1)
+        is_new = (np.ptp(self.rows.x, axis=0) == 0) & (np.ptp(x, axis=0) > 0) & (high == low)
+        if (is_wider | is_new & self.prepared.measured).mean() > constants.odd_columns:
+            return False
+        return embedding.axes is None or (
+            _share_along(embedding.axes, scaled)
+            >= constants.least_coverage * _share_along(embedding.axes, source)
+        )
+
+    def lends_to(self, x: np.ndarray, constants: Constants) -> bool:
+        """Whether a target is too small to adapt alone, and could be a sample of the others."""
+        if self.n_targets < 2 or len(x) >= constants.least_target_rows:
+            return False
+        errors = self._scaled_rows.x.std(axis=0) / np.sqrt(len(x)) + 1e-6
+        gaps = np.abs(self.scaled(x).mean(axis=0) - self.prepared.target_mean) / errors
+        beyond_chance = (gaps * self.prepared.measured).max() - np.sqrt(2 * np.log(len(gaps)))
+        return len(x) < constants.least_centred_rows or beyond_chance < constants.clear_lead
+
+    @property
+    def _scaled_rows(self) -> Block:
+        return _scaled(self.rows, self.prepared)
+
+    def state(self) -> dict[str, Any]:
+        model: Any = self.model
+        if isinstance(model, SourceModel):
+            members = [vars(m) | {"fit": _fit_state(m.fit)} for m in model.members]
+            model = {
+                "members": [{name: m[name] for name in _MEMBER_FIELDS} for m in members],
+                "merits": model.merits,
+                "judging": model.judging.astype("i1"),
+            }
+        elif model is not None:
+            fits = [_fit_state(fit) for fit in model.fits]
+            model = {"fits": fits, "shares": model.shares, "error": model.error}
+        return {
+            "rows": {name: getattr(self.rows, name) for name in _ROW_FIELDS},
+            "coding": vars(self.coding),
+            "prepared": self.prepared.state(),
+            "n_targets": self.n_targets,
+            "model": model,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> SourceFit:
+        rows = Block(labelled=np.ones(len(state["rows"]["x"]), bool), **state["rows"])
+        coding, prepared = Coding(**state["coding"]), Preparation.restore(state["prepared"])
+        model, scaled = state["model"], _scaled(rows, prepared)
+        if model and coding.classify:
+            members = [Member(**m | {"fit": _restore_fit(m["fit"])}) for m in model["members"]]
+            judging = model["judging"].astype(bool)
+            model = SourceModel(members, model["merits"], scaled, judging, coding.offset)
+        elif model:
+            fits = [_restore_fit(fit) for fit in model["fits"]]
+            model = SourceRegression(fits, model["shares"], model["error"], scaled, coding)
+        return cls(rows, coding, prepared, state["n_targets"], model)
+
+
+_MEMBER_FIELDS = ("fit", "slopes", "intercepts", "held_logits")
+_ROW_FIELDS = ("x", "y", "weight", "domain", "place")
+
+
+def _scaled(rows: Block, prepared: Preparation) -> Block:
+    return rows._replace(x=prepared.scaling.scale(rows.x, rows.domain))
+
+
+def _share_along(axes: np.ndarray, scaled: np.ndarray) -> float:
+    """Of the rows' variance, the share that lies along the orthogonal ``axes``."""
+    centred = scaled - scaled.mean(axis=0)
+    return float(
+        np.square(centred @ unit_rows(axes.T).T).sum() / (np.square(centred).sum() + 1e-30)
+    )
+
+
+def _fit_state(fit: MapFit) -> dict[str, Any]:
+    return vars(fit) | {"model": fit.model.state(), "sums": vars(fit.sums)}
+
+
+def _restore_fit(state: dict[str, Any]) -> MapFit:
+    model, sums = LinearModel.restore(state["model"]), GramSums(**state["sums"])
+    return MapFit(**state | {"model": model, "sums": sums})

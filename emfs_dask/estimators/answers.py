@@ -1,0 +1,159 @@
+"""``y_target``: finding the labelled rows of each target, and coding their labels."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfs_dask.deferred import da
+from emfs_dask.emfs.targets import Answers
+from emfs_dask.engine.columns import take
+from emfs_dask.engine.runner import compute
+from emfs_dask.errors import InputError
+from emfs_dask.estimators.categories import recode
+from emfs_dask.estimators.inputs import Inputs, as_column, is_target_id, plain_id
+from emfs_dask.estimators.missing import complete_rows
+from emfs_dask.table.arrays import in_memory
+from emfs_dask.table.columns import Matrix
+from emfs_dask.table.table import Part, Table
+
+MOST_ANSWERS = 5000
+"""For one target. They are solved for on the driver, in time that grows with their cube."""
+
+Given = tuple[Part, Matrix, np.ndarray, list[Any]]
+"""An input, its columns, the positions of its labelled rows, and their labels."""
+
+
+def given_labels(y_target: Any, inputs: Inputs, *, by_name: bool) -> list[Given]:
+    """``by_name`` says that ``X_target`` was a dict, and so ``y_target`` is one of the same."""
+    if y_target is None:
+        return []
+    holders = list(zip(inputs.parts, inputs.matrices, strict=True))
+    wanted = [(holders[-1], y_target)]
+    if by_name:
+        named = {part.domain: (part, matrix) for part, matrix in holders if part.y is None}
+        if not isinstance(y_target, Mapping) or not set(map(plain_id, y_target)) <= set(named):
+            raise InputError(
+                "With a dict of targets, y_target is a dict from some of their names, "
+                f"{list(named)}, to that target's labels."
+            )
+        wanted = [(named[plain_id(name)], y) for name, y in y_target.items() if y is not None]
+    return [(*holder, *labelled_rows(y, holder[0].x.shape[0])) for holder, y in wanted]
+
+
+def labelled_rows(y: Any, n_rows: int, name: str = "y_target") -> tuple[np.ndarray, list[Any]]:
+    """The sorted positions and their labels, from a dict or a column with gaps."""
+    if isinstance(y, Mapping):
+        for key in y:
+            if isinstance(key, bool) or not (
+                isinstance(key, int | np.integer) and 0 <= key < n_rows
+            ):
+                raise InputError(
+                    f"{name} has the key {key!r}, but its keys are positions of rows, from 0 to "
+                    f"{n_rows - 1:,}."
+                )
+        rows = np.array(sorted(k for k in y if not np.all(pd.isna(y[k]))), dtype=np.intp)
+        return rows, [y[row] for row in rows.tolist()]
+    if isinstance(y, pd.Series) and len(y) != n_rows:
+        raise InputError(
+            f"{name} has {len(y):,} rows, but its target has {n_rows:,}. For a few labels, give a "
+            "dict from the position of a row to its label."
+        )
+    column = as_column(y, name, n_rows, flat=False)
+    if in_memory(column):
+        rows = np.flatnonzero(pd.notna(column).reshape(n_rows, -1).any(axis=1))
+    else:
+        (rows,) = compute(da.flatnonzero(complete_rows(column)))
+    return rows, take(column, rows).tolist() if len(rows) else []
+
+
+def gather_answers(
+    given: Sequence[Given], table: Table, classes: Sequence[Any] | None, n_outputs: int
+) -> list[Answers | None]:
+    """An entry for each of the table's targets. ``classes`` is None for a regression."""
+    found: list[Answers | None] = [None] * len(table.targets)
+    for part, matrix, rows, labels in given:
+        if len(rows) == 0:
+            continue
+        codes = _target_numbers(part, rows, table.targets)
+        if np.bincount(codes).max() > MOST_ANSWERS:
+            raise InputError(
+                f"y_target labels {np.bincount(codes).max():,} rows of one target, and the limit "
+                f"is {MOST_ANSWERS:,}. So many make a source: add them to X, with a sample_domain."
+            )
+        y = _outputs(labels, n_outputs) if classes is None else _codes(labels, rows, classes)
+        x = recode(replace(matrix, values=take(part.x, rows)), table.schema.categories).values
+        if table.fills is not None:
+            x = np.where(np.isfinite(x), x, table.fills[len(table.sources) + codes])
+        x = table.schema.encode(x, np.float32)
+        if not (is_whole := np.isfinite(x).all(axis=1)).all():
+            raise InputError(
+                f"y_target labels row {rows[is_whole.argmin()]} of {part.name}, which lacks a "
+                'value. Leave that label out, or fill the gap with missing="mean".'
+            )
+        for code in np.unique(codes).tolist():
+            found[code] = Answers(x[codes == code], y[codes == code])
+    return found
+
+
+def unseen_classes(classes: Sequence[Any], new_classes: Any, given: Sequence[Given]) -> list[Any]:
+    """Those of ``new_classes`` that are not among the ``classes``. Each must label a row."""
+    if isinstance(new_classes, str) or not np.iterable(new_classes):
+        raise InputError(f"new_classes is a list of labels, not {new_classes!r}.")
+    answers = [label for *_, labels in given for label in labels]
+    added = [label for label in dict.fromkeys(map(_plain, new_classes)) if label not in classes]
+    for label in added:
+        if label not in answers:
+            raise InputError(f"new_classes names {label!r}, but y_target gives it to no row.")
+        if isinstance(label, str) != isinstance(classes[0], str):
+            raise InputError(f"The new class {label!r} is of another type than {classes[0]!r}.")
+    return added
+
+
+def _target_numbers(part: Part, rows: np.ndarray, targets: Sequence[Any]) -> np.ndarray:
+    ids = (
+        take(part.domain, rows) if getattr(part.domain, "shape", ()) else [part.domain] * len(rows)
+    )
+    ids = [plain_id(_plain(value)) for value in ids]
+    for row, value in zip(rows.tolist(), ids, strict=True):
+        if value not in targets or (part.y is not None and not is_target_id(value)):
+            raise InputError(
+                f"y_target labels row {row} of {part.name}, which belongs to no target. It is for "
+                "the rows of X_target, or those with a negative sample_domain."
+            )
+    return np.array([targets.index(value) for value in ids])
+
+
+def _codes(labels: Sequence[Any], rows: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
+    labels = [_plain(np.ravel(label)[0] if np.shape(label) == (1,) else label) for label in labels]
+    for row, label in zip(rows.tolist(), labels, strict=True):
+        if np.ndim(label) or label not in classes:
+            texts = {str(known).lower(): known for known in classes}
+            near = difflib.get_close_matches(str(label).lower(), texts, n=1)
+            hint = f"Did you mean {texts[near[0]]!r}?" if near else f"They are {classes[:20]}."
+            raise InputError(
+                f"y_target gives row {row} the label {label!r}, which is none of the classes. "
+                f"{hint} If it is a new class, name it in new_classes."
+            )
+    return np.array([classes.index(label) for label in labels])
+
+
+def _outputs(labels: Sequence[Any], n_outputs: int) -> np.ndarray:
+    try:
+        y = np.array(labels, dtype=float).reshape(len(labels), -1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A regression needs numbers in y_target: {error}.") from None
+    if y.shape[1] != n_outputs or not np.isfinite(y).all():
+        raise InputError(
+            f"y_target needs {n_outputs} finite number(s) for each row that it labels."
+        )
+    return y
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
