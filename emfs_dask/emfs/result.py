@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,4 +45,4 @@ class Result:
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Result:
         present = {name: value for name, value in state.items() if value is not None}
-        return cls(**present | {"model": Ensemble.restore(state["model"])})
+        return replace(cls(**present), model=Ensemble.restore(state["model"]))

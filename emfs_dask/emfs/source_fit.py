@@ -1,4 +1,4 @@
-"""What a fit has learnt from the sources, and keeps so that later targets need no pass over them."""
+"""What a fit has learnt from the sources, and keeps so that a later target needs no pass."""
 
 from __future__ import annotations
 
@@ -166,4 +166,4 @@ def _fit_state(fit: MapFit) -> dict[str, Any]:
 
 def _restore_fit(state: dict[str, Any]) -> MapFit:
     model, sums = LinearModel.restore(state["model"]), GramSums(**state["sums"])
-    return MapFit(**state | {"model": model, "sums": sums})
+    return replace(MapFit(**state), model=model, sums=sums)

@@ -171,7 +171,7 @@ class EMFSEstimator(TransformerMixin, TargetedEstimator):
             draft._learn_outputs(given, table, y)
             answers = draft._answers(labels, table, new_classes)
             fit = fit_fleet(job, recipe, draft._known_of_target(), answers)
-        vars(self).update(vars(draft))
+        self.__dict__.update(vars(draft))
         remember_schema(self, table.schema)
         self.sources_, self.scale_, self._source = table.sources, fit.scale, fit.source
         self._adopt(fit.shared, self._by_name(fit.targets, table), None)

@@ -213,7 +213,8 @@ class TargetedEstimator(EngineEstimator):
         else:  # format 1 has one model, for a target or not
             fields = ("model", "history", "temperature", "held_back")
             only = Result.restore({name: state.get(name) for name in fields})
-            self._adopt(only, {TARGET_ID: only}, None)
+            has_target = any(own.get("marginal_distance") is not None for own in only.history)
+            self._adopt(only, {TARGET_ID: only} if has_target else {}, None)
 
 
 def _is_among(keys: np.ndarray, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
