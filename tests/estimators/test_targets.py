@@ -115,7 +115,7 @@ def test_a_large_source_is_not_read_again_even_after_saving(small_samples, tmp_p
     reads.clear()
     target, truth = person(6)
     truth = truth if make is EMFSClassifier else target[:, 0] * 2
-    target = target + 2 * (CENTRES[2] - CENTRES[0]) + np.array([4, 0, 0, 0, 0])
+    target = target + 2 * (CENTRES[2] - CENTRES[0]) + np.array([7, 0, 0, 0, 0])
     later, loaded = (m.adapt_to(target, name="c") for m in (model, load(tmp_path / "model")))
     assert not reads
     assert later.score(target, truth) > 0.9 > model.score(target, truth, sample_domain="same")
