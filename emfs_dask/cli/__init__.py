@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 import warnings
 from functools import cache
@@ -60,6 +62,10 @@ def _options(
 
 
 def main() -> None:
+    # Imports and plots make a million small objects. By default Python would search them for
+    # garbage hundreds of times, and all of them again as it exits.
+    gc.set_threshold(5000, 10, 100)
+    atexit.register(gc.freeze)
     say_once = cache(say)  # a command opens its input several times
     warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}")
     try:

@@ -48,7 +48,12 @@ def landmarks(
         if cutting != Cutting():
             raise InputError("--plan takes a table. Cut the recordings with `emfs windows` first.")
         needs = plan_files(
-            model, data, None, options, expected_resources(cluster.options()), output
+            model,
+            data,
+            None,
+            options,
+            expected_resources(cluster.options(), [data], options),
+            output,
         )
         result(*summarize_plan(needs), as_json=as_json)
         return

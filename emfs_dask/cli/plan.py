@@ -46,7 +46,8 @@ def plan(
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
     options = reading.options()
     model = settings.estimator(storing.limit, regression=is_regression(source, options))
-    resources = expected_resources(cluster.options())
+    inputs = [path for path in (source, target) if path]
+    resources = expected_resources(cluster.options(), inputs, options)
     if source is not None:
         needs = plan_files(model, source, target, options, resources, output, target_label)
     elif shape is not None:

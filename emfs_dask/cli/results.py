@@ -204,6 +204,8 @@ def summarize_plan(plan: dict[str, Any]) -> tuple[dict[str, Any], str]:
         f"of {size['worker_memory_bytes']}",
         "Driver": f"at most {size['driver_peak_bytes']} of {size['driver_memory_bytes']}",
     }
+    if not plan["workers"]:
+        lines["Workers"] = "none, since the input is small: the command's own threads do the work"
     return plan, "\n".join(f"{name + ':':<10}{text}" for name, text in lines.items())
 
 

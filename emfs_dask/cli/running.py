@@ -26,7 +26,9 @@ RunOption = Annotated[
 
 @dataclass(frozen=True)
 class Cluster:
-    workers: Annotated[int | None, option("N", "Workers to start; by default one a core.")] = None
+    workers: Annotated[
+        int | None, option("N", "Workers to start; by default one a core, or none for a small job.")
+    ] = None
     memory_limit: Annotated[str | None, option("SIZE", "For each worker, such as 2GB.")] = None
     scheduler: Annotated[str | None, option("ADDRESS", "Join a running scheduler.")] = None
     scheduler_file: Annotated[

@@ -9,7 +9,6 @@ from typing import Any
 from distributed import Client
 from sklearn.base import is_classifier
 
-from emfs_dask.cluster.connect import connect
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.demo import demo_tables
@@ -27,6 +26,7 @@ from emfs_dask.workflows.planning import peek_shape, require_feasible, source_op
 from emfs_dask.workflows.reports import CUT_BY_LABEL, RunReport, report_run
 from emfs_dask.workflows.runs import Run, open_run, source_labels
 from emfs_dask.workflows.scoring import count_predictions, warn_if_one_class
+from emfs_dask.workflows.small_jobs import connect_unless_small
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ def run_emfs(
     for_source = source_options(source_path, options) if target_path else options
     shape = peek_shape(source_path, for_source)
     inputs = [source_path, target_path] if target_path else [source_path]
-    with open_run(output, options, inputs) as run, connect(cluster) as client:
+    with (
+        open_run(output, options, inputs) as run,
+        connect_unless_small(cluster, inputs, options) as client,
+    ):
         require_feasible(model, shape, Resources.of(client))
         with display.reading("Reading") as progress:
             source = replace(run, options=for_source).read_source(source_path, progress)
@@ -68,7 +71,10 @@ def run_emfs(
 
 
 def run_demo(output: str, cluster: ClusterOptions, display: Display) -> FinishedRun:
-    with open_run(output, ReadOptions(label="digit")) as run, connect(cluster):
+    with (
+        open_run(output, ReadOptions(label="digit")) as run,
+        connect_unless_small(cluster, [], run.options),
+    ):
         files = [run.workspace.location / f"{name}.csv" for name in ("source", "target")]
         for file, table in zip(files, demo_tables(), strict=True):
             file.write_bytes(table.to_csv(index=False).encode())
@@ -94,7 +100,10 @@ def run_landmarks(
     """If any of the ``windows`` settings is given, ``path`` holds raw recordings."""
     shape = peek_shape(path, options) if windows == WindowSettings() else DataShape(1, 1)
     writer = None if rows_file is None else row_writer(rows_file, [path], options)
-    with open_run(output, options, [path]) as run, connect(cluster) as client:
+    with (
+        open_run(output, options, [path]) as run,
+        connect_unless_small(cluster, [path], options) as client,
+    ):
         require_feasible(model, shape, Resources.of(client))
         store = _read_sources(run, path, windows, client, display)
         with display.stages():
@@ -132,7 +141,7 @@ def _match_shares(model: Any, source: RowStore) -> None:
 
 
 def _read_sources(
-    run: Run, path: str, windows: WindowSettings, client: Client, display: Display
+    run: Run, path: str, windows: WindowSettings, client: Client | None, display: Display
 ) -> RowStore:
     """A table as it is, or the training windows of raw recordings."""
     if windows != WindowSettings():

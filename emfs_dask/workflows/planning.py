@@ -24,6 +24,7 @@ from emfs_dask.estimators.settings import byte_count
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
 from emfs_dask.workflows.runs import target_options
+from emfs_dask.workflows.small_jobs import is_small
 
 
 def check_settings(model: Any) -> None:
@@ -39,8 +40,12 @@ def require_feasible(model: Any, shape: DataShape, resources: Resources) -> None
     make_plan(model, shape, resources).require_fit(resources)
 
 
-def expected_resources(cluster: ClusterOptions) -> Resources:
+def expected_resources(
+    cluster: ClusterOptions, inputs: list[str], options: ReadOptions
+) -> Resources:
     """What a fit would get. A running scheduler is asked, and no worker is started."""
+    if inputs and is_small(cluster, inputs, options):
+        return Resources.of(None)
     if not cluster.joins:
         return Resources.asked_for(cluster)
     with connect(cluster) as client:

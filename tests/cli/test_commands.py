@@ -234,6 +234,25 @@ def test_the_plan_of_a_shortlist_counts_a_map_only_if_the_fit_stores_one(here, n
     assert Path("run/map.zarr").exists() == stored
 
 
+def test_a_small_job_starts_no_workers_unless_they_are_asked_for(here, monkeypatch):
+    job = ["source.csv", "target.csv", "--label", "label"]
+    assert "Workers:  none, since the input is small" in here("plan", *job)
+    assert here("plan", *job, "--workers", 1, "--json")["workers"] == 1
+    Path("tall.csv").write_text(
+        SOURCE.to_csv(index=False) + 300 * SOURCE.to_csv(None, index=False, header=False)
+    )
+    assert here("plan", "tall.csv", "--label", "label", "--json")["workers"] >= 1
+
+    def refuse(options):
+        raise EMFSError("workers were wanted")
+
+    monkeypatch.setattr("emfs_dask.workflows.small_jobs.connect", refuse)
+    fit = ["fit", *job, "-o", "run", "--no-report", "--kernel", "poly", "--max-rounds", 1, "--json"]
+    assert here(*fit)["target_accuracy"] > 0.8
+    with pytest.raises(EMFSError, match="workers were wanted"):
+        here(*fit, "--memory-limit", "1GB")
+
+
 def test_the_plan_counts_the_data_and_writes_nothing(here, tmp_path):
     plan = here("plan", "source.csv", "target.csv", "--label", "label", "--json")
     assert (plan["rows"], plan["classes"], plan["mapped_features"]) == (270, 3, 55)
