@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emfs_dask.checking.profiling import held_out_classes, profile_source, with_target
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.maps import MapSelector
 from emfs_dask.emfs.plan import plan_emfs, sample_rows
@@ -107,11 +108,20 @@ def begin(job: Job, recipe: Recipe, plan: Plan) -> MapSelector:
 def _fit_published(selector: MapSelector, scaled: Block) -> Result:
     """The rounds alone. Probabilities come from source rows, each left out of its own score."""
     fit = selector.kernel()
-    rows = thin(scaled.take(scaled.labelled), _CALIBRATION_ROWS, selector.recipe.seed)
+    sample, prepared = selector.sample, selector.prepared
+    source = sample.take(sample.labelled)
+    source = source._replace(weight=source.weight / selector.chances[sample.labelled])
+    rows, encoded = (
+        thin(own, _CALIBRATION_ROWS, selector.recipe.seed)
+        for own in (scaled.take(scaled.labelled), source)
+    )
     inverse = np.linalg.inv(fit.sums.gram + np.diag(fit.penalties))
     leverage = np.minimum(leverages(fit.features(rows.x), inverse) * rows.weight, 0.999)
     held_out = leave_one_out(fit.scores(rows.x), selector.coding(rows.y), leverage)
-    return Result(Ensemble.of(fit.model), fit.history, fit_temperature(held_out, rows.y))
+    model, held = Ensemble.of(fit.model), held_out_classes(encoded, prepared.embedding, held_out)
+    profile = profile_source(source, prepared.embedding, prepared.measured, held)
+    profile = with_target(profile, sample.x[~sample.labelled], model)
+    return Result(model, fit.history, fit_temperature(held_out, rows.y), profile=profile)
 
 
 def _coding(census: Census, recipe: Recipe) -> Coding:

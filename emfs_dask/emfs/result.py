@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from emfs_dask.checking.profile import Profile
 from emfs_dask.model.ensemble import Ensemble
 
 
@@ -23,6 +24,7 @@ class Result:
     warning : why its predictions deserve doubt
     answered : the keys of the target's rows whose labels the fit used
     means : (columns,), the target's own, which ``missing="mean"`` fills into its later rows
+    profile : what ``check`` compares later rows with
     """
 
     model: Ensemble
@@ -33,6 +35,7 @@ class Result:
     warning: str | None = None
     answered: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     means: np.ndarray | None = None
+    profile: Profile | None = None
 
     def state(self) -> dict[str, Any]:
         answered = self.answered if len(self.answered) else None
@@ -40,9 +43,12 @@ class Result:
             "model": self.model.state(),
             "predicted_counts": None,
             "answered": answered,
+            "profile": self.profile and self.profile.state(),
         }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Result:
         present = {name: value for name, value in state.items() if value is not None}
+        if "profile" in present:
+            present["profile"] = Profile.restore(present["profile"])
         return replace(cls(**present), model=Ensemble.restore(state["model"]))

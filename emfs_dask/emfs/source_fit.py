@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from emfs_dask.checking.profile import Profile
+from emfs_dask.checking.profiling import with_target
 from emfs_dask.emfs.classification import adapt_classifier
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.constants import Constants
 from emfs_dask.emfs.gram import GramSums
 from emfs_dask.emfs.maps import MapFit
 from emfs_dask.emfs.preparation import Preparation
+from emfs_dask.emfs.profiles import profile_of
 from emfs_dask.emfs.regression import SourceRegression, adapt_regressor
 from emfs_dask.emfs.result import Result
 from emfs_dask.emfs.source_model import Member, SourceModel
-from emfs_dask.emfs.targets import Answers, row_keys, with_answers
+from emfs_dask.emfs.targets import Answers, Labels, row_keys, with_answers
 from emfs_dask.model.embedding import unit_rows
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.table.block import Block
@@ -57,16 +61,40 @@ class SourceFit:
         ``known`` is the target's class shares or mean outputs, if the user gave them. Without
         ``teach``, the target is aligned but does not self-train.
         """
-        labels = None
         if answers is not None:
-            x, labels = with_answers(x, answers)
+            rows, labels = with_answers(x, answers)
+            result = self._adapt(rows, constants, known, labels, teach)
+            result = replace(result, answered=row_keys(answers.x))
+        elif len(x) or known is not None:
+            result = self._adapt(x, constants, known, None, teach)
+        else:
+            result = self._unadapted
+        profile = with_target(self._profile, x, result.model, known, had_labels=answers is not None)
+        return replace(result, profile=profile)
+
+    def _adapt(
+        self,
+        x: np.ndarray,
+        constants: Constants,
+        known: np.ndarray | None,
+        labels: Labels | None,
+        teach: bool,
+    ) -> Result:
         scaled, prepared = self.scaled(x), self.prepared
         if isinstance(self.model, SourceModel):
-            result = adapt_classifier(self.model, scaled, prepared, constants, known, labels, teach)
-        else:
-            assert self.model is not None
-            result = adapt_regressor(self.model, scaled, prepared, constants, known, labels)
-        return result if answers is None else replace(result, answered=row_keys(answers.x))
+            return adapt_classifier(self.model, scaled, prepared, constants, known, labels, teach)
+        assert self.model is not None
+        return adapt_regressor(self.model, scaled, prepared, constants, known, labels)
+
+    @cached_property
+    def _unadapted(self) -> Result:
+        """Made once, so that a saved model holds its arrays once."""
+        return self._adapt(self.rows.x[:0], Constants(), None, None, teach=False)
+
+    @cached_property
+    def _profile(self) -> Profile | None:
+        assert self.model is not None
+        return profile_of(self.model, self._unadapted.model, self.rows, self.prepared)
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
         """Encoded rows of a target, on the sources' scale."""

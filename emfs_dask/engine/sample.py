@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pandas.util import hash_array
@@ -73,13 +74,19 @@ def sample_places(n_rows: int, most: int, seed: int) -> np.ndarray:
     """The places of the ``most`` rows that a sample takes first, in order. No row is read."""
     if n_rows <= most:
         return np.arange(n_rows)
-
-    def first_drawn(places: np.ndarray) -> np.ndarray:
-        chance = uniform_per_row(places, seed, Purpose.SAMPLE)
-        return places[np.argpartition(chance, min(most, len(places)) - 1)[:most]]
-
     is_short = n_rows <= _PLACES_PER_TASK
     places = np.arange(n_rows) if is_short else da.arange(n_rows, chunks=_PLACES_PER_TASK)
+    return draw_places(places, most, seed)
+
+
+def draw_places(places: Any, most: int, seed: int) -> np.ndarray:
+    """The ``most`` of these places, which may be lazy, that a sample takes first, in order."""
+
+    def first_drawn(some: np.ndarray) -> np.ndarray:
+        if len(some) <= most:
+            return some
+        return some[np.argpartition(uniform_per_row(some, seed, Purpose.SAMPLE), most - 1)[:most]]
+
     return np.sort(reduce_rows(places, first_drawn, lambda own: first_drawn(np.concatenate(own))))
 
 

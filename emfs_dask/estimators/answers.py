@@ -13,7 +13,7 @@ import pandas as pd
 from emfs_dask.deferred import da
 from emfs_dask.emfs.targets import Answers
 from emfs_dask.engine.columns import take
-from emfs_dask.engine.runner import compute
+from emfs_dask.engine.sample import draw_places
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import recode
 from emfs_dask.estimators.inputs import Inputs, as_column, is_target_id, plain_id
@@ -46,8 +46,14 @@ def given_labels(y_target: Any, inputs: Inputs, *, by_name: bool) -> list[Given]
     return [(*holder, *labelled_rows(y, holder[0].x.shape[0])) for holder, y in wanted]
 
 
-def labelled_rows(y: Any, n_rows: int, name: str = "y_target") -> tuple[np.ndarray, list[Any]]:
-    """The sorted positions and their labels, from a dict or a column with gaps."""
+def labelled_rows(
+    y: Any, n_rows: int, name: str = "y_target", most: int | None = None
+) -> tuple[np.ndarray, list[Any]]:
+    """The sorted positions and their labels, from a dict or a column with gaps.
+
+    Of more than ``most``, that many are drawn at random.
+    """
+    most = most or n_rows
     if isinstance(y, Mapping):
         for key in y:
             if isinstance(key, bool) or not (
@@ -58,6 +64,7 @@ def labelled_rows(y: Any, n_rows: int, name: str = "y_target") -> tuple[np.ndarr
                     f"{n_rows - 1:,}."
                 )
         rows = np.array(sorted(k for k in y if not np.all(pd.isna(y[k]))), dtype=np.intp)
+        rows = draw_places(rows, most, seed=0)
         return rows, [y[row] for row in rows.tolist()]
     if isinstance(y, pd.Series) and len(y) != n_rows:
         raise InputError(
@@ -68,7 +75,8 @@ def labelled_rows(y: Any, n_rows: int, name: str = "y_target") -> tuple[np.ndarr
     if in_memory(column):
         rows = np.flatnonzero(pd.notna(column).reshape(n_rows, -1).any(axis=1))
     else:
-        (rows,) = compute(da.flatnonzero(complete_rows(column)))
+        rows = da.flatnonzero(complete_rows(column))
+    rows = draw_places(rows, most, seed=0)
     return rows, take(column, rows).tolist() if len(rows) else []
 
 
@@ -86,7 +94,7 @@ def gather_answers(
                 f"y_target labels {np.bincount(codes).max():,} rows of one target, and the limit "
                 f"is {MOST_ANSWERS:,}. So many make a source: add them to X, with a sample_domain."
             )
-        y = _outputs(labels, n_outputs) if classes is None else _codes(labels, rows, classes)
+        y = as_outputs(labels, n_outputs) if classes is None else _codes(labels, rows, classes)
         x = recode(replace(matrix, values=take(part.x, rows)), table.schema.categories).values
         if table.fills is not None:
             x = np.where(np.isfinite(x), x, table.fills[len(table.sources) + codes])
@@ -143,15 +151,13 @@ def _codes(labels: Sequence[Any], rows: np.ndarray, classes: Sequence[Any]) -> n
     return np.array([classes.index(label) for label in labels])
 
 
-def _outputs(labels: Sequence[Any], n_outputs: int) -> np.ndarray:
+def as_outputs(labels: Sequence[Any], n_outputs: int, name: str = "y_target") -> np.ndarray:
     try:
         y = np.array(labels, dtype=float).reshape(len(labels), -1)
     except (TypeError, ValueError) as error:
-        raise InputError(f"A regression needs numbers in y_target: {error}.") from None
+        raise InputError(f"A regression needs numbers in {name}: {error}.") from None
     if y.shape[1] != n_outputs or not np.isfinite(y).all():
-        raise InputError(
-            f"y_target needs {n_outputs} finite number(s) for each row that it labels."
-        )
+        raise InputError(f"{name} needs {n_outputs} finite number(s) for each row that it labels.")
     return y
 
 

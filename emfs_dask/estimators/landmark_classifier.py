@@ -11,10 +11,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from emfs_dask.checking.profile import Profile
+from emfs_dask.checking.verdict import Check
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
+from emfs_dask.estimators.checking import Subject, batch_of, check_batch
 from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.row_results import RowResults
@@ -150,10 +153,20 @@ class LandmarkClassifier(ScoringClassifier):
         remember_schema(self, job.table.schema)
         self.classes_ = given.classes_as_given(job.table.classes or [])
         self._adopt(fit.model, fit.regularization, fit.source_report)
-        self._results = RowResults(fit.results, inputs.used)
+        self._results, self._profile = RowResults(fit.results, inputs.used), fit.profile
         _warn_of_suspects(fit.source_report)
         self._warn_if_collapsed(fit.predicted_counts)
         return self
+
+    def check(self, X: Any, y: Any = None, sample_domain: Any = None) -> Check:
+        """As `EMFSClassifier.check`. The source's accuracy is that on sources that were left out.
+
+        Rows of any domain are treated alike, and there is no target from which they could drift.
+        """
+        matrix, _ = batch_of(self, X, None)
+        domain, classes = len(self.sources_), self.classes_.tolist()
+        subject = Subject(self._scores_function(), self._profile, domain, classes)
+        return check_batch(self, subject, matrix, y, None)
 
     @property
     def weights_(self) -> Any:
@@ -235,12 +248,14 @@ class LandmarkClassifier(ScoringClassifier):
             "classes": self._classes_state(),
             "regularization": self.regularization_,
             "source_report": self.source_report_,
+            "profile": self._profile and self._profile.state(),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         model = LandmarkModel.restore(state["model"])
         self._adopt(model, state["regularization"], state["source_report"])
         self._restore_classes(state["classes"])
+        self._profile = Profile.restore(state["profile"]) if state.get("profile") else None
 
 
 def _warn_of_suspects(report: list[dict[str, Any]]) -> None:

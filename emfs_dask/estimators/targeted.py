@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from emfs_dask.checking.verdict import Check
 from emfs_dask.emfs.fleet import adapt_each
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.result import Result
@@ -20,6 +21,7 @@ from emfs_dask.emfs.targets import Answers, row_keys
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators.answers import Given, given_labels
 from emfs_dask.estimators.base import EngineEstimator
+from emfs_dask.estimators.checking import Subject, batch_of, check_batch
 from emfs_dask.estimators.inputs import (
     TARGET_ID,
     complete_part,
@@ -109,6 +111,40 @@ class TargetedEstimator(EngineEstimator):
         result, alone = self._result(name), copy.copy(self)
         alone._adopt(self._shared, {} if result is self._shared else {TARGET_ID: result}, None)
         return alone
+
+    def check(self, X: Any, y: Any = None, sample_domain: Any = None) -> Check:
+        """Whether the model can be trusted on these rows: a risk, a verdict, and reasons.
+
+        Parameters
+        ----------
+        y : the labels of randomly drawn rows, in either form of ``y_target``. They give an accuracy
+            or an error, and decide the verdict. Rows whose labels a fit used never count.
+        sample_domain : the one domain that the rows are of, as in `predict`
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from emfs_dask import EMFSClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> model = EMFSClassifier().fit(X[::2], y[::2], X_target=X[1::2])
+        >>> model.check(X[1::2]).verdict
+        'low risk'
+        >>> model.check(2 * X[1::2]).drifted
+        True
+        """
+        matrix, name = batch_of(self, X, sample_domain)
+        code = int(self._routes.codes(None if name is None else [name], 1)[0])
+        results, n_sources = [self._shared, *self._results.values()], len(self.sources_)
+        result = results[max(code - n_sources, 0)] if self._routes.targets else self._result()
+        subject = Subject(
+            result.model.scores,
+            result.profile,
+            min(code, n_sources),
+            getattr(self, "_coded_classes", None),
+            np.concatenate([own.answered for own in results]),
+            result.warning if code >= n_sources else None,
+        )
+        return check_batch(self, subject, matrix, y, name)
 
     def _recipe(self) -> Recipe:
         raise NotImplementedError

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from emfs_dask.checking.profile import Profile
+from emfs_dask.checking.profiling import held_out_classes, profile_source, range_embedding
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.checkpoints import Checkpoints, fingerprint
 from emfs_dask.engine.job import Job, stores_map
@@ -18,7 +20,7 @@ from emfs_dask.engine.stored import store_map
 from emfs_dask.landmarks import passes
 from emfs_dask.landmarks.consensus import Consensus, learn_consensus
 from emfs_dask.landmarks.features import learn_features
-from emfs_dask.landmarks.heads import HeadValidation, train_head
+from emfs_dask.landmarks.heads import Calibration, HeadValidation, train_head
 from emfs_dask.landmarks.passes import FeatureReader, FilteredSums, Landmarks
 from emfs_dask.landmarks.plan import plan_landmarks
 from emfs_dask.landmarks.recipe import LandmarkRecipe
@@ -42,6 +44,7 @@ class LandmarkFit:
     results: np.ndarray | Callable[[], Any]
     """A `ROW_RESULT` for each row; or, unless the rows are in memory, what makes them lazily."""
     predicted_counts: np.ndarray
+    profile: Profile | None
 
 
 def fit_landmarks(job: Job, recipe: LandmarkRecipe) -> LandmarkFit:
@@ -58,7 +61,7 @@ def fit_landmarks(job: Job, recipe: LandmarkRecipe) -> LandmarkFit:
     rule = LandmarkRule(consensus, stages.weigh(consensus, filtered), recipe.seed)
     eager = all(in_memory(part.x) for part in table.parts)
     landmarks = stages.collect(reader, rule, results=eager)
-    model, penalty = stages.train(rule, landmarks)
+    model, penalty, calibration = stages.train(rule, landmarks)
 
     # The caps are exact for a source that was solved whole. Otherwise this corrects its shares.
     factors = shares_of(filtered.weights) / np.where(landmarks.fills > 0, landmarks.fills, 1)
@@ -70,6 +73,7 @@ def fit_landmarks(job: Job, recipe: LandmarkRecipe) -> LandmarkFit:
         _source_report(table.sources, consensus, filtered, landmarks),
         passes.with_final_weights(landmarks.results, factors) if eager else lazily,
         np.bincount(model.scores(checked).argmax(axis=1), minlength=len(model.known)),
+        stages.profile(calibration),
     )
 
 
@@ -132,8 +136,10 @@ class _Stages:
         self._keep("sums", {"fills": found.fills, "counts": found.counts, "sums": vars(found.sums)})
         return found
 
-    def train(self, rule: LandmarkRule, landmarks: Landmarks) -> tuple[LandmarkModel, float | None]:
-        """The model, and the ridge's penalty."""
+    def train(
+        self, rule: LandmarkRule, landmarks: Landmarks
+    ) -> tuple[LandmarkModel, float | None, Calibration]:
+        """The model, the ridge's penalty, and the scores of sources that were left out."""
         recipe, sample = self._recipe, self.sample
         self._progress.start("Training the head")
         is_trusted = np.ones(len(sample.x), dtype=bool)
@@ -147,14 +153,32 @@ class _Stages:
         if landmarks.sums is None:
             rows = Block.join(landmarks.rows)
             head, known = train_head(recipe, self.features(rows.x), rows, labels)
-            return LandmarkModel(self.features, head, known, validation.of_head(head)), None
+            calibration = validation.of_head(head)
+            return (
+                LandmarkModel(self.features, head, known, calibration.temperature),
+                None,
+                calibration,
+            )
         total = float(landmarks.sums.class_weights.sum())
         given = recipe.regularization
-        strength, offsets, temperature = validation.of_ridge(given and given / total)
+        strength, offsets, calibration = validation.of_ridge(given and given / total)
         penalty, known = given or strength * total, np.ones(len(labels), dtype=np.int8)
         ridge = landmarks.sums.solve(penalty)
         head = replace(ridge, intercept=ridge.intercept + offsets)
-        return LandmarkModel(self.features, head, known, temperature), penalty
+        return (
+            LandmarkModel(self.features, head, known, calibration.temperature),
+            penalty,
+            calibration,
+        )
+
+    def profile(self, calibration: Calibration) -> Profile | None:
+        if len(calibration.rows) == 0:
+            return None
+        chances = rate_of_rows(self._rates, self.sample)
+        rows = self.sample._replace(weight=self.sample.weight / chances)
+        embedding, measured = range_embedding(rows.x, len(self._census.sources))
+        held = held_out_classes(rows.take(calibration.rows), embedding, calibration.scores)
+        return profile_source(rows, embedding, measured, held)
 
     def _recall(self, stage: str, *inputs: Any) -> Tree | None:
         kept = self._checkpoints.recall(f"landmark-{stage}", *inputs)

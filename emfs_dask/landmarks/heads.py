@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -20,6 +20,14 @@ from emfs_dask.table.block import Block
 
 _PROBE_ROWS = 500  # enough for a mean margin
 _LEAST_PROBABILITY = 1e-3  # keeps the logarithm of a forest's 0 finite
+
+
+class Calibration(NamedTuple):
+    """A temperature, and the held-out ``scores`` of the sample's ``rows`` that gave it."""
+
+    temperature: float
+    rows: np.ndarray
+    scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,8 +48,8 @@ class HeadValidation:
     is_trusted: np.ndarray
     labels: np.ndarray
 
-    def of_ridge(self, strength: float | None) -> tuple[float, np.ndarray, float]:
-        """The strength, which is chosen unless it is given; the class offsets; the temperature."""
+    def of_ridge(self, strength: float | None) -> tuple[float, np.ndarray, Calibration]:
+        """The strength, which is chosen unless it is given; the class offsets; the calibration."""
         rows, constants = self.rows, self.recipe.constants
         folds = self._folds(constants.validation_folds)
         ridge = FoldedRidge(
@@ -51,16 +59,17 @@ class HeadValidation:
             strength, _ = tune_strength(ridge, self.is_trusted, constants.first_strength, constants)
         scored = np.flatnonzero(self.is_trusted & ridge.learnable())
         if len(scored) == 0:
-            return strength, np.zeros(len(self.labels)), 1.0
+            return strength, np.zeros(len(self.labels)), Calibration(1.0, scored, np.zeros(0))
         scores, classes, weights = (
             ridge.held_out(strength)[scored],
             rows.y[scored],
             rows.weight[scored],
         )
         offsets = fit_class_offsets(scores, classes, weights, constants.offset_gain)
-        return strength, offsets, fit_temperature(scores + offsets, classes, weights)
+        temperature = fit_temperature(scores + offsets, classes, weights)
+        return strength, offsets, Calibration(temperature, scored, scores + offsets)
 
-    def of_head(self, final: Head) -> float:
+    def of_head(self, final: Head) -> Calibration:
         """The ``final`` head's temperature, from small ones that each leave some sources out."""
         recipe, y = self.recipe, self.rows.y
         n_folds, most = recipe.constants.calibration_folds, recipe.constants.calibration_rows
@@ -81,11 +90,10 @@ class HeadValidation:
                 continue
             scores.append(all_classes(own, known))
             positions.append(scored)
-        scored = np.concatenate(positions)
-        if len(scored) == 0:
-            return _margin_scale(final, probe)
-        temperature = fit_temperature(np.concatenate(scores), y[scored], self.rows.weight[scored])
-        return temperature * _margin_scale(final, probe)
+        scored, held_out, temperature = np.concatenate(positions), np.concatenate(scores), 1.0
+        if len(scored):
+            temperature = fit_temperature(held_out, y[scored], self.rows.weight[scored])
+        return Calibration(temperature * _margin_scale(final, probe), scored, held_out)
 
     def _folds(self, most: int) -> np.ndarray:
         return validation_folds(self.rows, self.is_trusted, most, self.recipe.seed)

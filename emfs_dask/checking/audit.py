@@ -1,0 +1,101 @@
+"""What the labels of randomly drawn rows say of a model: its accuracy or error, and how surely."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from emfs_dask.checking.profile import HeldOutOutputs
+from emfs_dask.checking.signs import LARGE_DROP
+
+_TAIL = 0.025
+_UNSEEN_ERROR = 2.0
+"""The rows that were not drawn may hold an error this many times the largest that was."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The ``value`` is an accuracy, or a regression's RMSE.
+
+    Attributes
+    ----------
+    interval : for the value, at 95%
+    unadapted : the value of the source's own model on the same rows
+    risk : the chance that the drop from the source's accuracy or R² is large, if that is known
+    has_harmed : whether the unadapted model is better by more than chance
+    """
+
+    n_rows: int
+    value: float
+    interval: tuple[float, float]
+    unadapted: float | None
+    risk: float | None
+    has_harmed: bool
+
+
+def audit_classes(
+    right: np.ndarray, unadapted_right: np.ndarray | None, source_accuracy: float | None
+) -> Audit:
+    """From masks of the rows that each model gets right."""
+    n_right, n_wrong = int(right.sum()), int((~right).sum())
+    risk = unadapted = None
+    has_harmed = False
+    if source_accuracy is not None:  # the posterior, from Jeffreys' prior
+        least = max(source_accuracy - LARGE_DROP, 0)
+        risk = float(special.betainc(n_right + 0.5, n_wrong + 0.5, least))
+    if unadapted_right is not None:  # McNemar's exact test
+        unadapted, differs = float(unadapted_right.mean()), right != unadapted_right
+        has_harmed = bool(special.bdtr(right[differs].sum(), differs.sum(), 0.5) < 2 * _TAIL)
+    interval = exact_interval(n_right, n_wrong)
+    return Audit(len(right), float(right.mean()), interval, unadapted, risk, has_harmed)
+
+
+def exact_interval(n_right: int, n_wrong: int) -> tuple[float, float]:
+    """Clopper and Pearson's, which covers any true accuracy in at least 95% of draws."""
+    low = special.betaincinv(n_right, n_wrong + 1, _TAIL) if n_right else 0.0
+    high = special.betaincinv(n_right + 1, n_wrong, 1 - _TAIL) if n_wrong else 1.0
+    return float(low), float(high)
+
+
+def audit_outputs(
+    errors: np.ndarray, unadapted_errors: np.ndarray | None, held: HeldOutOutputs | None
+) -> Audit:
+    """From each model's (rows, outputs) errors."""
+    squares = np.square(errors).mean(axis=1)
+    risk = unadapted = None
+    has_harmed = False
+    if held is not None:  # each output counts in its own deviations, as in R²
+        most = np.mean(np.square(np.divide(held.errors, held.deviations))) + LARGE_DROP
+        shape, scale = _gamma(np.square(errors / held.deviations).mean(axis=1))
+        risk = float(special.gammaincc(shape, most / scale))
+    if unadapted_errors is not None:  # a paired t-test
+        gains = np.square(unadapted_errors).mean(axis=1) - squares
+        unadapted = float(np.sqrt(np.square(unadapted_errors).mean()))
+        if len(gains) > 1 and gains.std() > 1e-6 * squares.mean():
+            statistic = gains.mean() / gains.std(ddof=1) * len(gains) ** 0.5
+            has_harmed = bool(special.stdtr(len(gains) - 1, statistic) < 2 * _TAIL)
+    value = float(np.sqrt(squares.mean()))
+    return Audit(len(errors), value, error_interval(squares), unadapted, risk, has_harmed)
+
+
+def error_interval(squares: np.ndarray) -> tuple[float, float]:
+    """For the root of the mean of these squared errors.
+
+    No interval is exact for unbounded errors, and a few large ones, which a small sample misses,
+    make most of the mean. So the upper end imagines one more row with an error larger than any
+    seen, and the lower end one with none. The exact interval of an accuracy does the same.
+    """
+    ends = []
+    for extra, level in ((0, _TAIL), (_UNSEEN_ERROR**2 * squares.max(), 1 - _TAIL)):
+        shape, scale = _gamma(np.append(squares, extra))
+        ends.append(float(np.sqrt(scale * special.gammaincinv(shape, level))))
+    return ends[0], ends[1] if len(squares) > 1 else np.inf
+
+
+def _gamma(values: np.ndarray) -> tuple[float, float]:
+    """The shape and scale with the mean and the variance of the values' Bayesian bootstrap."""
+    mean = values.mean() + 1e-100
+    shape = (len(values) + 1) / max((values / mean).var(), 1e-12)
+    return shape, mean / shape

@@ -1,0 +1,221 @@
+"""From the signs and the audit to a risk, a verdict, and reasons in plain words."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from emfs_dask.checking.audit import Audit
+from emfs_dask.checking.profile import HeldOutClasses, HeldOutOutputs, Profile
+from emfs_dask.checking.signs import LEAST_ROWS, Signs
+
+LOW, MEDIUM, HIGH, UNKNOWN = "low risk", "medium risk", "high risk", "unknown"
+_MEDIUM_FROM, _HIGH_FROM = 0.2, 0.5
+LEAST_LABELS = 10
+"""With fewer, even a model that gets all of them right may be wrong on a third of the rows."""
+_NOTABLE = 0.1  # of the rows. A smaller sign is not worth a sentence.
+_MOST_NAMES = 5
+_AUDIT = "To know how good the model is, label about 30 randomly drawn rows and check again."
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """Whether a model can be trusted on a batch of rows. A figure that is not known is None.
+
+    Attributes
+    ----------
+    risk : from 0 to 1, that the accuracy is over 15 points below that on held-out source rows.
+        For a regression, that the squared error has grown by over 0.15 of the outputs' variance.
+    verdict : "low risk" under 0.2, "medium risk", "high risk" from 0.5, or "unknown"
+    reasons : sentences, the weightiest first
+    n_rows : in the batch
+    drifted : whether the batch differs from the rows that the model was adapted to
+    source_accuracy, source_error : on held-out source rows. An error is an RMSE.
+    n_labelled : the labelled rows that count
+    accuracy, error : on those rows
+    interval : for that accuracy or error, at 95%
+    unadapted_accuracy, unadapted_error : of the source's own model, on the same rows
+    """
+
+    risk: float | None
+    verdict: str
+    reasons: list[str]
+    n_rows: int
+    drifted: bool = False
+    source_accuracy: float | None = None
+    source_error: float | None = None
+    n_labelled: int | None = None
+    accuracy: float | None = None
+    error: float | None = None
+    interval: tuple[float, float] | None = None
+    unadapted_accuracy: float | None = None
+    unadapted_error: float | None = None
+
+    def __repr__(self) -> str:
+        risk = "" if self.risk is None else f" ({self.risk:.2f})"
+        lines = [f"Verdict: {self.verdict}{risk}, on {counted(self.n_rows, 'row')}"]
+        figures = [
+            ("Accuracy", ".1%", self.accuracy, self.unadapted_accuracy, self.source_accuracy),
+            ("RMSE", ".4g", self.error, self.unadapted_error, self.source_error),
+        ]
+        for title, form, value, unadapted, source in figures:
+            if value is not None and self.interval and self.n_labelled:
+                low, high = self.interval
+                lines.append(
+                    f"{title} on {counted(self.n_labelled, 'labelled row')}: {value:{form}} "
+                    f"(95% interval {low:{form}} to {high:{form}})"
+                )
+            if unadapted is not None:
+                lines.append(f"{title} on those without adapting: {unadapted:{form}}")
+            if source is not None:
+                lines.append(f"{title} on held-out source rows: {source:{form}}")
+        lines += [textwrap.fill(f"- {r}", 88, subsequent_indent="  ") for r in self.reasons]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a verdict rests on.
+
+    Attributes
+    ----------
+    signs : None if the model has no profile, or the batch too few rows
+    columns : the names of the encoded columns
+    classes : in the order of the profile, or None for a regression
+    warning : what the fit said of its target
+    notes : on the rows and the labels that were left out, and the like
+    """
+
+    n_rows: int
+    profile: Profile | None
+    signs: Signs | None
+    audit: Audit | None
+    columns: Sequence[str]
+    classes: Sequence[Any] | None
+    warning: str | None
+    notes: Sequence[str]
+
+
+def judge(evidence: Evidence) -> Check:
+    """Enough labels decide alone. Otherwise the signs do."""
+    profile, signs, audit = evidence.profile, evidence.signs, evidence.audit
+    risk, reasons = None, []
+    if profile is None:
+        reasons.append(
+            "The risk is unknown, because this model has no profile of its source: it was stored "
+            "by release 0.1.0, or fitted on under 10 rows. Fit it again. Labels of randomly drawn "
+            "rows still measure it."
+        )
+    elif signs is not None:
+        risk, reasons = signs.risk, _warning_signs(evidence, profile, signs)
+        if evidence.warning and risk < _MEDIUM_FROM and not signs.drifted:
+            risk, reasons = _MEDIUM_FROM, [f"The fit warned: {evidence.warning}", *reasons]
+        if signs.drifted or signs.absent:
+            risk = max(risk, _MEDIUM_FROM)
+    if audit and audit.risk is not None and audit.n_rows >= LEAST_LABELS:
+        risk = audit.risk
+        reasons.insert(0, _what_labels_say(audit.risk, classify=evidence.classes is not None))
+    elif profile is not None:
+        reasons += _without_labels(profile, risk, audit, has_reasons=bool(reasons))
+    if audit and audit.has_harmed:
+        reasons.insert(1, "Adapting did harm: on the labelled rows, adapt=False is clearly better.")
+    reasons += evidence.notes
+    drifted = bool(signs and signs.drifted)
+    return Check(risk, _verdict(risk), reasons, evidence.n_rows, drifted, **_figures(evidence))
+
+
+def _verdict(risk: float | None) -> str:
+    if risk is None:
+        return UNKNOWN
+    return HIGH if risk >= _HIGH_FROM else MEDIUM if risk >= _MEDIUM_FROM else LOW
+
+
+def _figures(evidence: Evidence) -> dict[str, Any]:
+    held, audit = evidence.profile and evidence.profile.held_out, evidence.audit
+    figures: dict[str, Any] = {}
+    if isinstance(held, HeldOutClasses):
+        figures["source_accuracy"] = held.accuracy
+    elif isinstance(held, HeldOutOutputs):
+        figures["source_error"] = held.error
+    if audit:
+        name = "error" if evidence.classes is None else "accuracy"
+        figures |= {name: audit.value, f"unadapted_{name}": audit.unadapted}
+        figures |= {"interval": audit.interval, "n_labelled": audit.n_rows}
+    return figures
+
+
+def _warning_signs(evidence: Evidence, profile: Profile, signs: Signs) -> list[str]:
+    columns, classes, reasons = evidence.columns, evidence.classes, []
+    if signs.drifted:
+        names = listed([repr(columns[column]) for column in signs.drifted])
+        reasons.append(f"This batch has drifted since the fit, most in {names}. Adapt again.")
+    if signs.disagreement - signs.usual_disagreement > _NOTABLE:
+        usual = f", against {signs.usual_disagreement:.0%} in the source" if classes else ""
+        reasons.append(
+            "The models disagree: other ways of fitting and aligning give another answer for "
+            f"{signs.disagreement:.0%} of the rows{usual}."
+        )
+    if signs.absent and classes:
+        names = listed([repr(classes[code]) for code in signs.absent])
+        subject = f"The classes {names} are" if signs.absent[1:] else f"The class {names} is"
+        reasons.append(f"{subject} never predicted. That is right only if the batch has none.")
+    if signs.splits - signs.usual_splits > _NOTABLE:
+        reasons.append(
+            f"Similar rows get different classes: {signs.splits:.0%} differ from their nearest "
+            f"neighbour, against {signs.usual_splits:.0%} in the source."
+        )
+    if signs.shift - signs.usual_shift > _NOTABLE:
+        remark = "" if profile.target else " The model was not adapted to them."
+        if signs.counted_shift < (signs.shift - signs.usual_shift) / 2 and classes:
+            remark = f" Most of that is a plain offset or gain, which adapting removes.{remark}"
+        reasons.append(
+            f"The rows are shifted from the source: {signs.shift:.0%} of a typical column's values "
+            f"do not overlap with it.{remark}"
+        )
+    if signs.outside:
+        names = listed([f"{columns[c]!r} ({s:.0%} of the rows)" for c, s in signs.outside.items()])
+        reasons.append(f"{counted(len(signs.outside), 'column')} left the source's range: {names}.")
+    return reasons
+
+
+def _what_labels_say(risk: float, *, classify: bool) -> str:
+    within, beyond = "at most 15 points below", "over 15 points below"
+    if not classify:
+        within, beyond = "not much above", "much above"
+    figure = "accuracy" if classify else "error"
+    return {
+        LOW: f"By the labels, the {figure} is probably {within} the source's.",
+        MEDIUM: f"The labels leave open whether the {figure} is {beyond} the source's. Label more.",
+        HIGH: f"By the labels, the {figure} is probably {beyond} the source's.",
+    }[_verdict(risk)]
+
+
+def _without_labels(
+    profile: Profile, risk: float | None, audit: Audit | None, *, has_reasons: bool
+) -> list[str]:
+    reasons = []
+    if risk is None:
+        reasons.append(f"There are too few rows to tell: that takes {LEAST_ROWS}.")
+    elif risk < _MEDIUM_FROM and not has_reasons:
+        reasons.append("The rows resemble the source's, and the models agree on them.")
+    elif risk >= _MEDIUM_FROM:
+        if not has_reasons:
+            reasons.append("No sign of trouble stands out, but several small ones add up.")
+        if profile.was_told:
+            reasons.append("These signs cannot see how much the fit gained from what you told it.")
+        reasons += [] if audit else [_AUDIT]
+    if audit:
+        reasons.append(f"The verdict does not rest on the labels: that takes {LEAST_LABELS}.")
+    return reasons
+
+
+def listed(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMES:
+        names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
