@@ -70,8 +70,8 @@ def dask_setup(worker):
             return function(*arguments)
 
     def gated_submit(function, *arguments):
-        only_data = all(task.prefix == "shared" for task in worker.state.executing)
-        if only_data:
+        no_work = all(task.prefix in ("shared", "demand") for task in worker.state.executing)
+        if no_work:
             return submit(function, *arguments)
         return submit(wait_then_run, function, *arguments)
 

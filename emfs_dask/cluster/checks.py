@@ -6,15 +6,11 @@ import asyncio
 import pkgutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from emfs_dask._version import __version__
-from emfs_dask.cluster.waiting import (
-    ANSWER_SECONDS,
-    scheduler_lost,
-    wait_for_workers,
-    worker_threads,
-)
+from emfs_dask.cluster.waiting import ask, demand_a_worker, wait_for_workers, worker_threads
 from emfs_dask.errors import ClusterError, StoreError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.probes import FileProbe, file_probes
@@ -26,19 +22,29 @@ if TYPE_CHECKING:
 _VERSION = "emfs_dask._version:__version__"
 
 
-def check_workers(client: Client, locations: Sequence[Location]) -> Callable[[], None]:
+def check_workers(client: Client, locations: Sequence[Location]) -> NewWorkerCheck:
     """Raise a `ClusterError` that names a worker that could not do its part.
 
-    The function that is returned does the same if a worker has joined since, and else takes one
-    round trip.
+    The result does the same, whenever it is called, for workers that have joined since.
     """
-    passed = _check(client, locations)
+    return NewWorkerCheck(client, partial(_check, client, locations))
 
-    def check_again() -> None:
-        if worker_threads(client).keys() - passed:
-            passed.update(_check(client, locations))
 
-    return check_again
+class NewWorkerCheck:
+    """Runs ``check`` at once, and again when called after a worker has joined.
+
+    ``check`` raises, or returns the addresses of the workers that passed. While this object lives,
+    an adaptive cluster keeps a worker, so that it is not retired while the driver computes.
+    """
+
+    def __init__(self, client: Client, check: Callable[[], set[str]]) -> None:
+        self._client, self._check = client, check
+        self._demand = demand_a_worker(client)
+        self._passed = check()
+
+    def __call__(self) -> None:
+        if worker_threads(self._client).keys() - self._passed:
+            self._passed |= self._check()
 
 
 def _check(client: Client, locations: Sequence[Location]) -> set[str]:
@@ -46,11 +52,9 @@ def _check(client: Client, locations: Sequence[Location]) -> set[str]:
     versions = _ask_workers(client, pkgutil.resolve_name, _VERSION)
     _check_versions({f"worker {address}": answer for address, answer in versions.items()})
     try:  # the scheduler unpickles each graph, and so imports this package too
-        answer = client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
+        answer = ask(client, partial(client.run_on_scheduler, pkgutil.resolve_name, _VERSION))
     except ImportError as error:
         answer = error
-    except OSError:
-        raise scheduler_lost() from None
     _check_versions({"the scheduler": answer})
     if locations:
         _check_stores(client, list({place.url: place for place in locations}.values()))
@@ -60,18 +64,8 @@ def _check(client: Client, locations: Sequence[Location]) -> set[str]:
 def _ask_workers(client: Client, function: Callable[..., Any], argument: Any) -> dict[str, Any]:
     """Each worker's answer or exception. Workers that leave meanwhile are left out."""
     while True:
-        if client.status != "running":
-            raise scheduler_lost()
-        try:
-            answers = client.run(
-                function, argument, on_error="return", callback_timeout=ANSWER_SECONDS
-            )
-        except TimeoutError:
-            raise ClusterError(
-                f"A worker did not answer within {ANSWER_SECONDS:g} seconds. Restart the workers."
-            ) from None
-        except OSError:
-            raise scheduler_lost() from None
+        question = partial(client.run, function, argument, on_error="return")
+        answers = ask(client, question, "A worker")
         silent = {address for address, answer in answers.items() if isinstance(answer, OSError)}
         if silent and (unreachable := silent & set(worker_threads(client))):
             raise ClusterError(

@@ -8,13 +8,11 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dask
-from distributed import Client
+from distributed import Client, Security
 from distributed.comm import connect as open_comm
-from distributed.comm.addressing import parse_address, parse_host_port
-from distributed.security import Security
-from distributed.utils import LoopRunner
 
 from emfs_dask.cluster import process
 from emfs_dask.cluster.local import local_client
@@ -46,7 +44,7 @@ def _join(options: ClusterOptions) -> Iterator[Client]:
         address = _read_scheduler_file(Path(options.scheduler_file or ""), options.timeout)
     address = _full_address(address, security)
     try:
-        LoopRunner().run_sync(_greet, address, security, max(1, deadline - time.monotonic()))
+        asyncio.run(_greet(address, security, max(1, deadline - time.monotonic())))
         client = Client(address, security=security, timeout=options.timeout)
     except Exception as error:  # whatever answers at that port decides the class
         advice = (
@@ -98,12 +96,13 @@ def _read_scheduler_file(path: Path, timeout: float) -> str:
 def _full_address(address: str, security: Security | None) -> str:
     if "://" not in address:
         address = f"{'tls' if security else 'tcp'}://{address}"
-    protocol, place = parse_address(address)
+    protocol, _, place = address.partition("://")
     try:
-        host, port = parse_host_port(place)
+        parts = urlsplit(address)
+        host, port = parts.hostname, parts.port
     except ValueError:
-        host, port = "", 0
-    if protocol not in _PROTOCOLS or not host or "@" in host or not 0 < port < 2**16:
+        host, port = None, None
+    if protocol not in _PROTOCOLS or not host or "@" in place or not port:
         raise InputError(
             f"{protocol}://{place.rpartition('@')[2]} is not a scheduler's address, "
             "such as tcp://node1:8786."

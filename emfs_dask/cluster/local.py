@@ -11,8 +11,7 @@ import dask
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
-from distributed import Client, LocalCluster, Nanny
-from distributed.core import Status
+from distributed import Client, LocalCluster, Nanny, Status
 from distributed.system import MEMORY_LIMIT
 
 from emfs_dask.cluster import process

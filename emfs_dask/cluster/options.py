@@ -8,7 +8,7 @@ import ssl
 from dataclasses import dataclass
 
 from dask.utils import format_bytes, parse_bytes
-from distributed.security import Security
+from distributed import Security
 
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import local_path

@@ -15,9 +15,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import dask
-from distributed import Client, Scheduler, SpecCluster
-from distributed.diagnostics.plugin import SchedulerPlugin
-from distributed.security import Security
+from distributed import Client, Scheduler, SchedulerPlugin, Security, SpecCluster
 
 from emfs_dask.cluster.options import ClusterOptions, security_from_files
 from emfs_dask.cluster.process import uninterrupted

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import yaml
 from dask.utils import parse_bytes
-from distributed.security import Security
+from distributed import Security
 
 from emfs_dask.cluster.options import FileName
 from emfs_dask.cluster.process import WORKER_ENVIRONMENT

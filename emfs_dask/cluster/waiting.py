@@ -1,20 +1,27 @@
-"""Bounded waits for workers, before a fit and whenever the last one has gone."""
+"""Bounded waits: for an answer from the cluster, and for workers whenever there are none.
+
+Once the scheduler is lost, Dask redials it for the whole of the client's timeout, and some of its
+calls never return. So every call that waits for the cluster goes through `ask` or `wait_while`.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from emfs_dask.errors import ClusterError
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 ANSWER_SECONDS = 300.0
+_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,8 +55,9 @@ def expected_workers(client: Client) -> int:
 def wait_for_workers(client: Client, count: int = 1, patience: Patience | None = None) -> None:
     """Return once ``count`` workers are there, which takes one round trip if they are already."""
     patience = patience or _patience.get(client, Patience())
-    started = time.monotonic()
+    started, demand = time.monotonic(), None
     while (joined := len(worker_threads(client))) < count:
+        demand = demand or demand_a_worker(client)
         if patience.check:
             patience.check()
         waited = time.monotonic() - started
@@ -62,30 +70,70 @@ def wait_for_workers(client: Client, count: int = 1, patience: Patience | None =
         time.sleep(min(1.0, 0.02 + waited / 50))
 
 
+def demand_a_worker(client: Client) -> Future:
+    """An empty task. For as long as it is referred to, an adaptive cluster keeps one worker.
+
+    Such a cluster starts a worker only for a pending task, and retires all that hold no result.
+    """
+    require_connection(client)
+    return client.submit(int, key=f"demand-{uuid.uuid4().hex}")
+
+
 def worker_threads(client: Client) -> dict[str, int]:
     """The threads of each worker that is there now."""
-    if client.status != "running":
-        raise scheduler_lost()
+    return dict(ask(client, client.nthreads))
+
+
+def ask(client: Client, question: Callable[[], Awaitable[Any]], whom: str = "The scheduler") -> Any:
+    """The answer to a short call of the client, which `ANSWER_SECONDS` are ample for."""
+    deadline = time.monotonic() + ANSWER_SECONDS
+
+    def require_time_left() -> None:
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"{whom} did not answer within {ANSWER_SECONDS:g} seconds. "
+                "Restart it, and run this again."
+            )
+
     try:
-        return dict(client.sync(_ask_for_threads, client, callback_timeout=ANSWER_SECONDS))
+        return wait_while(client, question, require_time_left)
     except OSError:
-        raise scheduler_lost() from None
+        raise _scheduler_lost() from None
 
 
-async def _ask_for_threads(client: Client) -> dict[str, int]:
-    """Dask would go on dialling a scheduler that has gone, for the whole of its timeout."""
-    if client.status != "running":
-        raise scheduler_lost()
-    question = asyncio.ensure_future(client.nthreads(asynchronous=True))
+def wait_while(
+    client: Client, call: Callable[[], Awaitable[Any]], check: Callable[[], None]
+) -> Any:
+    """The result of ``call``, unless the scheduler is lost or ``check`` raises before it comes.
+
+    ``call`` runs on the client's event loop, where the client's methods return awaitables.
+    """
+
+    async def outcome() -> tuple[Any, Exception | None]:
+        try:
+            return await call(), None
+        except Exception as error:  # asyncio would take a cancelled Dask task for its own
+            return None, error
+
+    require_connection(client)
+    pending = asyncio.run_coroutine_threadsafe(outcome(), client.loop.asyncio_loop)
     try:
-        while client.status == "running":
-            await asyncio.wait([question], timeout=0.5)
-            if question.done():
-                return dict(question.result())
-        raise scheduler_lost()
+        while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
+            require_connection(client)
+            check()
     finally:
-        question.cancel()
+        pending.cancel()
+    result, error = pending.result()
+    if error is not None:
+        require_connection(client)
+        raise error
+    return result
 
 
-def scheduler_lost() -> ClusterError:
+def require_connection(client: Client) -> None:
+    if client.status != "running":
+        raise _scheduler_lost() from None
+
+
+def _scheduler_lost() -> ClusterError:
     return ClusterError("The connection to the scheduler was lost. Start it, and run this again.")

@@ -85,7 +85,7 @@ def select(values: Any, keep: Any) -> Any:
     mask = da.asarray(keep).rechunk((lazy.chunks[0],))
     chunks = (count_by_block(mask), *lazy.chunks[1:])
     mask = mask[:, None] if lazy.ndim == 2 else mask
-    return da.map_blocks(_masked, lazy, mask, chunks=chunks, meta=lazy._meta)
+    return da.map_blocks(_masked, lazy, mask, chunks=chunks, meta=da.utils.meta_from_array(lazy))
 
 
 def take_rows(part: Part, keep: Any) -> Part:

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-from emfs_dask.cluster.resources import Resources
+from emfs_dask.cluster.checks import NewWorkerCheck
+from emfs_dask.cluster.resources import USABLE_SHARE, Resources, worker_sizes
 from emfs_dask.engine.census import Census, take_census
 from emfs_dask.engine.checkpoints import Checkpoints
-from emfs_dask.engine.plan import DataShape, Plan, format_size
+from emfs_dask.engine.plan import PROCESS_BYTES, DataShape, Plan, format_size
 from emfs_dask.engine.runner import Runner
+from emfs_dask.errors import ClusterError
 from emfs_dask.storage.workspace import Workspace
 from emfs_dask.table.table import Table
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -38,10 +45,28 @@ class Job:
     def start(self, plan: Plan) -> tuple[Job, Census, Checkpoints]:
         """Refuse a plan that cannot fit, cut the table into its blocks, and take the census."""
         plan.require_fit(self.resources)
+        if client := self.runner.client:
+            have_room = partial(_workers_with_room, client, plan, self.resources.threads)
+            self.runner.add_check(NewWorkerCheck(client, have_room))
         table = self.table.in_blocks_of(plan.block_rows)
         census = take_census(self.runner, table, digest=self.workspace is not None)
         checkpoints = Checkpoints(self.workspace, census.rows_digest, census.labels_digest)
         return replace(self, table=table), census, checkpoints
+
+
+def _workers_with_room(client: Client, plan: Plan, planned_threads: int) -> set[str]:
+    """All workers' addresses, unless one has joined that is too small for the plan."""
+    sizes = worker_sizes(client)
+    for address, (threads, memory) in sizes.items():
+        crowding = max(1, threads / planned_threads)
+        needed = PROCESS_BYTES + crowding * (plan.worker_bytes - PROCESS_BYTES)
+        if needed > USABLE_SHARE * memory:
+            raise ClusterError(
+                f"Worker {address} joined with {format_size(memory)} for {threads} thread(s), and "
+                f"this fit was planned for larger ones: it would need {format_size(needed)} there. "
+                "Run this again, with or without that worker."
+            )
+    return set(sizes)
 
 
 def why_streamed(plan: Plan, max_store: int, workspace: Workspace) -> str | None:

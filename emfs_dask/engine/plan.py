@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from emfs_dask.cluster.resources import Resources
+from emfs_dask.cluster.resources import USABLE_SHARE, Resources
 from emfs_dask.errors import PlanError
 
 MIB = 2**20
@@ -15,7 +15,6 @@ PROCESS_BYTES = 260 * MIB
 """Python with Dask, Zarr, pandas and scikit-learn loaded, and BLAS's buffers."""
 MOST_TASKS = 1_000_000
 MOST_DAYS = 30
-_USABLE = 0.8  # Dask pauses a worker that uses more of its limit than this
 _FLOPS_PER_THREAD = 5e10
 
 
@@ -80,7 +79,7 @@ class Plan:
     def require_fit(self, resources: Resources) -> None:
         size = f"{self.n_rows:,} rows x {self.n_features:,} mapped features"
         days = self.flops / (_FLOPS_PER_THREAD * resources.all_threads * 86_400)
-        usable = int(_USABLE * resources.worker_memory)
+        usable = int(USABLE_SHARE * resources.worker_memory)
         driver_bytes = self.driver_bytes
         if resources.n_workers == 0:
             driver_bytes += self.worker_bytes - PROCESS_BYTES
@@ -92,7 +91,7 @@ class Plan:
             )
         elif driver_bytes > resources.driver_memory:
             problem = (
-                f"needs {format_size(driver_bytes)} on this machine, which has "
+                f"needs {format_size(driver_bytes)} on {resources.driver_name}, which has "
                 f"{format_size(resources.driver_memory)}. Use a larger machine or a cluster"
             )
         elif days > MOST_DAYS:
@@ -112,7 +111,7 @@ class Plan:
 
 def block_budget(resources: Resources) -> int:
     """The bytes that one task may spend on its block of rows."""
-    spare = (_USABLE * resources.worker_memory - PROCESS_BYTES) / resources.threads
+    spare = (USABLE_SHARE * resources.worker_memory - PROCESS_BYTES) / resources.threads
     return int(min(max(spare / 5, 4 * MIB), 256 * MIB))
 
 

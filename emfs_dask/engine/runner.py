@@ -8,7 +8,13 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from emfs_dask.cluster.waiting import wait_for_workers, worker_threads
+from emfs_dask.cluster.resources import enclosing_worker
+from emfs_dask.cluster.waiting import (
+    require_connection,
+    wait_for_workers,
+    wait_while,
+    worker_threads,
+)
 from emfs_dask.deferred import dask, distributed
 from emfs_dask.engine.graph import Graph, add_up, tree
 from emfs_dask.engine.progress import Progress, current_progress
@@ -21,19 +27,14 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 _ATTEMPTS = 4
-_POLL_SECONDS = 2
 
 
 def active_client() -> Client | None:
-    """The user's client. Inside a worker's task there is none, so that nested fits use threads."""
+    """The user's client. Inside a worker's task there is none: a nested fit stays in its task."""
     try:
-        distributed.get_worker()
+        return None if enclosing_worker() else distributed.default_client()
     except ValueError:
-        try:
-            return distributed.default_client()
-        except ValueError:
-            return None
-    return None
+        return None
 
 
 def compute(*lazy: Any) -> tuple[Any, ...]:
@@ -71,8 +72,11 @@ class Runner:
     ) -> None:
         self.client = client
         self.progress = progress or current_progress()
-        self._check = check or (lambda: None)
+        self._checks = [check] if check else []
         self._sent: dict[int, tuple[Any, Future]] = {}
+
+    def add_check(self, check: Callable[[], None]) -> None:
+        self._checks.append(check)
 
     def reduce(
         self,
@@ -96,7 +100,8 @@ class Runner:
             graph = Graph(None, self.progress.advance if self.progress.counts_tasks else None)
             result = build(graph)
             self.progress.start(stage, graph.n_tasks)
-            return result.compute(scheduler="threads", optimize_graph=False)
+            scheduler = "synchronous" if enclosing_worker() else "threads"
+            return result.compute(scheduler=scheduler, optimize_graph=False)
         return self.retry(stage, partial(self._run_on_cluster, self.client, stage, build))
 
     def retry(self, stage: str, attempt: Callable[[], Any]) -> Any:
@@ -105,7 +110,7 @@ class Runner:
         for _ in range(_ATTEMPTS):
             try:
                 return attempt()
-            except (CancelledError, distributed.client.ClosedClientError, _SendingError):
+            except (CancelledError, _SendingError):
                 worker_threads(self.client)  # raises if it was the scheduler that went
                 self.progress.note("A worker was lost with some of the data. Sending it again.")
             except distributed.KilledWorker as error:
@@ -113,22 +118,34 @@ class Runner:
                     f"{stage}: workers keep dying, last {error.last_worker.address}. "
                     "If they ran out of memory, give each more memory or fewer threads."
                 ) from None
+            except Exception:
+                require_connection(self.client)  # a closed client raises errors of its own
+                raise
         raise ClusterError(f"{stage}: workers were lost in each of {_ATTEMPTS} attempts.")
 
     def wait(self, future: Future) -> Any:
         """The future's result. The wait is bounded while the cluster has no worker."""
-        while not _ends_soon(future):
-            self._await_a_worker(future.client)
-            self._check()
-        self._check()
-        return future.result()
+        client = future.client
+        try:
+            result = wait_while(
+                client, partial(client.gather, future), partial(self._watch, client)
+            )
+        except ClusterError:
+            raise
+        except Exception:  # a lost scheduler or an unfit worker explains it better
+            worker_threads(client)
+            self._check_workers()
+            raise
+        self._check_workers()
+        return result
 
     def send(self, values: list[Any]) -> list[Future]:
         """Place the values on the workers. Call it within `retry`."""
         assert self.client is not None
         self._await_a_worker(self.client)
+        scatter = partial(self.client.scatter, values, hash=False)
         try:
-            return list(self.client.scatter(values, hash=False))
+            return list(wait_while(self.client, scatter, partial(self._watch, self.client)))
         except OSError as error:  # the worker that was chosen has just died
             raise _SendingError from error
 
@@ -163,6 +180,14 @@ class Runner:
             self._sent.update({id(v): (v, f) for v, f in zip(absent, futures, strict=True)})
         return [self._sent[id(value)][1] for value in values]
 
+    def _watch(self, client: Client) -> None:
+        self._await_a_worker(client)
+        self._check_workers()
+
+    def _check_workers(self) -> None:
+        for check in self._checks:
+            check()
+
     def _await_a_worker(self, client: Client) -> None:
         if not worker_threads(client):
             self.progress.note("The cluster has no worker. Waiting for one.")
@@ -171,14 +196,6 @@ class Runner:
 
 class _SendingError(Exception):
     pass
-
-
-def _ends_soon(future: Future) -> bool:
-    try:
-        distributed.wait(future, timeout=_POLL_SECONDS)
-    except TimeoutError:
-        return False
-    return True
 
 
 def _report(topic: str) -> None:

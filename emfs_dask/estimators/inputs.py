@@ -149,7 +149,9 @@ def complete_part(part: Part) -> Part:
 def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
     """One value, or with ``flat=False`` one or several, for each row. Lazy input stays lazy."""
     if is_dask_frame(values):
-        values = values.map_partitions(_plain_values, meta=_plain_values(values._meta))
+        from dask.dataframe.utils import make_meta
+
+        values = values.map_partitions(_plain_values, meta=_plain_values(make_meta(values)))
     elif isinstance(values, zarr.Array):
         values = checked_zarr(values, name)
     elif not (is_dask_array(values) or isinstance(values, Coded | StoredArray | Derived)):

@@ -78,7 +78,7 @@ def known_lengths(values: Any) -> Any:
 
 def with_chunks(values: da.Array, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
     """The same blocks, which are known to have these sizes."""
-    return da.Array(values.dask, values.name, chunks, meta=values._meta)
+    return da.Array(values.dask, values.name, chunks, meta=da.utils.meta_from_array(values))
 
 
 def checked_zarr(array: zarr.Array, name: str) -> Any:

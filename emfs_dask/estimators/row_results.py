@@ -36,7 +36,7 @@ class RowResults:
                 block,
                 fitted[start:end].rechunk(-1),
                 chunks=block.chunks,
-                meta=fitted._meta,
+                meta=da.utils.meta_from_array(fitted),
             )
             for block, start, end in zip(mask.blocks, [0, *ends], ends, strict=False)
         ]

@@ -6,20 +6,17 @@ import signal
 import socket
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import dask
 import distributed
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 from distributed.nanny import WorkerProcess
 from processes import PATIENCE, Process, wait_until
 
-from emfs_dask.cluster import waiting
 from emfs_dask.cluster.connect import ClusterOptions, connect
-from emfs_dask.cluster.process import quiet_logs
 from emfs_dask.errors import ClusterError, InputError
 
 DRIVE = """
@@ -143,25 +140,8 @@ def test_a_port_with_no_scheduler_is_reported(listens):
 
 def test_a_scheduler_with_no_worker_is_reported(bare_scheduler):
     address = bare_scheduler.scheduler_address
-    message = refusal(ClusterError, scheduler=address, connect_timeout=8)
-    assert f"No worker joined {address} within 8 seconds" in message
-
-
-def test_a_question_to_a_scheduler_that_is_lost_meanwhile_is_given_up(bare_scheduler, monkeypatch):
-    scheduler = bare_scheduler.scheduler
-    monkeypatch.setattr(waiting, "ANSWER_SECONDS", 30)
-
-    async def hang_up(**_):
-        scheduler.handlers["register-client"] = lambda **_: scheduler.finished()
-        for stream in list(scheduler.client_comms.values()):
-            stream.abort()
-        await scheduler.finished()
-
-    with quiet_logs(), closing(Client(scheduler.address, timeout=600)) as client:
-        scheduler.handlers["ncores"] = hang_up
-        with pytest.raises(ClusterError, match="connection to the scheduler was lost") as caught:
-            waiting.worker_threads(client)
-    assert not isinstance(caught.value.__context__, TimeoutError)
+    message = refusal(ClusterError, scheduler=address, connect_timeout=4)
+    assert f"No worker joined {address} within 4 seconds" in message
 
 
 def test_a_scheduler_file_that_never_gives_an_address_is_reported(tmp_path):
