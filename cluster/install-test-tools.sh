@@ -2,7 +2,8 @@
 # Installs what cluster/tests needs on Debian or Ubuntu. Run it as root.
 set -eu
 
-packages="iproute2 mount openssl munge slurmctld slurmd slurm-client"
+packages="iproute2 mount openssl munge slurmctld slurmd slurm-client slurmdbd
+    mariadb-server-core mariadb-client-core"
 
 missing=""
 for package in $packages; do

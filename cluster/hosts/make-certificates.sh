@@ -16,13 +16,32 @@ for file in ca.pem cert.pem key.pem; do
     fi
 done
 
-# The authority's key signs once and is deleted, so nobody can add a member later.
-authority=$(mktemp ca-key.XXXXXX)
-trap 'rm -f -- "$authority"' EXIT
-new_certificate() {
-    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days "$days" "$@"
+# The authority's key signs once and is deleted, so nobody can add a member later. The three
+# files appear only when all are made, so a failed attempt does not block the next.
+work=$(mktemp -d "$PWD/.new.XXXXXX")
+trap 'rm -rf -- "$work"' EXIT
+trap 'exit 1' HUP INT TERM
+cd -- "$work"
+cat >openssl.cnf <<END
+[req]
+distinguished_name = name
+[name]
+[authority]
+basicConstraints = critical, CA:TRUE
+keyUsage = critical, keyCertSign
+subjectKeyIdentifier = hash
+[member]
+basicConstraints = critical, CA:FALSE
+extendedKeyUsage = serverAuth, clientAuth
+subjectKeyIdentifier = hash
+authorityKeyIdentifier = keyid
+END
+new_key() {
+    openssl req -config openssl.cnf -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes "$@"
 }
-new_certificate -keyout "$authority" -out ca.pem -subj /CN=emfs-authority \
-    -addext keyUsage=critical,keyCertSign
-new_certificate -keyout key.pem -out cert.pem -subj /CN=emfs-member -CA ca.pem -CAkey "$authority" \
-    -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth,clientAuth
+new_key -keyout ca-key.pem -subj /CN=emfs-authority -x509 -extensions authority -days "$days" \
+    -out ca.pem
+new_key -keyout key.pem -subj /CN=emfs-member -out request.pem
+openssl x509 -req -in request.pem -CA ca.pem -CAkey ca-key.pem -CAcreateserial \
+    -extfile openssl.cnf -extensions member -days "$days" -out cert.pem
+mv ca.pem cert.pem key.pem ..

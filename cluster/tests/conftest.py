@@ -16,14 +16,14 @@ from rigs.job import LOCAL, Job, model_of, write_inputs
 from rigs.s3 import ISOLATION, s3_server
 from rigs.slurm import slurm as start_slurm
 
-_TOOLS = ("ip", "mount", "openssl", "munged", "slurmctld", "slurmd", "sbatch")
+_TOOLS = ("ip", "mount", "openssl", "munged", "slurmctld", "slurmd", "slurmdbd", "mariadbd")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def environment():
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "DASK_", "FSSPEC_", "SLURM_", "SBATCH_")):
+            if name.startswith(("AWS_", "DASK_", "FSSPEC_", "SLURM_", "SBATCH_", "SQUEUE_")):
                 patch.delenv(name)
         for name, value in {
             **ISOLATION,

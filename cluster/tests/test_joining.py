@@ -1,11 +1,14 @@
 """Joining a scheduler that `dask` started: TLS, and a worker whose Python lacks the package."""
 
 import json
+import os
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
+from distributed import LocalCluster
 from processes import Process
 from rigs import RECIPES, call
 
@@ -54,6 +57,31 @@ def test_the_wrong_tls_settings_are_explained(address, certificates, other_certi
     assert "is not encrypted" in refusal(InputError, scheduler=plain, **tls(certificates))
     mixed = tls(certificates, tls_key=other_certificates / "key.pem")
     assert "matching PEM pair" in refusal(InputError, scheduler=address, **mixed)
+
+
+def test_openssl_1_1_makes_certificates_that_work(tmp_path, monkeypatch):
+    if not (older := os.environ.get("OLD_OPENSSL")):
+        pytest.skip("set OLD_OPENSSL to the folder of OpenSSL 1.1's program")
+    monkeypatch.setenv("PATH", older, prepend=os.pathsep)
+    assert call("openssl", "version").startswith("OpenSSL 1.1")
+    call(RECIPES / "hosts" / "make-certificates.sh", tmp_path)
+    security = ClusterOptions(scheduler="unused", **tls(tmp_path)).security()
+    options = {"processes": False, "protocol": "tls", "host": "127.0.0.1", "n_workers": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    with (
+        LocalCluster(security=security, **options) as cluster,
+        connect(ClusterOptions(scheduler=cluster.scheduler_address, **tls(tmp_path))) as client,
+    ):
+        assert client.submit(abs, -3).result() == 3
+
+
+def test_a_failed_attempt_at_certificates_does_not_block_the_next(tmp_path):
+    script = RECIPES / "hosts" / "make-certificates.sh"
+    assert subprocess.run([script, tmp_path, "a year"], capture_output=True).returncode
+    assert not list(tmp_path.iterdir())
+    call(script, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ca.pem", "cert.pem", "key.pem"]
+    call("openssl", "verify", "-x509_strict", "-CAfile", tmp_path / "ca.pem", tmp_path / "cert.pem")
 
 
 def test_a_worker_without_the_package_is_named(scheduler_file, address, certificates, tmp_path):

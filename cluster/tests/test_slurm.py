@@ -1,12 +1,15 @@
 """``--cluster`` against a real SLURM."""
 
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 import yaml
 from processes import wait_until
 from rigs import RECIPES
 from rigs.job import SCORING, WRITING
+from rigs.slurm import slurm_site
 
 from emfs_dask.cluster.connect import ClusterOptions, connect
 from emfs_dask.errors import ClusterError
@@ -89,6 +92,26 @@ def test_what_sbatch_refuses_is_passed_on(slurm, config):
 def test_jobs_that_never_start_are_cancelled_after_the_stated_time(slurm, config):
     assert "within 1 seconds. `squeue`" in refusal(config(queue="closed"), timeout=1)
     assert slurm.jobs() == []
+
+
+def test_a_users_defaults_for_squeue_and_scancel_hide_no_job(slurm, config, monkeypatch):
+    before = set(slurm.jobs("all"))
+    with monkeypatch.context() as patch:
+        patch.setenv("SQUEUE_PARTITION", "main")
+        patch.setenv("SCANCEL_PARTITION", "main")
+        assert "No worker joined" in refusal(config(queue="closed"), timeout=3)
+    assert len(set(slurm.jobs("all")) - before) == 1
+    assert slurm.jobs() == []
+
+
+def test_jobs_on_another_cluster_are_followed_and_cancelled_there(config, shared, monkeypatch):
+    with slurm_site(Path(tempfile.mkdtemp(dir=shared)), "near", "far") as (near, far):
+        monkeypatch.setenv("SLURM_CONF", near.env["SLURM_CONF"])
+        own = near.call("sbatch", "--parsable", "--partition=closed", "--wrap=true").strip()
+        path = config(queue="closed", n_workers=2, job_extra_directives=["--clusters=far"])
+        assert "No worker joined" in refusal(path, timeout=3)
+        assert sorted(far.jobs("all")) == sorted(far.jobs("CANCELLED")) == [own, "2"]
+        assert near.jobs("PENDING") == [own]  # the user's other job, which has the same id
 
 
 def test_jobs_that_fail_at_once_are_not_submitted_for_ever(slurm, config, tmp_path):

@@ -7,25 +7,31 @@ ends before its worker connects, and it only logs what sbatch refuses.
 from __future__ import annotations
 
 import logging
+import os
+import re
 import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import dask
 from distributed import Client, Scheduler, SchedulerPlugin, Security, SpecCluster
 
 from emfs_dask.cluster.options import ClusterOptions, security_from_files
 from emfs_dask.cluster.process import uninterrupted
-from emfs_dask.cluster.slurm_config import SlurmConfig
+from emfs_dask.cluster.slurm_config import SlurmConfig, job_of_worker
 from emfs_dask.cluster.waiting import Patience, expect_workers, set_patience, wait_for_workers
 from emfs_dask.errors import ClusterError, InputError
 
 _COMMAND_SECONDS = 120
 _POLL_SECONDS = (1.0, 30.0)  # squeue is asked ever more rarely while nothing changes
 _FAILED_STARTS = 3
+_SUBMITTED = re.compile(r"\b(\d+)(?:;(\S+))?\s*$")  # a site's wrapper may print more before it
+# A user's defaults for these commands would hide our jobs from them.
+_FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_")
 
 _logger = logging.getLogger("emfs_dask")
 
@@ -91,19 +97,25 @@ def _one_time_keys(folder: Path) -> Iterator[Security]:
         yield security_from_files(str(cert), str(cert), str(key))
 
 
+class _Job(NamedTuple):
+    id: str
+    cluster: str
+    """sbatch names it only if it was told to choose one. Ids repeat between clusters."""
+
+
 class _Roll(SchedulerPlugin):
-    """The jobs whose workers have ever joined, and those that have a worker now."""
+    """The ids of the jobs whose workers have ever joined, and each present worker's job."""
 
     name = "emfs-slurm-jobs"
 
     def __init__(self) -> None:
         self.joined: set[str] = set()
-        self.present: dict[str, str] = {}
+        self.present: dict[str, _Job] = {}
         self.on_leave: Callable[[], None] = lambda: None
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        job = str(scheduler.workers[worker].name).removeprefix("job-").partition("-")[0]
-        self.joined.add(job)
+        job = _Job(*job_of_worker(str(scheduler.workers[worker].name)))
+        self.joined.add(job.id)
         self.present = {**self.present, worker: job}  # replaced whole: another thread reads it
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: object) -> None:
@@ -116,7 +128,7 @@ class _Jobs:
 
     def __init__(self, script: str, count: int, logs: Path, roll: _Roll) -> None:
         self._script, self._count, self._logs, self._roll = script, count, logs, roll
-        self._queued: set[str] = set()
+        self._queued: set[_Job] = set()
         self._failed: list[str] = []
         self._stopping = False
         self._wake = threading.Event()
@@ -140,11 +152,17 @@ class _Jobs:
         self._wake.set()
         if self._keeper.is_alive():
             self._keeper.join()
-        if self._queued:
+        for cluster, ids in self._by_cluster():
             try:
-                _slurm("scancel", *sorted(self._queued))
+                _slurm("scancel", *ids, cluster=cluster)
             except ClusterError as error:
-                _logger.warning(f"Jobs {', '.join(sorted(self._queued))} may be left. {error}")
+                _logger.warning(f"Jobs {', '.join(ids)} may be left. {error}")
+
+    def _by_cluster(self) -> Iterator[tuple[str, list[str]]]:
+        """Each cluster, and the ids of our jobs there."""
+        for cluster in sorted({job.cluster for job in self._queued}):
+            ids = sorted(job.id for job in self._queued if job.cluster == cluster)
+            yield cluster, ids
 
     @property
     def _given_up(self) -> bool:
@@ -162,7 +180,9 @@ class _Jobs:
         while len(self._queued) < self._count and not (self._stopping or self._given_up):
             with uninterrupted():
                 answer = _slurm("sbatch", "--parsable", output, script=self._script)
-                self._queued.add(answer.split()[-1].partition(";")[0])
+                if not (submitted := _SUBMITTED.search(answer)):
+                    raise ClusterError(f"sbatch printed no job's id, but {answer.strip()!r}.")
+                self._queued = self._queued | {_Job(*submitted.groups(default=""))}
 
     def _keep(self) -> None:
         pause, longest = _POLL_SECONDS
@@ -173,29 +193,38 @@ class _Jobs:
                 continue
             pause = min(longest, 1.3 * pause)
             with suppress(ClusterError):  # the controller may be restarting: ask again later
-                if self._queued - set(self._roll.present.values()) and self._drop_ended():
+                working = set(self._roll.present.values())
+                if len(working) < len(self._queued) and self._drop_ended():
                     pause = _POLL_SECONDS[0]
                 self._fill()
 
     def _drop_ended(self) -> bool:
-        states = "PENDING,CONFIGURING,RUNNING,SUSPENDED,REQUEUED"
-        listed = _slurm(
-            "squeue", "--me", "--all", "--noheader", "--format=%i", f"--states={states}"
-        )
-        ended = self._queued - set(listed.split())
+        ended: set[_Job] = set()
+        for cluster, ids in self._by_cluster():
+            ended |= {_Job(id_, cluster) for id_ in set(ids) - _listed_jobs(cluster)}
         for job in sorted(ended):
-            self._failed = [] if job in self._roll.joined else [*self._failed, job]
+            self._failed = [] if job.id in self._roll.joined else [*self._failed, job.id]
         self._queued = self._queued - ended
         if ended and self._given_up and self._roll.joined:
             _logger.warning(self._failure)
         return bool(ended)
 
 
-def _slurm(*command: str, script: str = "") -> str:
+def _listed_jobs(cluster: str) -> set[str]:
+    """The ids of this user's jobs that have not ended."""
+    states = "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED,REQUEUED"
+    listed = _slurm("squeue", "--me", "--all", "--noheader", "--format=%i", states, cluster=cluster)
+    return {line.strip() for line in listed.splitlines()}
+
+
+def _slurm(program: str, *arguments: str, cluster: str = "", script: str = "") -> str:
+    command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
     try:
         done = subprocess.run(
             command,
             input=script,
+            env=environment,
             capture_output=True,
             text=True,
             timeout=_COMMAND_SECONDS,
@@ -203,11 +232,11 @@ def _slurm(*command: str, script: str = "") -> str:
         )
     except FileNotFoundError:
         raise ClusterError(
-            f"--cluster needs SLURM's {command[0]}, which is not on the PATH. "
+            f"--cluster needs SLURM's {program}, which is not on the PATH. "
             "Run this on a login node of the cluster."
         ) from None
     except subprocess.TimeoutExpired:
-        raise ClusterError(f"{command[0]} gave no answer in {_COMMAND_SECONDS} seconds.") from None
+        raise ClusterError(f"{program} gave no answer in {_COMMAND_SECONDS} seconds.") from None
     if done.returncode:
-        raise ClusterError(f"{command[0]} failed: {done.stderr.strip()}")
+        raise ClusterError(f"{program} failed: {done.stderr.strip()}")
     return done.stdout

@@ -46,8 +46,20 @@ _SETTINGS: dict[str, type | tuple[type, ...]] = {
     "shared_temp_directory": str,
     "shebang": str,
     "walltime": _TEXT,
+    "worker_command": str,
     "worker_extra_args": list,
 }
+# The name in dask-jobqueue's own file, and the older names that it still accepts.
+_OTHER_NAMES = {
+    "name": "job_name",
+    "env_extra": "job_script_prologue",
+    "extra": "worker_extra_args",
+    "header_skip": "job_directives_skip",
+    "job_extra": "job_extra_directives",
+    "project": "account",
+}
+_USUAL_WORKER_COMMAND = "distributed.cli.dask_worker"
+_WORKER_NAME = "${SLURM_CLUSTER_NAME}.job-${SLURM_JOB_ID}"
 _KIND_NAMES: dict[object, str] = {
     int: "a positive whole number",
     list: "a list",
@@ -98,8 +110,9 @@ class SlurmConfig:
         if not isinstance(content, dict):
             raise InputError(f"{path} must hold settings, such as `cores: 8` and `memory: 32GB`.")
         named = {str(key).replace("-", "_"): value for key, value in content.items()}
-        if "name" in named:
-            named["job_name"] = named.pop("name")
+        for other, setting in _OTHER_NAMES.items():
+            if (value := named.pop(other, None)) and not named.get(setting):
+                named[setting] = value
         config = cls(path, {key: value for key, value in named.items() if value is not None})
         config._check()
         return config
@@ -143,6 +156,8 @@ class SlurmConfig:
             *map(str, job.get("job_script_prologue", [])),
         ]
         arguments = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        if job.setdefault("worker_command", _USUAL_WORKER_COMMAND) != _USUAL_WORKER_COMMAND:
+            arguments += ["--nworkers", str(self.workers_per_job)]  # dask-jobqueue leaves it out
         arguments += _lifetime(str(job["walltime"]))
         if security:
             files = security.get_tls_config_for_role("worker")
@@ -151,8 +166,7 @@ class SlurmConfig:
         job["worker_extra_args"] = [*arguments, *map(str, job.get("worker_extra_args", []))]
         try:
             protocol = scheduler.partition("://")[0]
-            name = "job-${SLURM_JOB_ID}"
-            return str(job_class(scheduler, name=name, protocol=protocol, **job).job_script())
+            return str(job_class(scheduler, _WORKER_NAME, protocol=protocol, **job).job_script())
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.path}: {error}") from None
 
@@ -185,6 +199,12 @@ class SlurmConfig:
                 f"{self.path} must name the `interface` by which the compute nodes reach this "
                 f"host: one of {', '.join(here)}."
             )
+
+
+def job_of_worker(name: str) -> tuple[str, str]:
+    """The job's id and its cluster. Dask adds ``-0``, ``-1`` and so on to the names in a job."""
+    cluster, _, job = name.rpartition(".job-")
+    return job.partition("-")[0], cluster
 
 
 def _import_job_class() -> Any:

@@ -45,6 +45,24 @@ def test_dask_jobqueues_own_layout_means_the_same(read):
     assert read(yaml.safe_dump({"jobqueue": {"slurm": settings}})) == flat
 
 
+def test_the_file_that_dask_jobqueue_ships_works_once_it_is_filled_in(read):
+    if (package := find_spec("dask_jobqueue")) is None:
+        pytest.skip("needs the slurm extra")
+    content = yaml.safe_load(Path(package.origin).with_name("jobqueue.yaml").read_text())
+    content["jobqueue"]["slurm"].update(yaml.safe_load(LEAST))
+    script = script_of(read(yaml.safe_dump(content)))
+    for text in ("-J dask-worker", "-t 00:30:00", "-m distributed.cli.dask_worker", "--nworkers 4"):
+        assert script.count(text) == 1
+
+
+def test_older_names_and_another_worker_command_reach_the_script(read):
+    older = "project: p1\nenv-extra: [module load a]\njob-extra: [--qos=b]\nextra: [--preload c]\n"
+    script = script_of(read(f"{LEAST}{older}job-script-prologue: []\nworker-command: dask worker"))
+    for text in ("-A p1", "module load a", "#SBATCH --qos=b", "--preload c", "-m dask worker"):
+        assert text in script
+    assert script.count("--nworkers 4") == 1
+
+
 def test_the_recipe_is_a_valid_configuration(read):
     recipe = Path(__file__).parents[2] / "cluster" / "slurm" / "cluster.yaml"
     text = recipe.read_text().replace("ib0", INTERFACE)
