@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from emfs_dask.deferred import fsspec, zarr
 from emfs_dask.errors import EMFSError, InputError, StoreError
@@ -19,7 +19,11 @@ from emfs_dask.errors import EMFSError, InputError, StoreError
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+# A login, or a query. In Azure's URLs a container's name stands before the @, and is no secret.
+_SECRET_IN_URL = re.compile(
+    r"(?P<keep>\b(?:abfss?|az|wasbs?)://[a-z0-9$-]+@)|(?<=://)[^/\s]*@|\?\S*"
+)
+_CHAIN = re.compile(r"::(?![0-9a-fA-F:.]*\])")  # but not within an IPv6 address
 SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection|sas", re.IGNORECASE)
 
 
@@ -30,7 +34,10 @@ def local_path(name: str | os.PathLike[str]) -> Path:
 
 @dataclass(frozen=True, repr=False)
 class Location:
-    """An absolute local path or an fsspec URL. Printing it never shows credentials."""
+    """An absolute local path, with forward slashes on Windows too, or an fsspec URL.
+
+    Printing it never shows credentials.
+    """
 
     url: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -47,18 +54,29 @@ class Location:
         if not text:
             raise InputError("The path is empty.")
         if text.startswith("file://"):
+            from urllib.request import url2pathname  # which takes a while to import
+
             # Zarr writes a path atomically, but can tear chunks behind a file:// URL.
             parts = urlsplit(text)
-            text = unquote(parts.path if parts.netloc == "localhost" else text[len("file://") :])
+            path = parts.path if parts.netloc == "localhost" else text.removeprefix("file://")
+            text = url2pathname(path)
         if "://" in text:
-            return cls(text.rstrip("/"), dict(options or {}))
-        return cls(str(local_path(text)))
+            return cls(_without_final_slash(text), dict(options or {}))
+        return cls(local_path(text).as_posix())
 
     def __truediv__(self, name: str) -> Location:
-        return Location(f"{self.url.rstrip('/')}/{name}", self.options)
+        if self.is_local:
+            return Location(f"{self.url.rstrip('/')}/{name}", self.options)
+        # In a chain such as ``zip://folder::s3://bucket/a.zip`` the path is that of the first
+        # link, unless that is only a cache in front of the next.
+        links = _CHAIN.split(self.url)
+        at = next((i for i, link in enumerate(links) if not _is_cache(link)), -1)
+        folder = _without_final_slash(links[at] if "://" in links[at] or at else f"{links[at]}://")
+        links[at] = folder + name if folder.endswith("/") else f"{folder}/{name}"
+        return Location("::".join(links), self.options)
 
     def __str__(self) -> str:
-        return self.title or (self.url if self.is_local else _SECRET_IN_URL.sub("", self.url))
+        return self.title or (self.url if self.is_local else _without_secrets(self.url))
 
     __repr__ = __str__
 
@@ -154,7 +172,7 @@ class Location:
         """``text`` without this location's credentials."""
         for secret in _secrets(self.options):
             text = text.replace(secret, "***")
-        return text if self.is_local else _SECRET_IN_URL.sub("", text)
+        return text if self.is_local else _without_secrets(text)
 
     @contextmanager
     def errors(self, verb: str) -> Iterator[None]:
@@ -168,6 +186,19 @@ class Location:
             raise StoreError(f"Cannot {verb} {self}: {cause}") from (
                 error if self.is_local else None
             )
+
+
+def _without_final_slash(url: str) -> str:
+    """The slashes of a bare ``memory://`` or ``file:///`` stay."""
+    return re.sub(r"(?<=[^:/])/+$", "", url)
+
+
+def _is_cache(link: str) -> bool:
+    return link.removesuffix("://") in ("simplecache", "filecache", "blockcache", "cached")
+
+
+def _without_secrets(text: str) -> str:
+    return _SECRET_IN_URL.sub(lambda found: found["keep"] or "", text)
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

@@ -1,11 +1,13 @@
-"""One writer to a folder: the kernel's lock on a disk, and a renewed lease on an object store."""
+"""One writer to a folder: the kernel's lock where there is one, and else a renewed lease."""
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import random
 import socket
+import sys
 import threading
 import time
 import uuid
@@ -14,15 +16,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import psutil
 
 from emfs_dask.errors import StoreError
 from emfs_dask.storage.location import Location
 
+if sys.platform != "win32":
+    import fcntl
+
 LEASE_SECONDS = 60.0
 _RENEWALS_PER_LEASE = 6
 _LEASE_ATTEMPTS = 3
+# Lustre mounted without flock, NFS without its lock daemon, and some FUSE and SMB mounts.
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 _held: dict[tuple[int, int, str], _DiskLock | _Lease] = {}
 
@@ -32,8 +38,8 @@ def writer_lock(location: Location) -> Iterator[None]:
     """Hold the folder at ``location``, or raise a `StoreError` that names its holder.
 
     A thread that holds it may enter again, which confirms that it still does. A killed holder
-    frees a disk at once. It frees an object store at once for its own host, and for other hosts
-    after `LEASE_SECONDS`.
+    frees a disk that has ``flock`` at once. It frees any other store at once for its own host, and
+    for other hosts after `LEASE_SECONDS`.
     """
     folder = str(Path(location.url).resolve()) if location.is_local else location.url
     key = (os.getpid(), threading.get_ident(), folder)
@@ -41,8 +47,7 @@ def writer_lock(location: Location) -> Iterator[None]:
         _held[key].confirm()
         yield
         return
-    lock = _DiskLock(location) if location.is_local else _Lease(location)
-    lock.acquire()
+    lock = _acquire(location)
     _held[key] = lock
     try:
         yield
@@ -52,19 +57,37 @@ def writer_lock(location: Location) -> Iterator[None]:
         lock.release()
 
 
-class _DiskLock:
-    def __init__(self, location: Location) -> None:
-        self._location = location
-        self._lock = filelock.FileLock((location / "writer.lock").url, timeout=0)
-        self._record = location / "holder.lock"  # apart, since a rival empties the lock's own file
+def _acquire(location: Location) -> _DiskLock | _Lease:
+    if location.is_local and sys.platform != "win32":
+        with suppress(_NoFlockError):
+            return _DiskLock(location)
+    lease = _Lease(location)
+    lease.acquire()
+    return lease
 
-    def acquire(self) -> None:
-        with self._location.errors("lock"):
-            Path(self._location.url).mkdir(parents=True, exist_ok=True)
+
+class _NoFlockError(StoreError):
+    pass
+
+
+class _DiskLock:
+    """Held from the moment that it is made."""
+
+    def __init__(self, location: Location) -> None:
+        self._record = location / "holder.lock"
+        with location.errors("lock"):
+            Path(location.url).mkdir(parents=True, exist_ok=True)
+            flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+            self._descriptor = os.open((location / "writer.lock").url, flags, 0o666)
             try:
-                self._lock.acquire()
-            except filelock.Timeout:
-                raise _in_use(self._location, _read_record(self._record)) from None
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                os.close(self._descriptor)
+                if error.errno in _NO_FLOCK:
+                    raise _NoFlockError from None
+                if error.errno in (errno.EWOULDBLOCK, errno.EACCES):
+                    raise _in_use(location, _read_record(self._record)) from None
+                raise
         with suppress(StoreError):  # a rerun must get in on a full disk, to make room
             self._record.write_bytes(_own_record())
 
@@ -74,7 +97,8 @@ class _DiskLock:
     def release(self) -> None:
         with suppress(StoreError):
             self._record.remove()
-        self._lock.release()
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
+        os.close(self._descriptor)
 
 
 class _Lease:
@@ -187,12 +211,14 @@ def _machine() -> str:
 
 
 def _start_time(pid: Any) -> int | None:
-    """Tells a process from a later one with its id, in hundredths of a second since boot."""
+    """Tells a process from a later one with its id, in hundredths of a second."""
     try:
         process = psutil.Process(int(pid))
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        return round(100 * (process.create_time() - psutil.boot_time()))
+        # Linux counts from the boot, whose date moves whenever the clock is set.
+        origin = psutil.boot_time() if psutil.LINUX else 0
+        return round(100 * (process.create_time() - origin))
     except (psutil.NoSuchProcess, TypeError, ValueError):
         return None
 

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import json
 import os
 import signal
@@ -32,9 +34,18 @@ def remote():
     location.remove()
 
 
-@pytest.fixture(params=["disk", "object store"])
-def folder(request, tmp_path, remote):
-    return Location.parse(tmp_path / "run") if request.param == "disk" else remote
+def fail_flock(monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+
+
+@pytest.fixture(params=["disk", "disk without flock", "object store"])
+def folder(request, tmp_path, remote, monkeypatch):
+    if request.param == "disk without flock":
+        fail_flock(monkeypatch, errno.ENOSYS)
+    return remote if request.param == "object store" else Location.parse(tmp_path / "run")
 
 
 def enter(location):
@@ -123,6 +134,28 @@ def test_another_hosts_lease_holds_until_it_expires_whatever_its_clock(remote, m
         enter(remote)
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.01)  # less than has passed while refusing
     assert enter(remote)
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_a_driver_killed_on_another_host_holds_a_disk_for_its_lease(
+    tmp_path, monkeypatch, number
+):
+    fail_flock(monkeypatch, number)
+    folder = Location.parse(tmp_path)
+    (tmp_path / "writer.lock").write_text("7\nfar\n")
+    leave_lease(folder, host="far", machine="far", pid=7)
+    with pytest.raises(StoreError, match=r"process 7 on far.*60 seconds"):
+        enter(folder)
+    last_renewal = (tmp_path / "writer-other.lock").stat().st_mtime - 61
+    os.utime(tmp_path / "writer-other.lock", (last_renewal, last_renewal))
+    assert enter(folder)
+    assert folder.children() == ["writer.lock"]
+
+
+def test_a_failing_disk_is_not_taken_for_another_writer(tmp_path, monkeypatch):
+    fail_flock(monkeypatch, errno.EIO)
+    with pytest.raises(StoreError, match=r"Cannot lock .*Input/output error"):
+        enter(Location.parse(tmp_path))
 
 
 def test_a_lease_is_renewed(remote, monkeypatch):
