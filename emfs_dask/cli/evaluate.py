@@ -34,7 +34,7 @@ def evaluate(
         ),
     ] = "landmarks",
     scratch: Annotated[
-        str | None, option("FOLDER", "A folder or URL that the workers see, for temporary rows.")
+        str | None, option("FOLDER", "A folder or URL that the workers see, for unfinished work.")
     ] = None,
     reading: Reading,
     cutting: Cutting,

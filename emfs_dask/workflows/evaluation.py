@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
-import uuid
+import hashlib
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,14 +20,16 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings, read_windows
+from emfs_dask.engine.checkpoints import Checkpoints, fingerprint
 from emfs_dask.engine.columns import select
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
 from emfs_dask.engine.runner import compute
-from emfs_dask.errors import AdaptationWarning, InputError, StoreError
+from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.estimators.missing import complete_rows
 from emfs_dask.report import regression
+from emfs_dask.storage.format import open_generation
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.table.arrays import as_dask
@@ -40,6 +39,7 @@ from emfs_dask.workflows.metrics import METRICS
 from emfs_dask.workflows.planning import peek_shape, require_feasible
 from emfs_dask.workflows.runs import source_ids, source_labels
 from emfs_dask.workflows.scoring import score_store
+from emfs_dask.workflows.scratch import open_scratch
 
 MOST_DOMAINS = 200
 
@@ -54,28 +54,35 @@ def evaluate_files(
     cluster: ClusterOptions,
     display: Display,
 ) -> dict[str, Any]:
-    """`leave_one_domain_out` on a table, or on raw recordings if ``windows`` has any setting."""
+    """`leave_one_domain_out` on a table, or on raw recordings if ``windows`` has any setting.
+
+    The same call, after an interruption, goes on with the domains that were not yet scored.
+    """
     shape = peek_shape(path, options) if windows == WindowSettings() else DataShape(1, 1)
-    with _scratch_folder(scratch, options) as folder, connect(cluster) as client:
+    settings = repr((type(model).__name__, model.get_params()))
+    reading = repr((replace(options, storage_options={}), windows))
+    name = f"evaluation-{fingerprint(str(Location.parse(path)), reading, settings)[:16]}"
+    with open_scratch(name, scratch, options.storage_options) as folder, connect(cluster) as client:
         require_feasible(model, shape, Resources.of(client))
-        train, test = _read(path, options, windows, folder, client, display)
+        train, test = _read(path, options, windows, folder.rows, client, display)
+        stores = [train] if test is train else [train, test]
+        rows = [_digest(store, folder.rows) for store in stores]
         with display.stages():
-            return leave_one_domain_out(model, train, test)
+            checkpoints = Checkpoints(folder.workspace, settings, rows)
+            return leave_one_domain_out(model, train, test, checkpoints)
 
 
-@contextmanager
-def _scratch_folder(parent: str | None, options: ReadOptions) -> Iterator[Location]:
-    """A new folder, in ``parent`` or among the temporary files, that is deleted afterwards."""
-    if parent is None:
-        with tempfile.TemporaryDirectory(prefix="emfs-") as private:
-            yield Location.parse(private)
-        return
-    folder = Location.parse(parent, options.storage_options) / f"emfs-{uuid.uuid4().hex}"
-    try:
-        yield folder
-    finally:
-        with suppress(StoreError):
-            folder.remove()
+def _digest(store: RowStore, scratch: Location) -> str:
+    """Changes whenever the rows do. A store that is used where it lies is not read for it."""
+    header, generation = open_generation(store.location, "rows")
+    if not generation.url.startswith(scratch.url):
+        return header["generation"]  # each write makes a new one
+    digest = hashlib.sha256()
+    with generation.errors("read"):
+        filesystem, folder = generation.filesystem()
+        for file in sorted(filesystem.find(folder)):
+            digest.update(filesystem.cat_file(file))
+    return fingerprint(digest.hexdigest(), header["categories"], store.vocabularies)
 
 
 def _read(
@@ -111,15 +118,22 @@ def _read(
     return train, test
 
 
-def leave_one_domain_out(model: Any, train: RowStore, test: RowStore) -> dict[str, Any]:
+def leave_one_domain_out(
+    model: Any, train: RowStore, test: RowStore, checkpoints: Checkpoints | None = None
+) -> dict[str, Any]:
     """Fit without each domain's labels, and score on them. The result is JSON values.
 
     A `LandmarkClassifier` sees nothing of the domain. EMFS sees its rows, as the target.
     """
     names = test.categories["domain"].values
     metrics = METRICS if is_classifier(model) else regression.METRICS
-    progress, scored = current_progress(), []
+    progress, checkpoints = current_progress(), checkpoints or Checkpoints(None)
+    scored = (checkpoints.recall("scores") or {"domains": []})["domains"]
+    if done := [entry["domain"] for entry in scored]:
+        progress.note(f"Resuming after {len(done)} of {len(names)} domains.")
     for number, name in enumerate(sorted(names, key=lambda d: (isinstance(d, str), d)), 1):
+        if name in done:
+            continue
         held_out = _in_domain(test, name)
         if not compute((held_out & complete_rows(test.labels)).any())[0]:
             progress.note(f"Domain {name!r} has no labelled row, so it is not scored.")
@@ -138,6 +152,7 @@ def leave_one_domain_out(model: Any, train: RowStore, test: RowStore) -> dict[st
                 "baseline": {metric: baseline[metric] for metric in metrics},
             }
         )
+        checkpoints.keep("scores", {"domains": scored})
         result = (
             f"{own['accuracy']:.1%} accuracy" if "accuracy" in own else f"RMSE {own['rmse']:.4g}"
         )
