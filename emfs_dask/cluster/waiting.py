@@ -116,7 +116,8 @@ def wait_while(
             return None, error
 
     require_connection(client)
-    pending = asyncio.run_coroutine_threadsafe(outcome(), client.loop.asyncio_loop)
+    loop = client.loop.asyncio_loop  # type: ignore[union-attr]
+    pending = asyncio.run_coroutine_threadsafe(outcome(), loop)
     try:
         while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
             require_connection(client)
