@@ -7,8 +7,8 @@ import pytest
 from public_interface import REQUIRED, describe
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("*.json"))
-# "auto" chooses among the kernels, so a program that names none still gets a fitted model.
-NEW_DEFAULTS = {"kernel": "'auto'"}
+# "auto" chooses among the options, so a program that names none still gets a fitted model.
+NEW_DEFAULTS = {"kernel": "'auto'", "scoring": "'auto'"}
 
 
 @pytest.fixture(scope="module")

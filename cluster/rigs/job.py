@@ -19,7 +19,7 @@ _COLUMNS = 12
 _ARGUMENTS = {
     "fit": [
         *("source.parquet", "target.parquet", "--label", "label", "--scale", "standard"),
-        *("--features-per-round", "10", "--max-rounds", "3"),
+        *("--features-per-round", "10", "--max-rounds", "3", "--scoring", "exact"),
     ],
     "landmarks": [
         *("people.parquet", "--label", "label", "--domain", "person", "--scale", "standard"),

@@ -56,7 +56,7 @@ def test_a_driver_killed_in_each_stage_resumes(job, gate, run, assert_undisturbe
     driver = job.start(run, *LOCAL, hold_at="Checking the rows")
     driver.wait_for((run / "source.zarr").exists, "reading to begin")
     kill(driver)
-    for stage in ("Checking the rows", "Sampling rows", WRITING):
+    for stage in ("Checking the rows", WRITING):
         kill(job.hold(run, *LOCAL, at=stage))
 
     written = {path: path.stat().st_mtime_ns for path in chunks(run / "map.zarr", "features")}

@@ -38,7 +38,7 @@ class EMFSSettings:
     max_rounds: Annotated[int | None, option("T", "8 by default.")] = None
     regularization: Annotated[str | None, option("GAMMA", "A positive number, or auto.")] = None
     scoring: Annotated[
-        str | None, option("exact|shortlist", "shortlist is faster with --basis input.")
+        str | None, option("auto|exact|shortlist", "exact reads the rows in every round.")
     ] = None
     target_shares: Annotated[
         list[str] | None, option("CLASS=SHARE", "A class's share of the target. Repeat it.")

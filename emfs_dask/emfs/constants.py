@@ -47,6 +47,8 @@ class Constants:
     """A small source stops at this many. Further ones could only repeat what these say."""
     least_progress: float = 1e-4
     """The rounds end when one lowers the objective by less than this share."""
+    spare_features: float = 1.1
+    """A working set's size over the selection's. Its sums cost the square of it."""
 
     # Validation
     n_folds: int = 5

@@ -21,7 +21,8 @@ from emfs_dask.emfs.targets import Answers
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import Plan
-from emfs_dask.engine.sample import draw_sample, rate_of_rows, rates_by_domain, thin
+from emfs_dask.engine.sample import rate_of_rows, rates_by_domain, thin
+from emfs_dask.engine.survey import survey
 from emfs_dask.model.base import steps
 from emfs_dask.model.ensemble import Ensemble
 from emfs_dask.solvers.calibration import fit_temperature, leave_one_out, leverages
@@ -88,9 +89,10 @@ def _with_counts(result: Result, sample: Block, table: Table) -> Result:
 
 def begin(job: Job, recipe: Recipe, plan: Plan) -> MapSelector:
     """Everything that comes before the first round."""
-    job, census, checkpoints = job.start(plan)
-    rates = rates_by_domain(census, sample_rows(job.shape.n_columns))
-    sample = draw_sample(job.runner, job.table, rates, recipe.seed)
+    job, most = job.laid_out(plan), sample_rows(job.shape.n_columns)
+    has_store = job.workspace is not None
+    census, sample = survey(job.runner, job.table, (most, most), recipe.seed, digest=has_store)
+    checkpoints, rates = job.checkpoints(census), rates_by_domain(census, most)
     # The preparation is kept, because another machine may find axes with other signs.
     offsets = job.table.schema.encoded_offsets
     settings = recipe.paper, recipe.scale, recipe.basis, recipe.seed, repr(recipe.constants)

@@ -1,7 +1,8 @@
-"""The pass that adds a round's features to the sums from which the driver solves."""
+"""The pass that adds features to the sums from which the driver solves."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +15,34 @@ from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
+
+
+class FeatureSums(NamedTuple):
+    """Weighted sums of some new features, not centred.
+
+    Attributes
+    ----------
+    products : (new, known + new), with each feature
+    cross : (new, outputs), with the coded labels
+    totals : (new,)
+    """
+
+    products: np.ndarray
+    cross: np.ndarray
+    totals: np.ndarray
+
+
+class LabelSums(NamedTuple):
+    """Weighted sums of the coded labels, of their squares, and of 1."""
+
+    totals: np.ndarray
+    energy: float
+    weight: float
+
+    @classmethod
+    def of(cls, labels: np.ndarray, weights: np.ndarray) -> LabelSums:
+        weights = weights.astype(float)
+        return cls(weights @ labels, weights @ np.einsum("ij,ij->i", labels, labels), weights.sum())
 
 
 @dataclass(frozen=True)
@@ -43,7 +72,9 @@ class GramSums:
         return cls(np.zeros((0, 0)), np.zeros((0, n_outputs)), np.zeros(0), np.zeros(n_outputs))
 
     def subset(self, keep: np.ndarray) -> GramSums:
-        gram = self.gram if keep.all() else self.gram[np.ix_(keep, keep)]
+        """Of the features at these positions."""
+        is_all = np.array_equal(keep, np.arange(len(self.gram)))
+        gram = self.gram if is_all else self.gram[np.ix_(keep, keep)]
         return replace(self, gram=gram, cross=self.cross[keep], means=self.means[keep])
 
     def intercept(self, weights: np.ndarray) -> np.ndarray:
@@ -64,16 +95,26 @@ class GramSums:
             weight,
         )
 
-
-class _BlockSums(NamedTuple):
-    """Not centred. The first three are of the new features only."""
-
-    products: np.ndarray
-    cross: np.ndarray
-    totals: np.ndarray
-    label_totals: np.ndarray
-    label_energy: float
-    weight: float
+    def extended(self, new: FeatureSums, labels: LabelSums, *, centre: bool = True) -> GramSums:
+        """With further features, which were summed over the same rows."""
+        weight = float(labels.weight)
+        new_means, label_means = (centre * t / weight for t in (new.totals, labels.totals))
+        means = np.concatenate([self.means, new_means])
+        n_known = len(self.means)
+        gram = np.empty((len(means), len(means)))
+        gram[:n_known, :n_known] = self.gram
+        np.outer(new_means, means, out=gram[n_known:])
+        gram[n_known:] *= -weight
+        gram[n_known:] += new.products
+        gram[:n_known, n_known:] = gram[n_known:, :n_known].T
+        return GramSums(
+            gram,
+            np.vstack([self.cross, new.cross - weight * np.outer(new_means, label_means)]),
+            means,
+            label_means,
+            float(labels.energy - weight * label_means @ label_means),
+            weight,
+        )
 
 
 def extend_gram(
@@ -88,40 +129,56 @@ def extend_gram(
     stage: str,
 ) -> GramSums:
     """Append ``new_indices`` to the model's features. Only the new rows of F'F are computed."""
-    new = _BlockSums(*runner.reduce(stage, table, partial(_sum_block, model, coding, new_indices)))
-    new_means, label_means = (centre * t / new.weight for t in (new.totals, new.label_totals))
-    means = np.concatenate([known.means, new_means])
-    products = new.products - new.weight * np.outer(new_means, means)
-    with_known, with_new = np.split(products, [len(model.indices)], axis=1)
-    return GramSums(
-        np.block([[known.gram, with_known.T], [with_known, (with_new + with_new.T) / 2]]),
-        np.vstack([known.cross, new.cross - new.weight * np.outer(new_means, label_means)]),
-        means,
-        label_means,
-        float(new.label_energy - new.weight * label_means @ label_means),
-        float(new.weight),
+    new, labels = runner.reduce(stage, table, partial(_sum_block, model, coding, new_indices))
+    return known.extended(FeatureSums(*new), LabelSums(*labels), centre=centre)
+
+
+def counted_rows(block: Block) -> np.ndarray:
+    """The positions of the rows that take part in the sums."""
+    return np.flatnonzero(block.labelled & (block.weight > 0))
+
+
+def sum_products(
+    tiles: Iterable[np.ndarray], n_known: int, n_new: int, labels: np.ndarray, weights: np.ndarray
+) -> FeatureSums:
+    """From (known + new features, rows) ``tiles`` of consecutive rows, which it overwrites."""
+    products = np.zeros((n_new, n_known + n_new))
+    cross, first = np.zeros((n_new, labels.shape[1] + 1)), 0
+    roots = np.sqrt(weights)
+    outputs = np.column_stack([labels, np.ones(len(labels), labels.dtype)]) * roots[:, None]
+    for features in tiles:
+        rows = slice(first, first := first + features.shape[1])
+        if (roots[rows] != 1).any():
+            features *= roots[rows]
+        new = features[n_known:]
+        products[:, :n_known] += new @ features[:n_known].T
+        products[:, n_known:] += new @ new.T  # NumPy computes half of a product with a transpose
+        cross += new @ outputs[rows]
+    return FeatureSums(products, cross[:, :-1], cross[:, -1])
+
+
+def sum_picked(
+    model: LinearModel,
+    new_indices: np.ndarray,
+    lifted: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+) -> FeatureSums:
+    """Of new features beside the model's, which are computed a few rows at a time."""
+    indices = np.concatenate([model.indices, new_indices])
+    # Linear terms of spectra take penalties below float32's rounding, and there are few of them.
+    dtype = np.float64 if model.map.n_features <= model.map.lifted_width else np.float32
+    tiles = (
+        model.map.pick(lifted[:, rows].astype(dtype, copy=False), indices)
+        for rows in steps(0, len(labels), ROW_STEP)
     )
+    return sum_products(tiles, len(model.indices), len(new_indices), labels, weights.astype(dtype))
 
 
 def _sum_block(
     model: LinearModel, coding: Coding, new_indices: np.ndarray, block: Block
-) -> _BlockSums:
-    indices = np.concatenate([model.indices, new_indices])
-    products = np.zeros((len(new_indices), len(indices)))
-    cross = np.zeros((len(new_indices), coding.n_outputs))
-    totals, label_totals, energy = np.zeros(len(new_indices)), np.zeros(coding.n_outputs), 0.0
-    # Linear terms of spectra take penalties below float32's rounding, and there are few of them.
-    dtype = np.float64 if model.map.n_features <= model.map.lifted_width else np.float32
-    counted = np.flatnonzero(block.labelled & (block.weight > 0))
-    for some in steps(0, len(counted), ROW_STEP):
-        rows = block.take(counted[some])
-        lifted = model.lift(rows.x, rows.domain).astype(dtype, copy=False)
-        features, labels = model.map.pick(lifted, indices), coding(rows.y)
-        new = features[len(model.indices) :] * rows.weight
-        products += new @ features.T
-        cross += new @ labels
-        totals += new.sum(axis=1)
-        label_totals += rows.weight.astype(float) @ labels
-        energy += rows.weight.astype(float) @ np.einsum("ij,ij->i", labels, labels)
-    weight = block.weight[counted].sum(dtype=float)
-    return _BlockSums(products, cross, totals, label_totals, energy, weight)
+) -> tuple[FeatureSums, LabelSums]:
+    rows = block.take(counted_rows(block))
+    lifted, labels = model.lift(rows.x, rows.domain), coding(rows.y)
+    sums = sum_picked(model, new_indices, lifted, labels, rows.weight)
+    return sums, LabelSums.of(labels, rows.weight)

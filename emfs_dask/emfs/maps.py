@@ -12,13 +12,15 @@ from scipy import linalg
 
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.gram import GramSums
+from emfs_dask.emfs.plan import Path, choose_path
 from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.selection import Problem, Selection, select
 from emfs_dask.emfs.shortlist import Shortlist
+from emfs_dask.emfs.working_set import select_in_working_set
 from emfs_dask.engine.checkpoints import Checkpoints, fingerprint
 from emfs_dask.engine.job import Job, stores_map
-from emfs_dask.engine.plan import Plan
+from emfs_dask.engine.plan import Plan, ceil_div
 from emfs_dask.engine.progress import Progress
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sample import thin
@@ -32,7 +34,7 @@ from emfs_dask.model.polynomial import MonomialMap
 from emfs_dask.model.schema import Schema
 from emfs_dask.solvers.blas import factorising
 from emfs_dask.table.block import Block
-from emfs_dask.table.table import Part
+from emfs_dask.table.table import Part, Table
 
 _WATCHED_ROWS = 1000
 
@@ -54,7 +56,7 @@ class MapFit:
     def of(cls, name: str, selection: Selection, embedding: Embedding) -> MapFit:
         """Without the groups that got no weight."""
         model, penalties = selection.model, selection.penalties()
-        active = np.isfinite(penalties)
+        active = np.flatnonzero(np.isfinite(penalties))
         kept = {"indices": model.indices[active], "weights": model.weights[active]}
         model = replace(model, embedding=embedding, **kept)
         return cls(name, model, selection.sums.subset(active), penalties[active], selection.history)
@@ -130,16 +132,16 @@ class MapSelector:
     def on_sample(self, places: np.ndarray) -> MapSelector:
         """A quiet selector that runs here, on the sample's source rows without those ``places``."""
         rows, table = self.sample.take(self.sample.labelled), self.job.table
-        table = replace(
-            table,
-            schema=Schema(rows.x.shape[1]),
-            domains=table.domains[: len(table.sources)],
-            parts=(Part("the sample", rows.x, rows.y, rows.domain, rows.weight),),
-            fills=None,
-        )
+        table = replace(_table_of(rows, table), domains=table.domains[: len(table.sources)])
         job = replace(self.job, table=table, runner=Runner(None, Progress()), workspace=None)
         held_out = np.flatnonzero(np.isin(rows.place, places))
-        return replace(self, job=job, checkpoints=Checkpoints(None), held_out=held_out)
+        return replace(
+            self,
+            job=job,
+            recipe=replace(self.recipe, few_passes=False),
+            checkpoints=Checkpoints(None),
+            held_out=held_out,
+        )
 
     def multiples(self, fit: MapFit) -> Sequence[float]:
         """Of the rounds' penalty, among which validation chooses. A given penalty stays."""
@@ -154,7 +156,7 @@ class MapSelector:
     def kernel(self) -> MapFit:
         """The kernel's map is the one that can be stored, or scored through a shortlist."""
         problem, empty = self.pose_kernel()
-        selection = select(problem, empty, self.checkpoints, "checkpoint")
+        selection = self._select(problem, empty, self.checkpoints, "checkpoint")
         return MapFit.of("kernel", selection, self.prepared.embedding)
 
     def pose_kernel(self) -> tuple[Problem, Selection]:
@@ -162,7 +164,10 @@ class MapSelector:
         job, embedding = self.job, self._centring(self.prepared.embedding)
         points = embedding(self._watched.x, self._watched.domain)
         feature_map = self.recipe.kernel.build(points)
-        shortlist = Shortlist.of(feature_map, points) if self.recipe.shortlist else None
+        shortlist = None
+        if self.recipe.shortlist or self.recipe.few_passes:
+            n_outputs, check = self.coding.n_outputs, not self.recipe.shortlist
+            shortlist = Shortlist.of(feature_map, points, n_outputs, check=check)
         if self.recipe.shortlist and not shortlist:
             job.runner.progress.note("Scoring is exact: a shortlist needs a wide degree-2 map.")
         source: FeatureSource = StreamedSource(feature_map)
@@ -183,7 +188,7 @@ class MapSelector:
 
     def _further(self, name: str, embedding: Embedding, feature_map: ExplicitMap) -> MapFit:
         """These maps are quicker to compute than to read, so they are never stored."""
-        is_whole = (self.chances[self.sample.labelled] == 1).all()
+        is_whole = self._has_whole_source
         if self.job.runner.client and is_whole and self.recipe.kernel and self.held_out is not None:
             # The sample is the whole source, and a pass over it is quicker than a trip to a worker.
             self.job.runner.progress.start(f"Selecting features: {name}")
@@ -195,10 +200,65 @@ class MapSelector:
             problem = replace(
                 problem, recipe=recipe, watched=watched, title=f"{name.title()}, round"
             )
+        problem = replace(problem, name="rules" if name == "rules" else "linear terms")
         n_selected = min(feature_map.n_features, recipe.features_per_round * recipe.max_rounds)
         if 2 * n_selected**2 > self.job.shape.n_rows * self.job.shape.n_columns:
             checkpoints = Checkpoints(None)  # larger than the rows, and soon computed again
-        return MapFit.of(name, select(problem, empty, checkpoints, name), embedding)
+        return MapFit.of(name, self._select(problem, empty, checkpoints, name), embedding)
+
+    def _select(
+        self, problem: Problem, empty: Selection, checkpoints: Checkpoints, stage: str
+    ) -> Selection:
+        n_features = empty.model.map.n_features
+        path = choose_path(self.recipe, n_features, is_sampled_whole=self._has_whole_source)
+        if path is Path.SAMPLE:
+            is_all = len(self.sample.x) == self.job.table.n_rows
+            is_held = all(part.held_bytes for part in self.job.table.parts)
+            if not (is_all and is_held):
+                source = problem.source if is_all else StreamedSource(empty.model.map)
+                problem = replace(problem, table=self._sample_table, source=source)
+        if path in (Path.ROUNDS, Path.SAMPLE):
+            return select(problem, empty, checkpoints, stage)
+
+        def propose() -> np.ndarray:
+            if path is Path.MOMENTS:
+                return np.setdiff1d(np.arange(n_features), empty.model.map.unselectable)
+            return self._first_choice(problem, empty)
+
+        return select_in_working_set(problem, empty, self.sample, propose, checkpoints, stage)
+
+    def _first_choice(self, problem: Problem, empty: Selection) -> np.ndarray:
+        """From the first half of the rounds, on the sample. Later ones would fit its noise."""
+        runner = problem.runner
+        runner.progress.start(f"Choosing {problem.name} on the sample")
+        if problem.plan.n_features <= problem.plan.band:  # quicker than the trips to a worker
+            runner = Runner(None, Progress())
+        trial = replace(
+            problem,
+            runner=runner,
+            table=self._sample_table,
+            source=StreamedSource(empty.model.map),
+            recipe=replace(problem.recipe, max_rounds=ceil_div(problem.recipe.max_rounds, 2)),
+            watched=problem.watched.take(slice(0)),
+            title="On the sample, round",
+        )
+        return select(trial, empty, Checkpoints(None), "").model.indices
+
+    @property
+    def _has_whole_source(self) -> bool:
+        return bool((self.chances[self.sample.labelled] == 1).all())
+
+    @cached_property
+    def _sample_table(self) -> Table:
+        """The sample with weights that undo the sampling, and without the held-out rows."""
+        rows, weight = self.sample, self.sample.weight
+        if not self._has_whole_source:
+            weight = weight / self.chances
+            weight /= weight[rows.labelled].mean()
+        table = _table_of(rows._replace(weight=weight), self.job.table)
+        if self.held_out is None:
+            return table
+        return table.ignoring(np.flatnonzero(np.isin(rows.place, self.held_out)))
 
     def _pose(self, embedding: Embedding, feature_map: ExplicitMap) -> tuple[Problem, Selection]:
         job, sums = self.job, GramSums.empty(self.coding.n_outputs)
@@ -223,6 +283,11 @@ class MapSelector:
     def _watched(self) -> Block:
         rows = thin(self.sample, _WATCHED_ROWS, self.recipe.seed)
         return rows if self.job.table.has_target else rows.take(rows.labelled)
+
+
+def _table_of(rows: Block, like: Table) -> Table:
+    part = Part("the sample", rows.x, rows.y, rows.domain, rows.weight)
+    return replace(like, schema=Schema(rows.x.shape[1]), parts=(part,), fills=None)
 
 
 def assemble(terms: Sequence[tuple[MapFit, Term]]) -> Ensemble:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from enum import Enum
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.recipe import Recipe
@@ -14,6 +15,7 @@ from emfs_dask.model.kernels import MapSize, PolynomialKernel, TaylorKernel
 
 _SAMPLE_ROWS = 10_000
 _SAMPLE_BYTES = 96 * MIB
+_NARROW = 2300  # features, whose moments cost no more than a working set and its check
 _MOST_SUM_BYTES = 32 * MIB
 _MOST_BAND = 2**17
 _NODE_BYTES = 64  # of a rule: its condition, its children and its depth
@@ -24,6 +26,24 @@ _TASK_BYTES = 4096  # of one task in the driver's graph
 def sample_rows(n_columns: int) -> int:
     """About the most source rows, and the most target rows, that the driver gathers."""
     return min(_SAMPLE_ROWS, max(256, _SAMPLE_BYTES // (4 * n_columns)))
+
+
+class Path(Enum):
+    """How the rounds on one map get their sums."""
+
+    ROUNDS = "two for each round"
+    SAMPLE = "the sample is the whole source"
+    MOMENTS = "the moments of the whole map"
+    WORKING_SET = "a working set and its exact check"
+
+
+def choose_path(recipe: Recipe, n_features: int, *, is_sampled_whole: bool) -> Path:
+    if not recipe.few_passes:
+        return Path.ROUNDS
+    if is_sampled_whole:
+        return Path.SAMPLE
+    is_narrow = n_features <= max(_NARROW, recipe.working_set_size)
+    return Path.MOMENTS if is_narrow else Path.WORKING_SET
 
 
 def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
@@ -37,6 +57,8 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     prepared_row = 4 * (largest.lifted_width + data.n_outputs) + 16
     row_bytes = 8 * data.n_columns + 2 * prepared_row + 32
     block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
+    if not data.stored:
+        block_rows = planning.in_whole_chunks(block_rows, data.chunk_rows, row_bytes, resources)
     n_blocks = ceil_div(data.n_rows, block_rows)
 
     # A band is the features whose float64 sums, for each output and group, one task returns.
@@ -56,7 +78,13 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     if recipe.rules:  # they need no sums by group
         sum_bytes = max(sum_bytes, 8 * data.n_outputs * min(band, maps[-1].n_features))
     gram_bytes = 8 * n_selected * (min(n_selected, recipe.features_per_round) + data.n_outputs)
-    picked_features = 12 * min(block_rows, ROW_STEP) * n_selected
+    is_whole = data.n_rows - data.n_target_rows <= sample_rows(data.n_columns)
+    paths = [choose_path(recipe, size.n_features, is_sampled_whole=is_whole) for size in maps]
+    n_summed = n_selected
+    if paths[0] in (Path.MOMENTS, Path.WORKING_SET):
+        n_summed = first.n_features if paths[0] is Path.MOMENTS else recipe.working_set_size
+        gram_bytes = 8 * n_summed * (n_summed + data.n_outputs + data.n_sources)
+    picked_features = 12 * min(block_rows, ROW_STEP) * n_summed + 2 * gram_bytes
     band_scratch = 6 * sum_bytes + 64 * band
     tile_buffers = 16 * tiling.rows * tiling.features if data.stored else 0
     n_routed = recipe.rules * min(block_rows, 4 * ROW_STEP) * recipe.constants.forest.n_trees
@@ -81,7 +109,7 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     sample_copies = 2 * sample_bytes  # as drawn, and scaled
     principal_axes = 3 * sample_bytes + 24 * min(n_sampled, data.n_columns) ** 2
     square_matrices = 8 * 8 * n_selected**2  # the Gram matrix, and the copies that solving takes
-    other_grams = 8 * n_selected**2 * (len(maps) - 1)
+    other_grams = 8 * n_selected**2 * (len(maps) - 1) + 8 * n_summed**2 * (n_summed > n_selected)
     self_training = 6 * n_sampled * (n_selected + 8 * data.n_outputs)
     driver_bytes = (
         PROCESS_BYTES

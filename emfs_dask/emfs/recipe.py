@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from emfs_dask.emfs.constants import Constants
@@ -23,8 +24,20 @@ class Recipe:
     seed: int
     shortlist: bool = False
     """Score a wide quadratic map through a low-rank estimate, and only its best exactly."""
+    few_passes: bool = False
+    """Whether the plan may choose a quicker path than two passes a round."""
     rules: bool = False
     """Whether there is a map of rules."""
     auto: bool = False
     """Whether validation may skip the rules, and a regression gets a map of linear terms too."""
     constants: Constants = field(default_factory=Constants)
+
+    @property
+    def most_features(self) -> int:
+        """That the rounds select from one map."""
+        return self.features_per_round * self.max_rounds
+
+    @property
+    def working_set_size(self) -> int:
+        """The rounds need a few more to choose from."""
+        return math.ceil(self.constants.spare_features * self.most_features)

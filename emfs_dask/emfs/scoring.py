@@ -17,7 +17,7 @@ from emfs_dask.emfs.coding import Coding
 from emfs_dask.engine.graph import Graph, add_up, tree
 from emfs_dask.engine.plan import Plan
 from emfs_dask.engine.runner import Runner
-from emfs_dask.engine.sources import FeatureSource, Signals
+from emfs_dask.engine.sources import FeatureSource, ListedSource, Signals
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
 from emfs_dask.model.linear import LinearModel
@@ -78,16 +78,29 @@ class Criterion:
         out = np.zeros((2, sums.shape[1]))
         out[1] = np.einsum("cj,cj->j", products, products)
         if len(counts):
-            counts = counts.reshape(self.n_sources + 1, -1)
-            group_sums = group_sums.reshape(*counts.shape, -1)
-            for source in range(self.n_sources):
-                out[0] += self._distance(group_sums, counts, source) / self.n_sources
+            out[0] = self._distances(group_sums, counts)
         if not np.isfinite(out).all():
             raise InputError(
                 "Some feature scores are not finite. The input changed during the fit, or the "
                 "kernel's settings overflow float32."
             )
         return out * self.model.map.score_factors(band)
+
+    def distances_on(self, rows: Block, source: ListedSource, band: int) -> np.ndarray:
+        """The listed features' distances among rows in memory, a ``band`` of them at a time."""
+        signals = self.signals(rows)
+        arranged = source.arrange(signals._replace(weights=signals.weights[:, :0]))
+        counts, bands = np.diff(arranged[2]), steps(0, len(source.indices), band)
+        found = [self._distances(source.sums(arranged, some), counts) for some in bands]
+        return np.concatenate(found) * self.model.map.score_factors(source.indices)
+
+    def _distances(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        counts = counts.reshape(self.n_sources + 1, -1)
+        sums, distances = sums.reshape(*counts.shape, -1), np.zeros(sums.shape[1])
+        present = np.flatnonzero(counts[:-1].any(axis=1))  # a sample may lack a tiny source
+        for source in present.tolist():
+            distances += self._distance(sums, counts, source) / len(present)
+        return distances
 
     def _distance(self, sums: np.ndarray, counts: np.ndarray, source: int) -> np.ndarray:
         distance, target = np.zeros(sums.shape[2]), self.n_sources
@@ -112,8 +125,10 @@ def rank_features(
     balance: Balance,
     n_best: int,
     stage: str,
+    without: np.ndarray | None = None,
 ) -> Ranking:
-    """The ``n_best`` features that the model does not have yet."""
+    """The ``n_best`` features other than ``without``, which by default are the model's."""
+    without = criterion.model.indices if without is None else without
     bands = list(steps(0, plan.n_features, plan.band))
 
     def build(graph: Graph) -> Delayed:
@@ -122,7 +137,7 @@ def rank_features(
         statistics = [finish(band_sums(band), band) for band in bands]
         total = graph.tasks("total", partial(np.sum, axis=1))
         totals = tree(graph.tasks("add", add_up), [total(band) for band in statistics])
-        taken = np.concatenate([criterion.model.indices, criterion.model.map.unselectable])
+        taken = np.concatenate([without, criterion.model.map.unselectable])
         best = graph.tasks("best", partial(best_of, balance, taken, n_best))
         winners = [best(s, band, totals) for s, band in zip(statistics, bands, strict=True)]
         return tree(graph.tasks("merge", partial(merge_rankings, n_best)), winners)
@@ -156,6 +171,10 @@ class RowSums:
             )
         add = self._graph.tasks("add", add_up)
         return lambda features: tree(add, [task(b, features) for b in self._blocks])
+
+
+def by_fit_alone(distance: float, fit: float) -> tuple[float, float]:
+    return 0.0, 1.0
 
 
 def best_of(

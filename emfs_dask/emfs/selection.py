@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.diagnostics import describe_round
 from emfs_dask.emfs.gram import GramSums, extend_gram
 from emfs_dask.emfs.recipe import Recipe
-from emfs_dask.emfs.scoring import Balance, Criterion, rank_features
+from emfs_dask.emfs.scoring import Balance, Criterion, Ranking, rank_features
 from emfs_dask.emfs.shortlist import Shortlist
 from emfs_dask.engine.checkpoints import Checkpoints
 from emfs_dask.engine.plan import Plan
@@ -74,6 +75,8 @@ class Problem:
     """A few rows on which each round is described."""
     shortlist: Shortlist | None = None
     title: str = "Round"
+    name: str = "features"
+    """What progress messages call the map's features."""
     compares: bool = True
     """Whether a target's distance from the source counts against a feature."""
 
@@ -101,12 +104,19 @@ def run_round(problem: Problem, state: Selection) -> Selection:
         centre=not problem.recipe.paper,
         stage=f"{_round_title(problem, state)}: gathering sums",
     )
+    return solve_round(problem, state, new, sums)
+
+
+def solve_round(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) -> Selection:
+    """``sums`` are those of the features so far, and then of the ``new`` ones."""
     with factorising(len(sums.gram)):
         return _solve(problem, state, new, sums)
 
 
 def best_features(problem: Problem, state: Selection) -> np.ndarray:
-    rank = problem.shortlist.rank_features if problem.shortlist else rank_features
+    rank: Callable[..., Ranking] = rank_features
+    if problem.shortlist:
+        rank = problem.shortlist.rank_features
     return rank(
         problem.runner,
         problem.table,

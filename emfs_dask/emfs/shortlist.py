@@ -4,6 +4,10 @@ A class's products of all features with its residuals form the matrix X' diag(re
 lie close to a few axes U, so that matrix is close to U B U', where B is the same matrix of the
 projected rows and costs little. The features with the largest estimated fit are then scored
 exactly. The distance takes no part in the estimate, since it can only make a score worse.
+
+The estimate is blind to what lies outside the axes. So a check scores *every* feature on a few
+random mixtures of the classes, and its best are scored exactly too. If many of the winners come
+from there, the round is scored exactly after all.
 """
 
 from __future__ import annotations
@@ -22,13 +26,15 @@ from emfs_dask.emfs.scoring import (
     RowSums,
     SumsAndCounts,
     best_of,
+    by_fit_alone,
     merge_rankings,
+    rank_features,
 )
 from emfs_dask.engine.graph import Graph, tree
 from emfs_dask.engine.plan import Plan
 from emfs_dask.engine.runner import Runner
-from emfs_dask.engine.sources import FeatureSource
-from emfs_dask.model.base import ExplicitMap, steps, sum_tiles
+from emfs_dask.engine.sources import FeatureSource, ListedSource, Signals, StreamedSource
+from emfs_dask.model.base import ExplicitMap, steps
 from emfs_dask.model.polynomial import MonomialMap
 from emfs_dask.table.table import Table
 
@@ -41,6 +47,12 @@ _PROBES = 32
 _LENGTH = 20
 """Of the shortlist, as a multiple of the features wanted."""
 _LEAST_COLUMNS = 400
+_LEAST_CAPTURED = 0.8
+"""Of the rows' variance, by the axes. With less, the check would refuse most rounds."""
+_MIXTURES = 4
+"""Of the classes, in the check. One feature in 16 then shows under a fifth of its fit."""
+_MOST_MISSED = 0.1
+"""Of a round's winners, by the estimate."""
 _ESTIMATED_AT_ONCE = 2**19
 _COMPACT = MonomialMap.polynomial(_RANK - 1, 2, 1.0, 1.0)
 """All products of `_RANK` variables, weighted so that their squares sum as a matrix's do."""
@@ -58,10 +70,15 @@ class Shortlist:
     map: MonomialMap
     project: np.ndarray
     expand: np.ndarray
+    is_checked: bool
 
     @classmethod
-    def of(cls, feature_map: ExplicitMap, sample: np.ndarray) -> Shortlist | None:
-        """None unless the map is quadratic, and wide enough to gain."""
+    def of(
+        cls, feature_map: ExplicitMap, sample: np.ndarray, n_outputs: int, *, check: bool
+    ) -> Shortlist | None:
+        """None unless the map is quadratic and wide, and a check would leave a gain."""
+        if check and n_outputs <= 2 * _MIXTURES:
+            return None
         if not isinstance(feature_map, MonomialMap):
             return None
         if not suits_shortlist(feature_map.degree, *sample.shape):
@@ -72,10 +89,13 @@ class Shortlist:
         factors[0] = (linear / 2) ** 0.5 / factors[1]
         lifted = factors[:, None] * feature_map.lift(sample)
         axes = randomized_svd(lifted, _RANK - _PROBES, random_state=0)[0]
+        centred = lifted - lifted.mean(axis=1, keepdims=True)
+        if check and np.square(axes.T @ centred).sum() < _LEAST_CAPTURED * np.square(centred).sum():
+            return None
         probes = np.random.default_rng(0).standard_normal((len(axes), _PROBES), dtype=np.float32)
         probes = (probes - axes @ (axes.T @ probes)) / _PROBES**0.5
         project = np.hstack([axes, probes]).T * factors
-        return cls(feature_map, project, np.hstack([axes, np.zeros_like(probes)]))
+        return cls(feature_map, project, np.hstack([axes, np.zeros_like(probes)]), check)
 
     def rank_features(
         self,
@@ -91,31 +111,44 @@ class Shortlist:
         """As `scoring.rank_features`. The totals that weigh the statistics are estimates too."""
         length, taken = _LENGTH * n_best, criterion.model.indices
 
+        mixtures = None
+        if self.is_checked:  # others in each round, so that what one misses the next can find
+            shape = criterion.coding.n_outputs, _MIXTURES
+            mixtures = np.random.default_rng(len(taken)).standard_normal(shape, dtype=np.float32)
+        both = _TwoSources(StreamedSource(self.map), source, mixtures)
+
         def build(graph: Graph) -> Delayed:
-            row_sums = RowSums(graph, table, plan, source, criterion)
+            row_sums = RowSums(graph, table, plan, both, criterion)
             compact = row_sums.of(self._compact_sums)(slice(0, _COMPACT.n_features))
             estimate = graph.tasks("estimate", partial(self._best_estimates, taken, length))
             bands = steps(0, plan.n_features, _ESTIMATED_AT_ONCE)
             merge = graph.tasks("merge", partial(merge_rankings, length))
-            listed = tree(merge, [estimate(compact, band) for band in bands])
+            lists = [tree(merge, [estimate(compact, band) for band in bands])]
+            if self.is_checked:
+                mixed = row_sums.of(both.sums)
+                best = graph.tasks("check", partial(_best_mixed, taken, length // 2))
+                width = plan.band * max(1, criterion.coding.n_outputs // (4 * _MIXTURES))
+                bands = steps(0, plan.n_features, width)
+                merge = graph.tasks("merge", partial(merge_rankings, length // 2))
+                lists.append(tree(merge, [best(mixed(band), band) for band in bands]))
+            listed = graph.tasks("list", _union)(lists)
             exact = row_sums.of(self._listed_sums)(listed)
             finish = partial(_rank_listed, criterion, balance, n_best)
-            return graph.tasks("best", finish)(compact, listed, exact)
+            return graph.tasks("best", finish)(compact, listed, exact, lists[0])
 
-        ranking: Ranking = runner.run(stage, build)
+        ranking: Ranking
+        ranking, missed = runner.run(stage, build)
+        if missed > _MOST_MISSED:
+            stage = f"{stage} exactly"
+            return rank_features(runner, table, plan, source, criterion, balance, n_best, stage)
         return ranking
 
     def _compact_sums(self, arranged: Any, features: slice) -> np.ndarray:
-        lifted, weights, bounds = arranged
+        lifted, weights, bounds = arranged[0]
         return _COMPACT.sums(self.project @ lifted, features, weights, bounds)
 
-    def _listed_sums(self, arranged: Any, listed: Ranking) -> np.ndarray:
-        lifted, weights, bounds = arranged
-
-        def tile(part: np.ndarray, some: slice) -> np.ndarray:
-            return self.map.pick(part, listed.indices[some])
-
-        return sum_tiles(tile, lifted, slice(0, len(listed.indices)), weights, bounds)
+    def _listed_sums(self, arranged: Any, listed: np.ndarray) -> np.ndarray:
+        return ListedSource(self.map, listed).sums(arranged[0], slice(0, len(listed)))
 
     def _best_estimates(
         self, taken: np.ndarray, length: int, compact: SumsAndCounts, band: slice
@@ -135,7 +168,38 @@ class Shortlist:
                 fits += [row[skip : skip + 1], 2 * row[skip + 1 :]]
         fit = np.concatenate(fits)[first[1] - first[0] :][: band.stop - band.start]
         statistics = np.stack([np.zeros_like(fit), fit])
-        return best_of(lambda *_: (0, 1), taken, length, statistics, band, np.zeros(2))
+        return best_of(by_fit_alone, taken, length, statistics, band, np.zeros(2))
+
+
+@dataclass(frozen=True)
+class _TwoSources:
+    """A block for the estimate, and for the check, which reads the map if it is stored."""
+
+    streamed: StreamedSource
+    whole: FeatureSource
+    mixtures: np.ndarray | None
+
+    def arrange(self, signals: Signals) -> tuple[Any, Any]:
+        arranged = self.streamed.arrange(signals)
+        if self.mixtures is None:
+            return arranged, None
+        if isinstance(self.whole, StreamedSource):  # the two share the sorted rows
+            return arranged, (arranged[0], self.mixtures.T @ arranged[1], np.zeros(1, dtype=int))
+        mixed = signals._replace(weights=signals.weights @ self.mixtures, n_groups=0)
+        return arranged, self.whole.arrange(mixed)
+
+    def sums(self, arranged: tuple[Any, Any], features: slice) -> np.ndarray:
+        return self.whole.sums(arranged[1], features)
+
+
+def _best_mixed(taken: np.ndarray, length: int, mixed: SumsAndCounts, band: slice) -> Ranking:
+    fit = np.einsum("cj,cj->j", mixed[0], mixed[0])
+    statistics = np.stack([np.zeros_like(fit), fit])
+    return best_of(by_fit_alone, taken, length, statistics, band, np.zeros(2))
+
+
+def _union(lists: list[Ranking]) -> np.ndarray:
+    return np.unique(np.concatenate([ranking.indices for ranking in lists]))
 
 
 def _rank_listed(
@@ -143,9 +207,12 @@ def _rank_listed(
     balance: Balance,
     n_best: int,
     compact: SumsAndCounts,
-    listed: Ranking,
+    listed: np.ndarray,
     exact: SumsAndCounts,
-) -> Ranking:
+    estimated: Ranking,
+) -> tuple[Ranking, float]:
+    """The best of the listed features, and the share of them that the estimate missed."""
     totals = criterion.statistics(compact).sum(axis=1)
     taken = criterion.model.indices
-    return best_of(balance, taken, n_best, criterion.statistics(exact), listed.indices, totals)
+    best = best_of(balance, taken, n_best, criterion.statistics(exact), listed, totals)
+    return best, 1 - float(np.isin(best.indices, estimated.indices).mean())

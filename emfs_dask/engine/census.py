@@ -98,19 +98,29 @@ class Census:
         return self.class_weights.sum(axis=0) / self.class_weights.sum()
 
 
-class _Tally(NamedTuple):
+class Tally(NamedTuple):
+    """The census of some blocks."""
+
     domains: dict[int, Moments]
     outputs: list[Moments]
     classes: np.ndarray
-    """(2, sources x classes): the rows, and their weight."""
+    """(2, sources, classes): the rows, and their weight."""
     digests: np.ndarray
 
 
 def take_census(runner: Runner, table: Table, *, digest: bool = False) -> Census:
+    chunk = tally_function(table, digest=digest)
+    return census_of(table, runner.reduce("Checking the rows", table, chunk, merge_tallies))
+
+
+def tally_function(table: Table, *, digest: bool) -> Callable[[Block], Tally]:
+    """What checks and counts one of the table's blocks."""
     shape = len(table.sources), len(table.classes or [None])
-    chunk = partial(_tally_block, block_check(table), shape, digest)
-    tally: _Tally = runner.reduce("Checking the rows", table, chunk, _merge)
-    counts, weights = tally.classes.reshape(2, *shape)
+    return partial(_tally_block, block_check(table), shape, digest)
+
+
+def census_of(table: Table, tally: Tally) -> Census:
+    counts, weights = tally.classes
     return Census(
         [tally.domains[code] for code in range(len(table.domains))],
         counts.astype(np.int64),
@@ -165,7 +175,7 @@ def _check_block(parts: list[tuple[str, int]], columns: Sequence[object], block:
 
 def _tally_block(
     check: Callable[[Block], None], shape: tuple[int, int], digest: bool, block: Block
-) -> _Tally:
+) -> Tally:
     check(block)
     domains = {}
     for code in np.unique(block.domain).tolist():
@@ -181,16 +191,16 @@ def _tally_block(
         labels = np.column_stack([block.y, block.weight])
         digests[0] = digest_of(hash_rows(block.x) + block.domain.astype(np.uint64), block.place)
         digests[1] = digest_of(hash_rows(labels), block.place)
-    return _Tally(domains, outputs, classes, digests)
+    return Tally(domains, outputs, classes.reshape(2, *shape), digests)
 
 
-def _merge(tallies: Sequence[_Tally]) -> _Tally:
+def merge_tallies(tallies: Sequence[Tally]) -> Tally:
     domains: dict[int, Moments] = {}
     for tally in tallies:
         for code, moments in tally.domains.items():
             domains[code] = domains[code].merge(moments) if code in domains else moments
     outputs = [moments for tally in tallies for moments in tally.outputs]
-    return _Tally(
+    return Tally(
         domains,
         [reduce(Moments.merge, outputs)] if outputs else [],
         np.sum([tally.classes for tally in tallies], axis=0),

@@ -40,18 +40,25 @@ class Job:
             has_target=table.has_target,
             held_bytes=sum(part.held_bytes for part in table.parts),
             stored=self.workspace is not None and self.max_store > 0,
+            n_target_rows=table.n_unlabelled_rows,
+            chunk_rows=table.parts[0].chunk_rows,
         )
 
     def start(self, plan: Plan) -> tuple[Job, Census, Checkpoints]:
         """Refuse a plan that cannot fit, cut the table into its blocks, and take the census."""
+        job = self.laid_out(plan)
+        census = take_census(job.runner, job.table, digest=job.workspace is not None)
+        return job, census, job.checkpoints(census)
+
+    def laid_out(self, plan: Plan) -> Job:
         plan.require_fit(self.resources)
         if client := self.runner.client:
             have_room = partial(_workers_with_room, client, plan, self.resources.threads)
             self.runner.add_check(NewWorkerCheck(client, have_room))
-        table = self.table.in_blocks_of(plan.block_rows)
-        census = take_census(self.runner, table, digest=self.workspace is not None)
-        checkpoints = Checkpoints(self.workspace, census.rows_digest, census.labels_digest)
-        return replace(self, table=table), census, checkpoints
+        return replace(self, table=self.table.in_blocks_of(plan.block_rows))
+
+    def checkpoints(self, census: Census) -> Checkpoints:
+        return Checkpoints(self.workspace, census.rows_digest, census.labels_digest)
 
 
 def _workers_with_room(client: Client, plan: Plan, planned_threads: int) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from emfs_dask.cluster.resources import USABLE_SHARE, Resources
 from emfs_dask.errors import PlanError
@@ -31,6 +31,10 @@ class DataShape:
     held_bytes: int = 0
     """Of inputs in the driver's memory, which are sent to the workers."""
     stored: bool = False
+    n_target_rows: int = 0
+    """Of ``n_rows``, those that are known to be the target's."""
+    chunk_rows: int = 1
+    """Of the store that holds the rows. A block that cuts a chunk reads all of it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Plan:
     n_features: int
     tiling: Tiling
     block_rows: int
-    """The rows that a task loads: a whole number of tiles."""
+    """The rows that a task loads: a whole number of tiles, if the map is stored."""
     band: int
     """The features that a task sums: a whole number of tiles."""
     share_blocks: bool
@@ -75,6 +79,8 @@ class Plan:
     """The settings that would make this job smaller."""
     always_streamed: str | None = None
     """Why the map is not stored even if there is room."""
+    passes: dict[str, int] = field(default_factory=dict)
+    """What the rows are read for, and how often at most."""
 
     def require_fit(self, resources: Resources) -> None:
         size = f"{self.n_rows:,} rows x {self.n_features:,} mapped features"
@@ -120,6 +126,12 @@ def choose_block_rows(n_rows: int, row_bytes: int, tiling: Tiling, resources: Re
     most_rows = min(block_budget(resources) // row_bytes, max(16_000, n_rows // 64))
     n_tiles = ceil_div(n_rows, tiling.rows)
     return tiling.rows * even_share(n_tiles, max(1, most_rows // tiling.rows))
+
+
+def in_whole_chunks(block_rows: int, chunk_rows: int, row_bytes: int, resources: Resources) -> int:
+    """The nearest block that reads each of a store's chunks once, if a task has room for one."""
+    most_chunks = block_budget(resources) // (row_bytes * chunk_rows)
+    return chunk_rows * min(ceil_div(block_rows, chunk_rows), most_chunks) or block_rows
 
 
 def waiting_partials(n_blocks: int) -> int:

@@ -37,23 +37,26 @@ def uniform_per_row(places: np.ndarray, seed: int, purpose: Purpose) -> np.ndarr
     return (hash_array(places.astype(np.uint64) + salt) >> np.uint64(11)) / 2.0**53
 
 
-def sampling_rates(counts: np.ndarray, most: int) -> np.ndarray:
+def sampling_rates(counts: np.ndarray, most: int, n_rows: int | None = None) -> np.ndarray:
     """The chance for the rows of each stratum that gives about ``most`` rows, or all there are.
 
-    A tenth of the sample is shared evenly among the strata, so that small ones are in it.
+    A tenth of the sample is shared evenly among the strata, so that small ones are in it. If only
+    some of ``n_rows`` have been counted, the chances are upper bounds.
     """
-    if counts.sum() <= most:
+    n_rows = n_rows or counts.sum()
+    if n_rows <= most:
         return np.ones(counts.shape)
-    even = _EVEN_SHARE / (np.count_nonzero(counts) * np.maximum(counts, 1))
-    return np.minimum(1, most * (even + (1 - _EVEN_SHARE) / counts.sum()))
+    even = _EVEN_SHARE / (max(1, np.count_nonzero(counts)) * np.maximum(counts, 1))
+    return np.minimum(1, most * (even + (1 - _EVEN_SHARE) / n_rows))
 
 
-def rates_by_domain(census: Census, most: int) -> np.ndarray:
-    """(domains, classes) chances that give about ``most`` source rows and ``most`` target rows."""
+def rates_by_domain(census: Census, most: int, most_target: int | None = None) -> np.ndarray:
+    """(domains, classes) chances that give about ``most`` source rows, and as many target rows."""
     sources = sampling_rates(census.class_counts, most)
     if census.target is None:
         return sources
-    return np.vstack([sources, np.full(sources.shape[1], min(1, most / census.target.count))])
+    target = min(1, (most_target or most) / census.target.count)
+    return np.vstack([sources, np.full(sources.shape[1], target)])
 
 
 def rate_of_rows(rates: np.ndarray, block: Block) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from emfs_dask.model.base import ExplicitMap
+from emfs_dask.model.base import ExplicitMap, sum_tiles
 
 
 class Signals(NamedTuple):
@@ -47,3 +47,17 @@ class StreamedSource:
     def sums(self, arranged: tuple[np.ndarray, ...], features: slice) -> np.ndarray:
         lifted, weights, bounds = arranged
         return self.map.sums(lifted, features, weights, bounds)
+
+
+@dataclass(frozen=True)
+class ListedSource(StreamedSource):
+    """Some of a map's features, numbered by their places in the list."""
+
+    indices: np.ndarray
+
+    def sums(self, arranged: tuple[np.ndarray, ...], features: slice) -> np.ndarray:
+        lifted, weights, bounds = arranged
+        return sum_tiles(self._tile, lifted, features, weights, bounds)
+
+    def _tile(self, lifted: np.ndarray, places: slice) -> np.ndarray:
+        return self.map.pick(lifted, self.indices[places])

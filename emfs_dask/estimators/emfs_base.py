@@ -101,6 +101,7 @@ class EMFSEstimator(TransformerMixin, TargetedEstimator):
         )
         if paper and rules:
             raise InputError('The published algorithm has no kernel="rules".')
+        scoring = settings.one_of("scoring", self.scoring, ["auto", "exact", "shortlist"])
         return Recipe(
             paper=paper,
             kernel=kernel,
@@ -110,7 +111,8 @@ class EMFSEstimator(TransformerMixin, TargetedEstimator):
             max_rounds=settings.whole_number("max_rounds", self.max_rounds),
             regularization=regularization or (1.0 if paper else None),
             seed=seed,
-            shortlist=settings.one_of("scoring", self.scoring, ["exact", "shortlist"]) != "exact",
+            shortlist=scoring == "shortlist",
+            few_passes=scoring != "exact" and not paper,
             rules=rules,
             auto=is_auto,
             constants=self._constants,

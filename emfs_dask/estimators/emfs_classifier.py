@@ -41,9 +41,9 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
     features_per_round, max_rounds, regularization : the paper's B, T and gamma
     target_shares : the target's class shares, if they are known: a mapping from class to share,
         or a sequence in the order of ``classes_``
-    scoring : "exact", or "shortlist", which is much faster on a degree-2 map of over 400 correlated
-        columns, such as pixels with ``basis="input"``. It may choose a few other features, and
-        stores no map.
+    scoring : "auto" reads the rows only a few times, and scores a degree-2 map of over 400
+        correlated columns through a checked shortlist. "exact" reads them twice a round, and scores
+        every feature. "shortlist" skips the check, and stores no map.
     adapt : False ignores the target, which gives the baseline
     algorithm : "default", or "paper" for the published steps. See `paper`.
     missing : what a NaN or an infinity does: "error"; "drop", which leaves its row out of the fit
@@ -85,7 +85,7 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
         max_rounds: int = 8,
         regularization: float | str = "auto",
         target_shares: Mapping[Any, float] | Sequence[float] | None = None,
-        scoring: str = "exact",
+        scoring: str = "auto",
         adapt: bool = True,
         algorithm: str = "default",
         missing: str = "error",

@@ -51,7 +51,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         max_rounds: int = 8,
         regularization: float | str = "auto",
         target_mean: float | Sequence[float] | None = None,
-        scoring: str = "exact",
+        scoring: str = "auto",
         adapt: bool = True,
         missing: str = "error",
         store: Any = None,

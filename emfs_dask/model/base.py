@@ -47,7 +47,7 @@ class ExplicitMap(ABC):
         """The least of the map that gives these features, and their indices in it."""
         return self, indices
 
-    def score_factors(self, features: slice) -> np.ndarray | float:
+    def score_factors(self, features: slice | np.ndarray) -> np.ndarray | float:
         """What selection multiplies these features' squared scores by."""
         return 1.0
 
@@ -66,6 +66,11 @@ class ExplicitMap(ABC):
         if indices is None:
             return self.tile(lifted, slice(0, self.n_features)).T
         return self.pick(lifted, indices).T
+
+    def totals(self, lifted: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """These features' sums over the rows, as float64."""
+        pieces = steps(0, lifted.shape[1], ROW_STEP)
+        return np.sum([self.pick(lifted[:, r], indices).sum(axis=1) for r in pieces], 0, float)
 
     def sums(
         self, lifted: np.ndarray, features: slice, weights: np.ndarray, bounds: np.ndarray

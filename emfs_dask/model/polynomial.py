@@ -15,6 +15,7 @@ from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
 
 _PICK_STEP = 32
 _MOST_PREFIXES = 32
+_PRODUCTS_PER_PICK = 30  # entries of a matrix product that take as long as forming one feature
 
 
 class MonomialMap(ExplicitMap):
@@ -84,6 +85,14 @@ class MonomialMap(ExplicitMap):
             for factor in variables[1:, some]:
                 out[some] *= lifted[factor]
         return out
+
+    def totals(self, lifted: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        if self.degree != 2 or self.n_features > _PRODUCTS_PER_PICK * len(indices):
+            return super().totals(lifted, indices)
+        moments, variables = np.zeros((self.lifted_width,) * 2), self.variables(indices)
+        for rows in steps(0, lifted.shape[1], ROW_STEP):
+            moments += lifted[:, rows] @ lifted[:, rows].T
+        return moments[*variables] * self.coefficients(variables)
 
     def sums(
         self, lifted: np.ndarray, features: slice, weights: np.ndarray, bounds: np.ndarray

@@ -76,7 +76,7 @@ class RuleMap(ExplicitMap):
             names.append(" & ".join(reversed(conditions)) or "1")
         return names
 
-    def score_factors(self, features: slice) -> np.ndarray | float:
+    def score_factors(self, features: slice | np.ndarray) -> np.ndarray | float:
         return 1.0 if self.factors is None else self.factors[features]
 
     @property

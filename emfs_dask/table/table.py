@@ -42,6 +42,13 @@ class Part:
     """False if every row is known to be a source's."""
 
     @property
+    def chunk_rows(self) -> int:
+        """The rows that are read together from a store, however few of them are wanted."""
+        x = getattr(self.x, "stored", self.x)
+        rows = (getattr(getattr(x, "array", x), "chunks", None) or [1])[0]
+        return rows if isinstance(rows, int) else 1
+
+    @property
     def held_bytes(self) -> int:
         """The size of the rows if they are in the driver's memory."""
         if not in_memory(self.x):
@@ -76,6 +83,11 @@ class Table:
     @property
     def n_rows(self) -> int:
         return sum(part.x.shape[0] for part in self.parts)
+
+    @property
+    def n_unlabelled_rows(self) -> int:
+        """Of the parts that came with no ``y``. Other target rows only the census can count."""
+        return sum(part.x.shape[0] for part in self.parts if part.y is None)
 
     @property
     def n_blocks(self) -> int:

@@ -1,0 +1,176 @@
+"""Selecting in few passes: sum a working set of features once, and run the rounds inside it.
+
+A feature's product with the residuals is F'Y - F'F W, so with those sums no round reads a row.
+A narrow map is its own working set. For a wide one the sample proposes a set, and one exact pass
+over the whole map checks it, as in Celer (Massias, Gramfort and Salmon 2018).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emfs_dask.emfs.coding import Coding
+from emfs_dask.emfs.gram import GramSums, LabelSums, counted_rows
+from emfs_dask.emfs.products import Products, products_for
+from emfs_dask.emfs.scoring import best_of, by_fit_alone, rank_features
+from emfs_dask.emfs.selection import Problem, Selection, balance_for, criterion_for, solve_round
+from emfs_dask.engine.checkpoints import Checkpoints
+from emfs_dask.engine.sources import ListedSource
+from emfs_dask.model.base import steps
+from emfs_dask.model.linear import LinearModel
+from emfs_dask.model.rules import RuleMap
+from emfs_dask.solvers.moreau import group_norms
+from emfs_dask.table.block import Block
+
+_NO_FEATURES = np.zeros(0, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class WorkingSet:
+    """Some features with their sums over all rows.
+
+    Attributes
+    ----------
+    distances : (features,), the squared gaps between the sources' means and the target's
+    """
+
+    indices: np.ndarray
+    sums: GramSums
+    distances: np.ndarray
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"sums": vars(self.sums)}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> WorkingSet:
+        return cls(state["indices"], GramSums(**state["sums"]), state["distances"])
+
+
+def select_in_working_set(
+    problem: Problem,
+    empty: Selection,
+    sample: Block,
+    propose: Callable[[], np.ndarray],
+    checkpoints: Checkpoints,
+    stage: str,
+) -> Selection:
+    """``propose`` gives the first set. Each pass's result is kept under ``stage``."""
+    if kept := checkpoints.recall(stage, repr(problem.recipe), empty.model.state(), "working set"):
+        problem.runner.progress.note(f"Resuming with the sums of the {problem.name}.")
+        features, wanted = WorkingSet.restore(kept["features"]), kept["wanted"]
+        is_checked = kept["is_checked"]
+    else:
+        features, wanted = WorkingSet(_NO_FEATURES, empty.sums, np.zeros(0)), propose()
+        is_checked = len(wanted) + len(empty.model.map.unselectable) == empty.model.map.n_features
+
+    def keep(wanted: np.ndarray) -> None:
+        state = {"features": features.state(), "wanted": wanted, "is_checked": is_checked}
+        checkpoints.keep(stage, state)
+
+    while True:
+        if len(wanted):
+            features = extend(problem, empty.model, features, wanted)
+            keep(_NO_FEATURES)
+        selection = rounds_within(problem, empty, features, sample)
+        if is_checked:
+            return selection
+        wanted, is_checked = missed_features(problem, selection, features.indices), True
+        keep(wanted)
+        if not len(wanted):
+            return selection
+
+
+def extend(problem: Problem, empty: LinearModel, known: WorkingSet, new: np.ndarray) -> WorkingSet:
+    """The pass that adds features to the set."""
+    model = replace(empty, indices=known.indices)
+    products = products_for(problem.source, model, new, problem.coding.n_outputs)
+    n_domains = len(problem.table.domains) if criterion_for(problem, empty).marginal else 0
+    chunk = partial(_sum_block, products, model, problem.coding, new, n_domains)
+    stage = f"Summing {len(new):,} {'more ' * bool(len(known.indices))}{problem.name}"
+    found, labels, totals, counts = problem.runner.reduce(stage, problem.table, chunk)
+    distances = np.zeros(len(new))
+    if n_domains:
+        means = totals / counts[:, None]
+        distances = np.square(means[:-1] - means[-1]).mean(axis=0)
+    return WorkingSet(
+        np.concatenate([known.indices, new]),
+        known.sums.extended(products.finish(found), LabelSums(*labels)),
+        np.concatenate([known.distances, distances]),
+    )
+
+
+def rounds_within(
+    problem: Problem, state: Selection, features: WorkingSet, sample: Block
+) -> Selection:
+    """The rounds, on the driver. The distances between classes are those of the ``sample``."""
+    problem.runner.progress.start(f"Selecting among the {problem.name}")
+    indices, sums, recipe = features.indices, features.sums, problem.recipe
+    factors = state.model.map.score_factors(indices)
+    listed, taken = ListedSource(state.model.map, indices), _NO_FEATURES
+    while not state.finished and len(taken) < len(indices):
+        products = sums.cross - sums.gram[taken].T @ state.model.weights
+        if not len(taken):  # the empty model has no intercept, so its residuals are not centred
+            products += sums.weight * np.outer(sums.means, sums.label_means)
+        statistics = np.stack([features.distances, np.square(products).sum(axis=1)]) * factors
+        criterion = replace(criterion_for(problem, state.model), marginal=False)
+        if criterion.conditional:
+            statistics[0] += criterion.distances_on(sample, listed, problem.plan.band)
+        places, totals = slice(0, len(indices)), statistics.sum(axis=1)
+        best = best_of(
+            balance_for(recipe), taken, recipe.features_per_round, statistics, places, totals
+        ).indices
+        taken = np.concatenate([taken, best])
+        state = solve_round(problem, state, indices[best], sums.subset(taken))
+    return state
+
+
+def missed_features(problem: Problem, selection: Selection, known: np.ndarray) -> np.ndarray:
+    """The exact check: the features outside the set that would get weight, as far as there is room.
+
+    A group stays at zero exactly if its products with the residuals are shorter than gamma times
+    the sum of the groups' norms. The distance takes no part, since it can only worsen a score.
+    """
+    recipe, model = problem.recipe, selection.model
+    criterion = replace(criterion_for(problem, model), marginal=False, conditional=False)
+    best = rank_features(
+        problem.runner,
+        problem.table,
+        problem.plan,
+        problem.source,
+        criterion,
+        by_fit_alone,
+        recipe.working_set_size - len(known),
+        f"Checking all {model.map.n_features:,} {problem.name}",
+        without=known,
+    )
+    if isinstance(model.map, RuleMap):  # they are one group, in which any rule gets weight
+        return best.indices
+    norms = group_norms(model.weights, np.array(selection.bounds))
+    limit = (selection.history[-1]["gamma"] * norms.sum()) ** 2
+    groups = steps(0, len(best.indices), recipe.features_per_round)
+    missed = [best.indices[group] for group in groups if -best.scores[group].sum() > limit]
+    return np.concatenate([_NO_FEATURES, *missed])
+
+
+def _sum_block(
+    products: Products,
+    model: LinearModel,
+    coding: Coding,
+    new: np.ndarray,
+    n_domains: int,
+    block: Block,
+) -> tuple[Any, LabelSums, np.ndarray, np.ndarray]:
+    lifted, counted = model.lift(block.x, block.domain), counted_rows(block)
+    labels, weights = coding(block.y[counted]), block.weight[counted]
+    totals, counts = np.zeros((n_domains, len(new))), np.zeros(n_domains)
+    for domain in np.unique(block.domain) if n_domains else ():
+        own = block.domain == domain
+        totals[domain] = model.map.totals(lifted if own.all() else lifted[:, own], new)
+        counts[domain] = own.sum()
+    found = products.of_block(block.place[0], lifted, counted, labels, weights)
+    return found, LabelSums.of(labels, weights), totals, counts

@@ -1,0 +1,183 @@
+"""The paths that read the rows a few times, against the one that reads them in every round."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import zarr
+from distributed import Client
+from samples import assert_same_model, shifted_blobs
+
+from emfs_dask import EMFSClassifier, EMFSRegressor
+from emfs_dask.emfs import plan
+from emfs_dask.emfs.constants import Constants
+from emfs_dask.engine.census import take_census
+from emfs_dask.engine.progress import Progress, reporting_to
+from emfs_dask.engine.runner import Runner
+from emfs_dask.engine.sample import draw_sample, rates_by_domain
+from emfs_dask.engine.survey import survey
+from emfs_dask.estimators.inputs import gather_inputs
+from emfs_dask.estimators.tables import make_table
+from emfs_dask.solvers.quartic import QuarticMoments
+
+XS, YS, XT, _ = shifted_blobs(2500, 200, n_columns=9, n_classes=4, noise=4)
+SMALL = {"features_per_round": 12, "max_rounds": 3}
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    monkeypatch.setattr(plan, "_SAMPLE_ROWS", 400)
+
+
+class Marginal(EMFSClassifier):
+    """Without the one statistic that comes from the sample."""
+
+    _constants = replace(Constants(), conditional_distance=False)
+
+
+def passes_of(model, x, y, chunk_rows):
+    """How often a fit reads each chunk of a store."""
+    store = Counting(zarr.storage.MemoryStore())
+    rows = zarr.create_array(store, shape=x.shape, chunks=(chunk_rows, x.shape[1]), dtype="f4")
+    rows[:] = x
+    store.keys_read.clear()
+    model.fit(rows, y)
+    return sum(key.startswith("c/") for key in store.keys_read) / rows.nchunks
+
+
+class Counting(zarr.storage.WrapperStore):
+    def __init__(self, store):
+        super().__init__(store)
+        self.keys_read = []
+
+    async def get(self, key, *arguments, **keywords):
+        self.keys_read.append(key)
+        return await super().get(key, *arguments, **keywords)
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Stages(Progress):
+    def __init__(self, stop_at="\0"):
+        self.seen, self.stop_at = [], stop_at
+
+    def start(self, stage, n_tasks=None):
+        if stage.startswith(self.stop_at):
+            raise Interrupted
+        self.seen.append(stage)
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 23])
+def test_the_moments_of_degree_4_give_the_gram_matrix(width):
+    rng = np.random.default_rng(width)
+    x, y, w = rng.normal(size=(width, 1500)), rng.normal(size=(1500, 3)), rng.random(1500)
+    moments, (a, b) = QuarticMoments(width, 3), np.triu_indices(width)
+    gram, cross = moments.expand(moments.sums(x, y, w))
+    np.testing.assert_allclose(gram, (x[a] * x[b] * w) @ (x[a] * x[b]).T, atol=1e-9)
+    np.testing.assert_allclose(cross, (x[a] * x[b] * w) @ y, atol=1e-9)
+
+
+@pytest.mark.parametrize("target_among_sources", [False, True])
+@pytest.mark.parametrize("block_rows", [37, 600, 5000])
+def test_one_pass_draws_the_sample_that_two_would(block_rows, target_among_sources):
+    y, domain = np.where(np.arange(2500) > 2490, 4, np.sort(YS)), np.arange(2500) // 1200
+    given = gather_inputs(XS, y, XT, domain)
+    if target_among_sources:
+        given = gather_inputs(XS, y, None, domain - 1)
+    table = make_table(given, classify=True).in_blocks_of(block_rows)
+    census, sample = survey(Runner(), table, (300, 80), 5, digest=True)
+    apart = take_census(Runner(), table, digest=True)
+    assert census.rows_digest == apart.rows_digest
+    expected = draw_sample(Runner(), table, rates_by_domain(apart, 300, 80), 5)
+    np.testing.assert_equal(tuple(sample), tuple(expected))
+    assert 200 < sample.labelled.sum() < 400
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"kernel": "poly"}, {"kernel": "gaussian"}, {"kernel": "poly", "degree": 3}],
+    ids=str,
+)
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_moments_select_what_the_rounds_would(settings, stored, tmp_path):
+    weights = np.random.default_rng(0).uniform(0.2, 3, len(XS))
+    rows = {"X_target": XT, "sample_domain": np.arange(len(XS)) % 2, "sample_weight": weights}
+    exact = Marginal(scoring="exact", **SMALL, **settings).fit(XS, YS, **rows)
+    quick = Marginal(store=tmp_path if stored else None, **SMALL, **settings).fit(XS, YS, **rows)
+    assert_same_model(quick, exact, XT)
+    assert (tmp_path / "map.zarr").exists() == stored
+
+
+def test_the_distance_between_classes_comes_near_enough_from_the_sample():
+    exact, quick, without = (
+        kind(kernel="poly", scoring=scoring, **SMALL).fit(XS, YS, X_target=XT * [3, *[1] * 8])
+        for kind, scoring in (
+            (EMFSClassifier, "exact"),
+            (EMFSClassifier, "auto"),
+            (Marginal, "auto"),
+        )
+    )
+    assert set(quick.selected_) != set(without.selected_)
+    assert np.isin(quick.selected_, exact.selected_).mean() > 0.9
+
+
+def test_a_regression_from_the_moments_is_that_of_the_rounds():
+    y = np.column_stack([XS[:, 0] * XS[:, 1], XS[:, 2]]) + YS[:, None]
+    exact, quick = (
+        EMFSRegressor(kernel="poly", scoring=s, **SMALL).fit(XS, y) for s in ("exact", "auto")
+    )
+    np.testing.assert_allclose(quick.predict(XT), exact.predict(XT), atol=1e-3 * y.std())
+
+
+def faint_products(n_rows, seed):
+    """Ten products of 2,556, each too faint for a sample of 400 rows."""
+    x = np.random.default_rng(seed).normal(size=(n_rows, 69)).astype(np.float32)
+    return x, (x[:, :10] * x[:, 10:20]).sum(axis=1) > 0
+
+
+def test_the_check_finds_the_features_that_the_sample_missed():
+    model = EMFSClassifier(kernel="poly", features_per_round=10, max_rounds=2)
+    names = model.fit(*faint_products(6000, 0)).get_feature_names_out()
+    assert {f"x{i}*x{i + 10}" for i in range(10)} <= set(names)
+    assert model.score(*faint_products(1000, 1)) > 0.93
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "kernel", "passes"),
+    [(400, 69, "auto", 1), (6000, 20, "poly", 2), (6000, 69, "poly", 4)],
+)
+def test_the_rows_are_read_as_seldom_as_planned(n_rows, n_columns, kernel, passes):
+    x, y = faint_products(n_rows, 0)
+    model = EMFSClassifier(kernel=kernel, features_per_round=10, max_rounds=2)
+    assert passes_of(model, x[:, :n_columns], y, n_rows // 4) == passes
+
+
+def test_blocks_hold_whole_chunks():
+    x, y = faint_products(40_000, 0)
+    assert passes_of(EMFSClassifier(kernel="poly"), x[:, :3], y, 9000) == 2
+
+
+@pytest.mark.parametrize("stop_at", ["Checking all", "Summing 12 more"])
+def test_a_working_set_resumes_after_its_last_pass(stop_at, tmp_path):
+    x, y = faint_products(3000, 0)
+    model = EMFSClassifier(kernel="poly", features_per_round=10, max_rounds=2)
+    with reporting_to(first := Stages(stop_at)), pytest.raises(Interrupted):
+        model.set_params(store=tmp_path).fit(x, y)
+    with reporting_to(second := Stages()):
+        resumed = model.fit(x, y).decision_function(x)
+    passes = [stage for stage in first.seen if stage.startswith(("Summing", "Checking all"))]
+    assert passes
+    assert not set(passes) & set(second.seen)
+    streamed = model.set_params(store=None).fit(x, y).decision_function(x)
+    np.testing.assert_allclose(resumed, streamed, atol=1e-3)
+
+
+def test_workers_sum_what_threads_do(local_cluster):
+    x, y = faint_products(3000, 0)
+    model = EMFSClassifier(kernel=["poly", "rules"], features_per_round=10, max_rounds=2)
+    on_threads = model.fit(x, y, X_target=x[:100] + 1).decision_function(x)
+    with Client(local_cluster):
+        on_workers = model.fit(x, y, X_target=x[:100] + 1).decision_function(x)
+    np.testing.assert_allclose(on_workers, on_threads, atol=1e-3)
