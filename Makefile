@@ -2,10 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST_FLAGS ?= -n 2
+PYTEST_FLAGS ?= -n 2 --dist worksteal
+# With UV=path/to/uv, that installs the packages, several times faster than pip.
+ifdef UV
+NEW_VENV = $(UV) venv --quiet --python $(PYTHON)
+INSTALL = $(UV) pip install --quiet --python $(BIN)/python
+else
+NEW_VENV = $(PYTHON) -m venv
+INSTALL = $(BIN)/python -m pip install --quiet
+endif
 # The tests that lean most on the libraries, and so are repeated on other versions of them.
 PORTABILITY = tests/data tests/storage tests/model tests/solvers tests/engine \
 	tests/emfs/test_against_dense.py tests/estimators/test_tables.py tests/cluster/test_checks.py \
+	tests/cluster/test_waiting.py \
 	tests/report/test_regression.py tests/test_examples.py tests/test_public_interface.py
 
 .PHONY: demo test test-cluster test-install test-oldest test-portability lint clean
@@ -47,13 +56,13 @@ clean:
 	rm -rf .venv .venv-* build dist emfs-demo
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	$(NEW_VENV) $(VENV)
 
 $(VENV)/.runtime: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable .
+	$(INSTALL) $(PIP_FLAGS) --editable .
 	touch $@
 
 EXTRAS ?= dev
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[$(EXTRAS)]"
+	$(INSTALL) $(PIP_FLAGS) --editable ".[$(EXTRAS)]"
 	touch $@ $(VENV)/.runtime

@@ -3,8 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
+from threaded_cluster import QUIET_WHEN_IDLE
+
+from emfs_dask.cluster.process import WORKER_ENVIRONMENT
 
 
 @pytest.fixture(scope="session")
@@ -18,14 +22,17 @@ def data_dir():
 @pytest.fixture(scope="session")
 def local_cluster():
     """Two real worker processes, shared by the tests that do not harm them."""
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        memory_limit="2GB",
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    spawning = "distributed.nanny.pre-spawn-environ"
+    with dask.config.set({**QUIET_WHEN_IDLE, spawning: dask.config.get(spawning) | WORKER_ENVIRONMENT}):
+        cluster = LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit="2GB",
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        )
+    with cluster:
         yield cluster
 
 

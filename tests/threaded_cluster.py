@@ -7,6 +7,13 @@ from distributed import Client, LocalCluster, Worker
 
 from emfs_dask.cluster.process import quiet_logs
 
+# With its own timers, an idle Dask process takes 4% of a core.
+QUIET_WHEN_IDLE = {
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.worker.profile.enabled": False,
+}
 # Each worker would take the memory of the whole process for its own.
 _NO_MEMORY_LIMITS = {f"distributed.worker.memory.{name}": False for name in ("spill", "pause")}
 
@@ -17,7 +24,7 @@ def threaded_cluster(*sizes, timeout=600):
     options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     with (
-        dask.config.set(_NO_MEMORY_LIMITS),
+        dask.config.set(QUIET_WHEN_IDLE | _NO_MEMORY_LIMITS),
         quiet_logs(),
         LocalCluster(n_workers=0, threads_per_worker=1, memory_limit="2GB", **options) as cluster,
         closing(Client(cluster.scheduler_address, timeout=timeout)) as client,
