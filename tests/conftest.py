@@ -23,7 +23,9 @@ def data_dir():
 def local_cluster():
     """Two real worker processes, shared by the tests that do not harm them."""
     spawning = "distributed.nanny.pre-spawn-environ"
-    with dask.config.set({**QUIET_WHEN_IDLE, spawning: dask.config.get(spawning) | WORKER_ENVIRONMENT}):
+    with dask.config.set(
+        {**QUIET_WHEN_IDLE, spawning: dask.config.get(spawning) | WORKER_ENVIRONMENT}
+    ):
         cluster = LocalCluster(
             n_workers=2,
             threads_per_worker=1,

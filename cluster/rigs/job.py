@@ -3,16 +3,20 @@
 import itertools
 import re
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import numpy as np
 import pandas as pd
 from processes import Process
+from threaded_cluster import threaded_cluster
+from typer.testing import CliRunner
 
+from emfs_dask.cli import app
 from emfs_dask.storage.bundle import read_bundle
 from emfs_dask.storage.location import Location
 
-LOCAL = ("--workers", "2", "--memory-limit", "1GB")
+LOCAL = ("--workers", "1", "--memory-limit", "1GB")
+TWO_WORKERS = ("--workers", "2", "--memory-limit", "1GB")
 WRITING, SCORING = "Writing the map", "Round 2: scoring features"
 COLLECTING = "Collecting the landmarks"
 _COLUMNS = 12
@@ -89,6 +93,16 @@ class Job:
 
     def complete(self, run, *options, **more):
         return self.start(run, *options, **more).ends_with(0)
+
+    def complete_here(self, run, *options):
+        """Like `complete`, with driver and workers in this process, which saves the imports."""
+        with threaded_cluster((1, "1GB"), (1, "1GB")) as client, chdir(self.inputs):
+            words = [*self.arguments(run), *options, "--scheduler", client.scheduler.address]
+            done = CliRunner().invoke(
+                app, [*map(str, words), "--no-report"], catch_exceptions=False
+            )
+        assert done.exit_code == 0, done.output
+        return done.output
 
     def close(self):
         self._drivers.close()

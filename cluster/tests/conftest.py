@@ -12,11 +12,16 @@ import numpy as np
 import pytest
 from rigs import RECIPES, call
 from rigs.gate import Gate
-from rigs.job import LOCAL, Job, model_of, write_inputs
+from rigs.job import Job, model_of, write_inputs
 from rigs.s3 import ISOLATION, s3_server
 from rigs.slurm import slurm as start_slurm
+from threaded_cluster import QUIET_WHEN_IDLE
 
 _TOOLS = ("ip", "mount", "openssl", "munged", "slurmctld", "slurmd", "slurmdbd", "mariadbd")
+
+
+def _variable(setting):
+    return "DASK_" + setting.upper().replace(".", "__").replace("-", "_")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,6 +32,7 @@ def environment():
                 patch.delenv(name)
         for name, value in {
             **ISOLATION,
+            **{_variable(name): str(value) for name, value in QUIET_WHEN_IDLE.items()},
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         }.items():
@@ -90,7 +96,7 @@ def undisturbed_runs(inputs, shared, session_gate, tmp_path_factory):
     def run_once(method):
         run = tmp_path_factory.mktemp(f"undisturbed-{method}")
         with closing(Job(method, inputs, shared, session_gate)) as job:
-            job.complete(run, *LOCAL)
+            job.complete_here(run)
         return run
 
     return run_once

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from rigs.disk import small_disk
-from rigs.job import LOCAL, SCORING, WRITING, chunks, reused_tiles
+from rigs.job import LOCAL, SCORING, TWO_WORKERS, WRITING, chunks, reused_tiles
 
 
 @pytest.fixture
@@ -20,9 +20,10 @@ def finished(undisturbed, run):
     return shutil.copytree(undisturbed, run)
 
 
-@pytest.mark.parametrize("stage", [WRITING, SCORING])
-def test_a_killed_worker_costs_only_time(job, gate, run, assert_undisturbed, stage):
-    driver = job.hold(run, *LOCAL, at=stage)
+def test_killed_workers_cost_only_time(job, gate, run, assert_undisturbed):
+    driver = job.hold(run, *TWO_WORKERS, at=WRITING)
+    os.kill(gate.held()[0], signal.SIGKILL)
+    job.move_on(driver, SCORING)
     os.kill(gate.held()[0], signal.SIGKILL)
     gate.open()
     driver.ends_with(0)
@@ -30,7 +31,7 @@ def test_a_killed_worker_costs_only_time(job, gate, run, assert_undisturbed, sta
 
 
 def test_workers_that_keep_dying_end_in_an_error(job, gate, run, assert_undisturbed):
-    driver = job.hold(run, "--workers", "1", "--memory-limit", "1GB", at=SCORING)
+    driver = job.hold(run, *LOCAL, at=SCORING)
     killed = set()
 
     def kill_until_it_gives_up():
@@ -42,7 +43,7 @@ def test_workers_that_keep_dying_end_in_an_error(job, gate, run, assert_undistur
     driver.wait_for(kill_until_it_gives_up, "the driver to give up")
     assert "workers keep dying" in driver.ends_with(2)
     gate.open()
-    assert "Resuming after round 1" in job.complete(run, *LOCAL)
+    assert "Resuming after round 1" in job.complete_here(run)
     assert_undisturbed(run)
 
 
@@ -71,7 +72,7 @@ def test_a_driver_killed_in_each_stage_resumes(job, gate, run, assert_undisturbe
     driver.kill_all()
     assert "Resuming after round 2" in driver.output
 
-    assert "Resuming after round 3" in job.complete(run, *LOCAL)
+    assert "Resuming after round 3" in job.complete_here(run)
     assert_undisturbed(run)
     assert {path: path.stat().st_mtime_ns for path in written} == written
     assert not list((run / "map.zarr").rglob("*.partial"))
@@ -83,7 +84,7 @@ def test_ctrl_c_and_sigterm_stop_cleanly(job, gate, run, assert_undisturbed):
         driver.send(number)
         assert "leaked" not in driver.ends_with(128 + number)
         gate.open()
-    assert "Resuming after round 1" in job.complete(run, *LOCAL)
+    assert "Resuming after round 1" in job.complete_here(run)
     assert_undisturbed(run)
 
 
@@ -119,7 +120,7 @@ def test_a_full_disk_is_reported_and_a_rerun_recovers(job, gate, tmp_path, asser
             gate.open()
             assert re.search(f"Cannot write {re.escape(str(run))}.*No space", driver.ends_with(2))
             disk.make_room()
-        assert "Resuming after round 1" in job.complete(run, *LOCAL)
+        assert "Resuming after round 1" in job.complete_here(run)
         assert_undisturbed(run)
 
 
@@ -133,7 +134,7 @@ def test_chunks_damaged_between_runs_are_rebuilt(job, finished, assert_undisturb
     os.truncate(rows, 1000)
     os.truncate(finished / "checkpoint.zarr" / "zarr.json", 10)
     shutil.rmtree(finished / "model.zarr")
-    assert "Resuming" not in job.complete(finished, *LOCAL)
+    assert "Resuming" not in job.complete_here(finished)
     assert_undisturbed(finished)
     assert all(path.read_bytes() == content for path, content in whole.items())
 
@@ -149,5 +150,5 @@ def test_chunks_lost_during_a_run_are_never_read_as_zeros(job, gate, run, assert
     chunks(run / "source.zarr", "x")[0].unlink()  # which only reading the input again can rebuild
     gate.open()
     assert re.search(r"source\.zarr.* is missing", driver.ends_with(2))
-    assert "Resuming after round 2" in job.complete(run, *LOCAL)
+    assert "Resuming after round 2" in job.complete_here(run)
     assert_undisturbed(run)

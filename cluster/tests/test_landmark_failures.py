@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from rigs.disk import small_disk
-from rigs.job import COLLECTING, LOCAL, WRITING, chunks
+from rigs.job import COLLECTING, LOCAL, TWO_WORKERS, WRITING, chunks
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def method():
 
 
 def test_killed_workers_cost_only_time(job, gate, tmp_path, assert_undisturbed):
-    driver = job.hold(tmp_path / "run", *LOCAL, at=WRITING)
+    driver = job.hold(tmp_path / "run", *TWO_WORKERS, at=WRITING)
     os.kill(gate.held()[0], signal.SIGKILL)
     job.move_on(driver, COLLECTING)
     os.kill(gate.held()[0], signal.SIGKILL)
@@ -46,5 +46,5 @@ def test_one_run_outlives_a_full_disk_ctrl_c_a_kill_and_damage(
         deleted, truncated, *_ = chunks(run / "map.zarr", "features")
         deleted.unlink()
         os.truncate(truncated, 1000)
-        assert "Reused the weights" in job.complete(run, *LOCAL)
+        assert "Reused the weights" in job.complete_here(run)
         assert_undisturbed(run)

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from samples import assert_same_model, shifted_blobs
+from threaded_cluster import threaded_cluster
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.cluster.connect import ClusterOptions, connect
@@ -85,7 +86,7 @@ def test_predicting_and_scoring_give_up_when_the_workers_are_gone(tmp_path, monk
         yield from read(*arguments, **options)
 
     monkeypatch.setattr(predicting, "read_batches", read_and_lose_the_workers)
-    with connect(ClusterOptions(workers=1)) as client:
+    with threaded_cluster((1, "2GB")) as client:
         set_patience(client, Patience(seconds=0.5))
         rows, output = str(tmp_path / "rows.npy"), tmp_path / "out.csv"
         with pytest.raises(ClusterError, match="No worker joined"):

@@ -48,7 +48,7 @@ def test_workers_with_no_limit_share_their_host():
 def test_a_smaller_worker_that_joins_late_must_hold_the_plan(memory, is_enough):
     class AddsAWorker(Progress):
         def start(self, stage, n_tasks=None):
-            if stage == "Sampling rows":
+            if len(client.nthreads()) == 1:
                 add_worker(client, 1, memory)
 
     with threaded_cluster((1, "2GB")) as client, reporting_to(AddsAWorker()):

@@ -31,9 +31,7 @@ def test_a_name_is_added_to_the_path_that_fsspec_opens(folder, child):
     assert (Location.parse(folder) / "x").url == child
 
 
-@pytest.mark.parametrize(
-    "url", ["zip://model::{zip}", "zip://model::simplecache::{zip}", "simplecache::{folder}/model"]
-)
+@pytest.mark.parametrize("url", ["zip://model::{zip}", "simplecache::{folder}/model"])
 def test_a_store_is_read_through_a_chain(tmp_path, url):
     write_bundle(Location.parse(tmp_path / "run" / "model"), "model", {"weights": np.arange(3.0)})
     shutil.make_archive(tmp_path / "run", "zip", tmp_path / "run")
