@@ -43,8 +43,11 @@ def percentages(text):
 def test_the_readmes_commands(emfs, tmp_path):
     listed = commands(ROOT / "README.md")
     assert [words[0] for words in listed] == ["demo", "fit", "predict"]
-    for words in listed:
-        emfs(*words)
+    demo, *_ = [emfs(*words) for words in listed]
+    before, after = percentages(demo.stdout)[:2]
+    assert after > 85 > before + 15
+    assert "altered for this demo" in demo.stderr
+    assert list(tmp_path.glob("emfs-demo/map.zarr/*/features/c/0/0"))
     assert (tmp_path / "predictions.csv").read_text().startswith("prediction\n")
 
 

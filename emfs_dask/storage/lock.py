@@ -58,12 +58,11 @@ def writer_lock(location: Location) -> Iterator[None]:
 
 
 def _acquire(location: Location) -> _DiskLock | _Lease:
+    """Either kind is held from the moment that it is made."""
     if location.is_local and sys.platform != "win32":
         with suppress(_NoFlockError):
             return _DiskLock(location)
-    lease = _Lease(location)
-    lease.acquire()
-    return lease
+    return _Lease(location)
 
 
 class _NoFlockError(StoreError):
@@ -71,8 +70,6 @@ class _NoFlockError(StoreError):
 
 
 class _DiskLock:
-    """Held from the moment that it is made."""
-
     def __init__(self, location: Location) -> None:
         self._record = location / "holder.lock"
         with location.errors("lock"):
@@ -112,8 +109,9 @@ class _Lease:
         self._file = location / f"writer-{uuid.uuid4().hex}.lock"
         self._stop = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="emfs-lease", daemon=True)
+        self._acquire()
 
-    def acquire(self) -> None:
+    def _acquire(self) -> None:
         for attempt in range(_LEASE_ATTEMPTS):
             time.sleep(attempt * random.SystemRandom().uniform(0, 0.3))  # both may have yielded
             self._file.write_bytes(_own_record())

@@ -49,14 +49,6 @@ def joining(local_cluster):
     return ["--scheduler", local_cluster.scheduler_address]
 
 
-def test_the_demo_improves_on_its_baseline_and_stores_the_map(emfs, tmp_path):
-    done = emfs("demo", "--json")
-    figures = json.loads(done.stdout)
-    assert figures["target_accuracy"] > 0.85 > figures["baseline_accuracy"] + 0.15
-    assert "altered for this demo" in done.stderr
-    assert list(tmp_path.glob("emfs-demo/map.zarr/*/features/c/0/0"))
-
-
 def write_pair(kind):
     """The inputs in one format, as the arguments of `fit`."""
     if kind == "parquet":
@@ -79,11 +71,16 @@ def write_pair(kind):
     return f"s.{kind}", f"t.{kind}", "--label", "y"
 
 
+@pytest.fixture(scope="module")
+def expected():
+    return EMFSClassifier().fit(XS, YS, X_target=XT)
+
+
 @pytest.mark.parametrize("kind", ["parquet", "npy", "npz", "mat", "zarr"])
-def test_each_format_gives_the_librarys_model(kind, here, joining):
+def test_each_format_gives_the_librarys_model(kind, here, joining, expected):
     inputs = write_pair(kind)
-    summary = here("fit", *inputs, "-o", "run", "--json", *joining)
-    expected = EMFSClassifier().fit(XS, YS, X_target=XT)
+    report = [] if kind == "npy" else ["--no-report"]  # one is enough: it sees only the stored rows
+    summary = here("fit", *inputs, "-o", "run", "--json", *report, *joining)
     assert_same_model(load("run"), expected, XT)
     assert summary["target_accuracy"] == expected.score(XT, YT)
     here("predict", "run", inputs[1], "-o", "p.csv")
@@ -95,7 +92,7 @@ def test_each_format_gives_the_librarys_model(kind, here, joining):
 def test_the_targets_labels_only_score(here, joining):
     TARGET.assign(label=TARGET["label"].to_numpy()[::-1]).to_csv("scrambled.csv", index=False)
     TARGET.drop(columns="label").to_csv("bare.csv", index=False)
-    options = ["--label", "label", "--no-store", "--json", *joining]
+    options = ["--label", "label", "--no-store", "--no-report", "--json", *joining]
     runs = ["target", "scrambled", "bare"]
     right, wrong, none = (here("fit", "source.csv", f"{r}.csv", "-o", r, *options) for r in runs)
     assert right["target_accuracy"] > 0.95 > 0.6 > wrong["target_accuracy"]
@@ -108,6 +105,7 @@ def test_the_targets_labels_only_score(here, joining):
 def test_settings_reach_the_model(here, joining):
     pd.concat([SOURCE.assign(who="a"), SOURCE.assign(who="b")]).to_csv("two.csv", index=False)
     common = ["fit", "two.csv", "target.csv", "--label", "label", "--domain", "who", *joining]
+    common.append("--no-report")
     here(*common, "-o", "a", "--paper", "--kernel", "gaussian", "--regularization", "0.5")
     assert repr(load("a")) == repr(EMFSClassifier.paper(kernel="gaussian", regularization=0.5))
     assert load("a").sources_ == ["a", "b"]

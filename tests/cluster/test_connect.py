@@ -140,8 +140,8 @@ def test_a_port_with_no_scheduler_is_reported(listens):
 
 def test_a_scheduler_with_no_worker_is_reported(bare_scheduler):
     address = bare_scheduler.scheduler_address
-    message = refusal(ClusterError, scheduler=address, connect_timeout=4)
-    assert f"No worker joined {address} within 4 seconds" in message
+    message = refusal(ClusterError, scheduler=address, connect_timeout=8)
+    assert f"No worker joined {address} within 8 seconds" in message
 
 
 def test_a_scheduler_file_that_never_gives_an_address_is_reported(tmp_path):
