@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from emfs_dask.estimators.emfs_regressor import EMFSRegressor
     from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
     from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
-    from emfs_dask.estimators.persistence import load, save
+    from emfs_dask.estimators.persistence import save
+    from emfs_dask.serving.exporting import export
+    from emfs_dask.serving.loading import load
 
 __all__ = [
     "EMFSClassifier",
@@ -25,27 +27,29 @@ __all__ = [
     "PolynomialMap",
     "RandomFourierMap",
     "__version__",
+    "export",
     "load",
     "save",
 ]
 
-# Imported on first use, so that workers and `emfs --help` do not pay for scikit-learn.
+# Imported on first use, so that workers, `load` and `emfs --help` do not pay for scikit-learn.
 _MODULES = {
-    "EMFSClassifier": "emfs_classifier",
-    "EMFSRegressor": "emfs_regressor",
-    "GaussianTaylorMap": "maps",
-    "LandmarkClassifier": "landmark_classifier",
-    "PolynomialMap": "maps",
-    "RandomFourierMap": "maps",
-    "load": "persistence",
-    "save": "persistence",
+    "EMFSClassifier": "estimators.emfs_classifier",
+    "EMFSRegressor": "estimators.emfs_regressor",
+    "GaussianTaylorMap": "estimators.maps",
+    "LandmarkClassifier": "estimators.landmark_classifier",
+    "PolynomialMap": "estimators.maps",
+    "RandomFourierMap": "estimators.maps",
+    "export": "serving.exporting",
+    "load": "serving.loading",
+    "save": "estimators.persistence",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'emfs_dask' has no attribute {name!r}")
-    return getattr(import_module(f"emfs_dask.estimators.{_MODULES[name]}"), name)
+    return getattr(import_module(f"emfs_dask.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

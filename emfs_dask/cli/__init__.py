@@ -14,6 +14,7 @@ from emfs_dask._version import __version__
 from emfs_dask.cli.dataset import dataset
 from emfs_dask.cli.demo import demo
 from emfs_dask.cli.evaluate import evaluate
+from emfs_dask.cli.export import export
 from emfs_dask.cli.fit import fit
 from emfs_dask.cli.ingest import ingest
 from emfs_dask.cli.landmarks import landmarks
@@ -38,6 +39,7 @@ app.command()(landmarks)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(report)
+app.command()(export)
 app.command()(plan)
 app.command()(ingest)
 app.command()(dataset)

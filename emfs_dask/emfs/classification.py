@@ -14,10 +14,9 @@ from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.result import Result
 from emfs_dask.emfs.source_model import SourceModel
 from emfs_dask.emfs.targets import Labels
-from emfs_dask.model.ensemble import Ensemble, Term
+from emfs_dask.model.ensemble import NEVER, Ensemble, Term
 from emfs_dask.solvers.calibration import softening_temperature
 
-NEVER = -1e4  # the logit of a class that the target is known to lack
 _CHECK = "Check the predictions against a few labels before you rely on them."
 
 

@@ -19,6 +19,7 @@ from emfs_dask.estimators import settings
 from emfs_dask.estimators.inputs import Inputs, usable_rows
 from emfs_dask.estimators.matrices import store_of
 from emfs_dask.estimators.missing import POLICIES, with_fills
+from emfs_dask.estimators.raw_samples import PredictsWindows
 from emfs_dask.estimators.rowwise import RowFunction, fitted_matrix, map_rows
 from emfs_dask.estimators.tables import make_table
 from emfs_dask.storage.location import Location
@@ -38,7 +39,7 @@ class _HiddenURL(str):
         return repr(str(Location(self)))
 
 
-class EngineEstimator(BaseEstimator):
+class EngineEstimator(PredictsWindows, BaseEstimator):
     missing: str
     store: Any
     storage_options: Mapping[str, Any] | None

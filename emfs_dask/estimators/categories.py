@@ -11,7 +11,7 @@ import numpy as np
 
 from emfs_dask.engine.columns import factorize, reduce_rows
 from emfs_dask.errors import InputError
-from emfs_dask.model.cells import EMPTY, category_text
+from emfs_dask.model.categories import EMPTY, category_text
 from emfs_dask.table.arrays import derive
 from emfs_dask.table.columns import Matrix
 

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.emfs.source_fit import SourceFit
 from emfs_dask.engine.checkpoints import fingerprint
-from emfs_dask.errors import EMFSError, InputError, StoreError
+from emfs_dask.errors import InputError, StoreError
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.estimators.emfs_regressor import EMFSRegressor
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
@@ -25,6 +25,7 @@ from emfs_dask.storage import format as fmt
 from emfs_dask.storage.bundle import read_bundle, write_bundle
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
+from emfs_dask.storage.models import SavedModel, reporting_damage
 from emfs_dask.storage.workspace import Workspace
 
 _ESTIMATORS = (EMFSClassifier, EMFSRegressor, LandmarkClassifier)
@@ -108,35 +109,28 @@ def _tree(model: Any) -> dict[str, Any]:
 
 
 def load(path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Any:
-    """Read what `save` wrote, or the model in a run's folder."""
-    location = Location.parse(path, storage_options)
-    header, run = fmt.read_header(location), None
-    if header and header["kind"] == "run":
-        run = Workspace(location)
-        if not run.model.exists():
-            raise StoreError(f"The run in {location} has no model yet. Repeat its command.")
-        location = run.model
-    try:
-        tree = read_bundle(location, "model")
+    """As `emfs_dask.load`, for code that has the estimators' classes already."""
+    return restore(SavedModel.read(path, storage_options))
+
+
+def restore(saved: SavedModel) -> Any:
+    tree = saved.tree
+    with reporting_damage(saved.location):
         model = _construct(tree["estimator"])
         remember_schema(model, Schema.restore(tree))
         model._restore(tree["fitted"])
         if "source" in tree:
             model._source = SourceFit.restore(tree["source"])
-        elif run and "source_digest" in tree:
-            model._source = partial(_read_source, run, tree["source_digest"])
+        elif saved.run and "source_digest" in tree:
+            model._source = partial(_read_source, Workspace(saved.run), tree["source_digest"])
         if tree["input_recipe"] is not None:
             model.input_recipe_ = tree["input_recipe"]
-    except EMFSError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise StoreError(f"The model at {location} is damaged: {error!r}") from error
     return model
 
 
 def _describe(estimator: Any) -> dict[str, Any]:
     name = type(estimator).__name__
-    if _CLASSES.get(name) is not type(estimator):
+    if _CLASSES.get(name) is not estimator.__class__:
         raise InputError(f"Cannot save a {name}: only {', '.join(_CLASSES)} can be saved.")
     if isinstance(estimator, LandmarkClassifier) and not isinstance(estimator.head, str):
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 from emfs_dask.model.base import steps
 
 _CELLS = 2**18
-_HEIGHT = 0.5
+HEIGHT = 0.5
 
 
 def unit_rows(x: np.ndarray) -> np.ndarray:
@@ -25,9 +25,9 @@ def row_lengths(x: np.ndarray) -> np.ndarray:
 
 def on_sphere(points: np.ndarray, radius: float) -> np.ndarray:
     """Unit rows with one more column, which is zero for a point of length ``radius``."""
-    z = np.column_stack([points, np.full(len(points), _HEIGHT * radius, dtype=points.dtype)])
+    z = np.column_stack([points, np.full(len(points), HEIGHT * radius, dtype=points.dtype)])
     z /= row_lengths(z)[:, None]
-    z[:, -1] -= _HEIGHT / (1 + _HEIGHT**2) ** 0.5
+    z[:, -1] -= HEIGHT / (1 + HEIGHT**2) ** 0.5
     return z
 
 

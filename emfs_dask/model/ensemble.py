@@ -14,6 +14,8 @@ from emfs_dask.model.linear import LinearModel
 from emfs_dask.model.rules import RuleMap
 from emfs_dask.model.schema import Schema
 
+NEVER = -1e4  # the logit of a class that the target is known to lack
+
 
 class Term(NamedTuple):
     """One map under one alignment of the target. ``label`` tells its features from the others'."""

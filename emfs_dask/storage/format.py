@@ -25,7 +25,10 @@ _MARKER = "emfs_dask"
 # Left by a killed first write or by a file browser: they do not make a folder someone else's.
 _LITTER = (".partial", ".DS_Store", ".lock")
 _GENERATION = re.compile(r"g[0-9a-f]{12}")
-_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+_PLAIN_CODECS = [
+    [{"name": "bytes", **order}, {"name": "crc32c"}]
+    for order in ({"configuration": {"endian": "little"}}, {})  # single bytes have none
+]
 
 
 def read_header(location: Location) -> dict[str, Any] | None:
@@ -160,7 +163,7 @@ def read_whole(location: Location) -> np.ndarray:
     with suppress(KeyError, TypeError, ValueError):
         about = json.loads((location / "zarr.json").read_bytes() or b"")
         shape, chunk = about["shape"], about["chunk_grid"]["configuration"]["chunk_shape"]
-        if about["codecs"] == _CODECS and chunk == shape:
+        if about["codecs"] in _PLAIN_CODECS and chunk == shape:
             content = (location / "/".join("c" + "0" * len(shape))).read_bytes() or b""
             data, checksum = content[:-4], content[-4:]
             if google_crc32c.value(data).to_bytes(4, "little") == checksum:

@@ -11,6 +11,7 @@ from pathlib import Path
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
+from emfs_dask.storage.models import MODEL_IN_RUN
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Workspace:
 
     @property
     def model(self) -> Location:
-        return self.location / "model.zarr"
+        return self.location / MODEL_IN_RUN
 
     @property
     def kept_source(self) -> Location:

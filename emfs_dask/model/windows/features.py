@@ -18,22 +18,22 @@ from emfs_dask.model.windows.axes import find_axes
 
 FEATURE_SET = 2
 
-_PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
+PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
 _RHYTHM = ("roughness", "slope_skew", "periodicity", "period", "entropy")
 _N_BANDS = 6
-_LEAST_POWER = 1e-16  # keeps the logarithm finite for a constant channel
-_AXIS_PAIRS = [[0, 1], [1, 2], [0, 2]]
+LEAST_POWER = 1e-16  # keeps the logarithm finite for a constant channel
+AXIS_PAIRS = [[0, 1], [1, 2], [0, 2]]
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 def feature_names(
     channels: Sequence[str], samples: int, rate: float, feature_set: int = FEATURE_SET
 ) -> list[str]:
-    hertz = [(edge - 1) * rate / samples for edge in _band_edges(samples)]
+    hertz = [(edge - 1) * rate / samples for edge in band_edges(samples)]
     bands = [f"power_{low:.3g}-{high:.3g}Hz" for low, high in pairwise(hertz)]
-    statistics = ["mean", "std", "skew", *_PERCENTILES, *bands]
+    statistics = ["mean", "std", "skew", *PERCENTILES, *bands]
     sensors, axes = find_axes(channels, unnamed=feature_set > 1)
-    pairs = axes[:, _AXIS_PAIRS].reshape(-1, 2)
+    pairs = axes[:, AXIS_PAIRS].reshape(-1, 2)
     names = _each(channels, statistics) + [f"{channels[a]}_{channels[b]}_corr" for a, b in pairs]
     if feature_set > 1:
         magnitudes = _each(sensors, ["length", "motion"])
@@ -56,7 +56,7 @@ def window_features(
     windows = np.ascontiguousarray(windows, dtype=np.float64)
     _, axes = find_axes(channels, unnamed=feature_set > 1)
     statistics, centred, scores = _describe(windows)
-    first, second = axes[:, _AXIS_PAIRS].reshape(-1, 2).T
+    first, second = axes[:, AXIS_PAIRS].reshape(-1, 2).T
     parts = [statistics, np.vecdot(scores[:, first], scores[:, second]) / windows.shape[2]]
     if feature_set > 1:
         moving = centred[:, axes]  # (windows, sensors, 3, samples)
@@ -113,18 +113,18 @@ def _rhythm(scores: np.ndarray) -> np.ndarray:
     periodicity, period = repeats.max(axis=2), np.log1p(repeats.argmax(axis=2))
 
     shares = _divide(power, power.sum(axis=2, keepdims=True))
-    entropy = -np.vecdot(shares, np.log(shares + _LEAST_POWER))
+    entropy = -np.vecdot(shares, np.log(shares + LEAST_POWER))
     return np.dstack([roughness, np.arcsinh(slope_skew), periodicity, period, entropy])
 
 
 def _percentiles(ordered: np.ndarray) -> np.ndarray:
     """As ``np.percentile``, which takes several times as long as the one sort."""
-    rank = np.array(list(_PERCENTILES.values())) / 100 * (ordered.shape[2] - 1)
+    rank = np.array(list(PERCENTILES.values())) / 100 * (ordered.shape[2] - 1)
     low, high = ordered[..., np.floor(rank).astype(int)], ordered[..., np.ceil(rank).astype(int)]
     return low + (high - low) * (rank % 1)
 
 
-def _band_edges(samples: int) -> list[int]:
+def band_edges(samples: int) -> list[int]:
     """Each band's first Fourier bin, and the end. Bands are octaves below half the rate."""
     top = samples // 2
     edges = [1]
@@ -141,5 +141,5 @@ def _log_band_power(centred: np.ndarray) -> np.ndarray:
     power = spectrum.real**2 + spectrum.imag**2
     if samples % 2 == 0:
         power[..., -1] /= 2  # the one bin with no mirror image
-    bands = np.add.reduceat(power, _band_edges(samples)[:-1], axis=2)
-    return np.log(bands * (2 / (samples * (taper @ taper))) + _LEAST_POWER)
+    bands = np.add.reduceat(power, band_edges(samples)[:-1], axis=2)
+    return np.log(bands * (2 / (samples * (taper @ taper))) + LEAST_POWER)

@@ -1,0 +1,192 @@
+"""Predicting from raw samples in memory. The steps are a file's, so the results are too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from emfs_dask.errors import InputError
+from emfs_dask.model.predictor import LARGEST
+from emfs_dask.model.windows.recording import SECONDS_IN, WindowInput
+from emfs_dask.storage.offsets import Offsets
+
+_SLACK = 1e-6  # the rounding of a time in seconds since 1970
+_MOST_UPSAMPLING, _MOST_DOWNSAMPLING = 20, 1e5
+_CUT_WINDOWS = "Predict each part by itself, or use cut_windows."
+
+
+class PredictsWindows:
+    predict: Callable[..., Any]
+
+    def window_features(
+        self, samples: Any, *, time: Any = None, rate: float | None = None, like: Any = None
+    ) -> np.ndarray:
+        """The rows that `predict` takes, for each window of one recording. No file is written.
+
+        Window i starts i steps after the first sample. Samples after the last whole window are
+        not used. A model of trials takes one trial, and gives one row.
+
+        Parameters
+        ----------
+        samples : (rows, channels) in the recipe's order, or a frame that names the channels. Or
+            (windows, rows, channels), which are a recording each.
+        time : (rows,) seconds or timestamps. By default a frame's time column, if it has one.
+        rate : rows a second, if there is no time. By default the windows' rate.
+        like : for a model that was fitted in Python, the ``recipe`` of its windows
+        """
+        windows, names = window_input(self, like), None
+        if time is not None and rate is not None:
+            raise InputError("Give either time or rate.")
+        if hasattr(samples, "columns") and hasattr(samples, "iloc"):
+            time = _time_column(samples, windows) if time is None and rate is None else time
+            names = _channel_columns(samples, windows)
+            _require_one_recording(samples, windows)
+            samples = samples if list(samples.columns) == names else samples[names]
+        x = _readings(samples, windows) * windows.factors([*map(str, names or windows.channels)])
+        seconds = _seconds(time, windows.rate if rate is None else rate, x.shape[1], windows)
+        return np.concatenate([_features(one, seconds, windows) for one in x])
+
+    def predict_windows(
+        self,
+        samples: Any,
+        sample_domain: Any = None,
+        *,
+        time: Any = None,
+        rate: float | None = None,
+        like: Any = None,
+    ) -> Any:
+        """`predict`, for each row of `window_features`."""
+        features = self.window_features(samples, time=time, rate=rate, like=like)
+        return self.predict(features, sample_domain)
+
+
+def window_input(model: Any, like: Any) -> WindowInput:
+    """By the recipe ``like``, or else by the model's own."""
+    if like is not None and not hasattr(like, "to_json"):
+        raise InputError(f"A window recipe is needed, not a {type(like).__name__}.")
+    known = vars(model)
+    recipe = known.get("input_recipe_", {}).get("windows") if like is None else like.to_json()
+    if not recipe or "n_features_in_" not in known:
+        raise InputError(
+            "This model has no window recipe. It gets one when a command fits it on windows. "
+            "After a fit in Python, pass the recipe of the windows from cut_windows."
+        )
+    return WindowInput.of(recipe, known.get("feature_names_in_"), known["n_features_in_"])
+
+
+def _channel_columns(frame: Any, windows: WindowInput) -> list[Any]:
+    """A column goes by its own name, or by the one that the recipe renames it to."""
+    renames = windows.columns.get("reader", {}).get("rename", {})
+    found: dict[str, list[Any]] = {}
+    for column in frame.columns:
+        name = str(column).strip()
+        found.setdefault(renames.get(name, name), []).append(column)
+    for channel in windows.channels:
+        if len(found.get(channel, [])) != 1:
+            problem = "repeats" if channel in found else "lacks"
+            raise InputError(
+                f"The frame {problem} the channel {channel!r}. The model takes "
+                f"{', '.join(windows.channels)}."
+            )
+    return [found[channel][0] for channel in windows.channels]
+
+
+def _require_one_recording(frame: Any, windows: WindowInput) -> None:
+    columns = windows.columns
+    domain = columns.get("reader", {}).get("domain") or []
+    roles = [*columns["recording"], *columns.get("trial", []), *np.atleast_1d(domain)]
+    for name in roles:
+        if name in frame.columns and (count := frame[name].nunique(dropna=False)) > 1:
+            raise InputError(f"The column {str(name)!r} names {count:,} recordings. {_CUT_WINDOWS}")
+
+
+def _time_column(frame: Any, windows: WindowInput) -> Any:
+    """In seconds, unless it holds timestamps or text. None if the frame has none."""
+    name = windows.columns["time"]
+    if name is None or name not in [*frame.columns, *frame.index.names]:
+        return None
+    column = frame[name] if name in frame.columns else frame.index.get_level_values(name)
+    if column.dtype.kind not in "iuf":
+        return column
+    return column.to_numpy(float, na_value=np.nan) * SECONDS_IN[windows.columns["time_unit"]]
+
+
+def _readings(samples: Any, windows: WindowInput) -> np.ndarray:
+    """(recordings, rows, channels) float64."""
+    n_channels = len(windows.channels)
+    try:
+        if hasattr(samples, "iloc"):
+            samples = samples.to_numpy(float, na_value=np.nan)
+        if np.iscomplexobj(samples):
+            raise ValueError("they are complex")
+        x = np.ma.filled(np.asanyarray(samples, dtype=float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The samples must be an array of real numbers: {error}.") from None
+    x = x[:, None] if x.ndim == n_channels == 1 else x
+    if x.ndim not in (2, 3) or x.shape[-1] != n_channels or not x.size:
+        raise InputError(
+            f"The samples have the shape {x.shape}, but must have a row for each reading, and "
+            f"these {n_channels} columns: {', '.join(windows.channels)}."
+        )
+    return np.asarray(x).reshape(-1, *x.shape[-2:])
+
+
+def _seconds(time: Any, rate: float, n_rows: int, windows: WindowInput) -> np.ndarray:
+    if time is None and not 0 < rate < math.inf:
+        raise InputError(f"rate must be a positive number, not {rate!r}.")
+    seconds = np.arange(n_rows) / rate if time is None else _as_seconds(time)
+    if seconds.shape != (n_rows,) or not np.isfinite(seconds).all():
+        raise InputError(f"time needs a value for each of the {n_rows:,} rows.")
+    steps = np.diff(seconds)
+    longest = max(windows.max_gap + _SLACK, 1.5 / windows.rate)
+    if (breaks := (steps < 0) | (steps > longest)).any():
+        row = int(breaks.argmax())
+        raise InputError(
+            f"Row {row + 1} (counting from 0) comes {steps[row]:.3g} s after the row before, but "
+            f"a step must be 0 to {longest:.3g} s. {_CUT_WINDOWS}"
+        )
+    periods = (seconds[-1] - seconds[0]) * windows.rate  # of the windows
+    if not (n_rows - 1) / _MOST_DOWNSAMPLING <= periods <= _MOST_UPSAMPLING * (n_rows - 1):
+        raise InputError(f"The rows' rate is too far from the windows' {windows.rate:g} Hz.")
+    return seconds
+
+
+def _as_seconds(time: Any) -> np.ndarray:
+    if getattr(getattr(time, "dtype", None), "tz", None):
+        time = time.to_numpy("datetime64[ns]")
+    values = np.asarray(time)
+    if values.dtype.kind in "mM":
+        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return since / np.timedelta64(1, "s")
+    if values.dtype.kind not in "iuf":
+        raise InputError(
+            "time must hold seconds or timestamps. Convert text with pandas.to_datetime."
+        )
+    return values.astype(float)
+
+
+def _features(x: np.ndarray, seconds: np.ndarray, windows: WindowInput) -> np.ndarray:
+    for channel in np.flatnonzero(~np.isfinite(x).all(axis=0)):
+        _fill(x[:, channel], seconds, windows.max_gap, windows.channels[channel])
+    if np.abs(x).max() > LARGEST:
+        raise InputError("A sample is too large for float32.")
+    rounded, offsets = Offsets(x.shape[1]).subtract(x)  # as a file's rows are stored
+    stored = rounded + offsets if offsets.any() else rounded
+    return windows.features(seconds - seconds[0], stored, stored.dtype)
+
+
+def _fill(values: np.ndarray, seconds: np.ndarray, max_gap: float, name: str) -> None:
+    """Interpolate in place, between readings that are at most ``max_gap`` apart."""
+    is_known = np.isfinite(values)
+    holes, known = np.flatnonzero(~is_known), np.flatnonzero(is_known)
+    times = np.concatenate([[-np.inf], seconds[known], [np.inf]])
+    after = np.searchsorted(known, holes) + 1
+    if (too_far := times[after] - times[after - 1] > max_gap + _SLACK).any():
+        raise InputError(
+            f"The channel {name!r} has no value in row {holes[too_far.argmax()]} (counting from "
+            f"0), and none within {max_gap:g} s on both sides to fill it from. {_CUT_WINDOWS}"
+        )
+    values[holes] = np.interp(seconds[holes], seconds[known], values[known])

@@ -1,0 +1,1 @@
+"""A fitted model as an ONNX graph. Each step mirrors one in ``model/``, in float64."""

@@ -1,0 +1,130 @@
+"""From encoded (rows, columns) to (rows, outputs) scores, for both methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
+from operator import add, mul
+
+import numpy as np
+
+from emfs_dask.errors import InputError
+from emfs_dask.model.base import ExplicitMap
+from emfs_dask.model.embedding import HEIGHT, Embedding
+from emfs_dask.model.ensemble import Ensemble
+from emfs_dask.model.fourier import FourierMap
+from emfs_dask.model.heads import LinearHead, NearestHead
+from emfs_dask.model.landmark import LandmarkModel
+from emfs_dask.model.polynomial import MonomialMap
+from emfs_dask.model.rules import RuleMap
+from emfs_dask.model.stacked import StackedMap
+from emfs_dask.serving.onnx.graph import DOUBLE, Tensor
+
+
+def model_scores(x: Tensor, model: Ensemble | LandmarkModel) -> Tensor:
+    return _ensemble(x, model) if isinstance(model, Ensemble) else _landmarks(x, model)
+
+
+def _ensemble(x: Tensor, ensemble: Ensemble) -> Tensor:
+    parts = []
+    for model, share, _ in ensemble.terms:
+        used = model.weights.any(axis=1)
+        weights = share * model.weights[used].astype(float)
+        parts += _weighted(_embedded(x, model.embedding), model.map, model.indices[used], weights)
+    intercept = sum(term.share * term.model.intercept.astype(float) for term in ensemble.terms)
+    return reduce(add, parts or [x.take([0], 1) * 0.0]) + intercept
+
+
+def _embedded(x: Tensor, embedding: Embedding) -> Tensor:
+    """The steps and their order are those of `Embedding`, so that rules see the same bits."""
+    if embedding.limits is not None:
+        x = x.clip(*embedding.limits)
+    z = (x - embedding.origins[-1]) / embedding.target_spreads
+    if embedding.axes is not None:
+        z = z @ embedding.axes
+    if not embedding.normalised:
+        return z
+    if embedding.radius is None:
+        return z.over((z * z).sum().sqrt())
+    z = z.op("Pad", [0, 0, 0, 1], HEIGHT * embedding.radius)
+    shift = np.append(np.zeros(embedding.n_coordinates), HEIGHT / (1 + HEIGHT**2) ** 0.5)
+    return z / (z * z).sum().sqrt() - shift
+
+
+def _weighted(
+    z: Tensor, feature_map: ExplicitMap, indices: np.ndarray, weights: np.ndarray
+) -> Iterator[Tensor]:
+    """Scores that add up to ``feature_map.transform(z, indices) @ weights``."""
+    if not len(indices):
+        return
+    if isinstance(feature_map, StackedMap):
+        first = 0
+        for part in feature_map.maps.values():
+            own = (indices >= first) & (indices < first + part.n_features)
+            yield from _weighted(z, part, indices[own] - first, weights[own])
+            first += part.n_features
+    elif isinstance(feature_map, MonomialMap):
+        yield _monomials(z, feature_map, indices, weights)
+    elif isinstance(feature_map, RuleMap):
+        yield _rules(z, *feature_map.pruned(indices), weights)
+    elif isinstance(feature_map, FourierMap):
+        yield _cosines(z, feature_map, indices) @ (weights * (2 / feature_map.n_features) ** 0.5)
+    else:
+        raise InputError(f"A {type(feature_map).__name__} cannot be exported.")
+
+
+def _monomials(z: Tensor, of: MonomialMap, indices: np.ndarray, weights: np.ndarray) -> Tensor:
+    variables = of.variables(indices)
+    lifted = z.op("Pad", [0, 1, 0, 0], 1.0).transpose()  # whole rows are quicker to gather
+    products = reduce(mul, (lifted.take(factor, 0) for factor in variables))
+    scores = products.transpose() @ (weights * of.coefficients(variables)[:, None])
+    return scores * ((z * z).sum() * -of.decay).op("Exp") if of.decay else scores
+
+
+def _rules(z: Tensor, rules: RuleMap, places: np.ndarray, weights: np.ndarray) -> Tensor:
+    is_root = rules.parents < 0
+    thresholds = np.where(is_root, -np.inf, rules.thresholds).astype(np.float32)
+    is_above = z.transpose().take(np.where(is_root, 0, rules.columns), 0) > thresholds[:, None]
+    holds = is_above.op("Xor", ~(rules.above | is_root)[:, None])
+    # Each step joins a node's conditions with an ancestor's, which doubles the length of its path.
+    ancestors = np.where(is_root, np.arange(rules.n_features), rules.parents)
+    while not is_root[ancestors].all():
+        holds = holds.op("And", holds.take(ancestors, 0))
+        ancestors = ancestors[ancestors]
+    return holds.take(places, 0).cast(DOUBLE).transpose() @ weights
+
+
+def _cosines(z: Tensor, of: FourierMap, indices: np.ndarray | slice) -> Tensor:
+    return (z @ of.frequencies[indices].T + of.phases[indices]).cos()
+
+
+def _landmarks(x: Tensor, model: LandmarkModel) -> Tensor:
+    fourier, head = model.features, model.head
+    scaled = (x - fourier.scaling.origin) * fourier.scaling.factors
+    if fourier.scaling.name == "standard":
+        scaled = (scaled / 2.0).arcsinh() * 2.0
+    factor = fourier.gain * (2 / fourier.map.n_features) ** 0.5
+    cosines = _cosines(scaled, fourier.map, slice(None))
+    features = cosines * factor - fourier.gain * fourier.centre.astype(float)
+    if isinstance(head, LinearHead):
+        scores = features @ head.weights + head.intercept
+    elif isinstance(head, NearestHead):
+        scores = _nearest(features, head)
+    else:
+        raise InputError(
+            'A scikit-learn head cannot be exported. Fit with head="ridge", "svm" or "knn".'
+        )
+    if model.known.all():
+        return scores
+    lowest = scores.op("ReduceMin", [1]) - 1.0
+    places = np.where(model.known > 0, np.cumsum(model.known) - 1, -1)
+    return x.graph.join([scores, lowest], 1).take(places, 1)
+
+
+def _nearest(features: Tensor, head: NearestHead) -> Tensor:
+    best = []
+    for first, end in pairwise(np.searchsorted(head.classes, np.arange(head.classes[-1] + 2))):
+        own = head.landmarks[first:end]
+        best.append((features @ own.T - np.einsum("ij,ij->i", own, own, dtype=float) / 2).max())
+    return features.graph.join(best, 1) * 2.0 - (features * features).sum()
