@@ -19,6 +19,7 @@ from accuracy import image_tasks
 from field_data import field_tasks, listing
 from harm import gas, reviews, unbalanced
 from measure import print_table
+from sklearn.base import is_classifier
 from sklearn.metrics import roc_auc_score
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, LandmarkClassifier, load, save
@@ -29,7 +30,8 @@ from emfs_dask.checking.verdict import HIGH, LOW, MEDIUM
 DEVELOPMENT = "gas mushrooms heart weather myo bearings wisdm digits pie corn bikes".split()  # noqa: SIM905
 """The signs and their constants were chosen on these sets alone."""
 MOST_ROWS, MOST_CELLS = 1200, 2_500_000
-UNSHIFTED, BATCHES, LABELS, DRAWS = "unshifted", (100, 30), (10, 30, 100), 1000
+TARGET, LATER, UNSHIFTED = "target", "later", "unshifted"
+BATCHES, LABELS, DRAWS = (100, 30), (10, 30, 100), 1000
 
 
 def all_tasks():
@@ -95,9 +97,9 @@ def coverage(losses, n_labels, classify):
     return np.mean((low <= truth) & (truth <= high))
 
 
-def measure(kind, task, cache):
-    model, x, y = fitted(kind, task, cache), task.X_target, task.y_target
-    found, classify, rng = model.check(x), kind is not EMFSRegressor, np.random.default_rng(0)
+def measure(model, task, role):
+    x, y, rng = task.X_target, task.y_target, np.random.default_rng(0)
+    found, classify = model.check(x), is_classifier(model)
     if classify:
         losses = model.predict(x) != y
         drop = found.source_accuracy - (1 - losses.mean())
@@ -107,7 +109,7 @@ def measure(kind, task, cache):
     audited = model.check(x, {row: y[row] for row in rng.permutation(len(y))[:30].tolist()})
     row = {
         "set": task.suite,
-        "name": task.name,
+        "role": role,
         "classify": classify,
         "failed": drop > LARGE_DROP,
         "risk": found.risk,
@@ -116,24 +118,48 @@ def measure(kind, task, cache):
         "audited": audited.risk,
     }
     row |= {f"covered {n}": coverage(losses, n, classify) for n in LABELS}
-    for size in BATCHES if task.name == UNSHIFTED else ():
+    for size in BATCHES if role == UNSHIFTED else ():
         batches = rng.permutation(len(x))[: min(len(x) // size, 10) * size].reshape(-1, size)
         row[f"batches {size}"] = [model.check(x[batch]).verdict for batch in batches]
-    print(task.suite, task.name, f"drop {drop:.2f}, {found.verdict}", found.risk, file=sys.stderr)
+    print(
+        task.suite,
+        task.name,
+        role,
+        f"drop {drop:.2f}, {found.verdict}",
+        found.risk,
+        file=sys.stderr,
+    )
     return row
+
+
+def measure_all(options):
+    """A model also meets the next target of the same source, as a batch that came later."""
+    classifier = LandmarkClassifier if options.landmarks else EMFSClassifier
+    model = source = None
+    for task in with_unshifted(t for t in all_tasks() if t.suite in (options.sets or [t.suite])):
+        task, is_regression = subsampled(task), task.suite in listing("regression")
+        if options.landmarks and is_regression:
+            continue
+        if np.array_equal(source, task.X_source) and not options.landmarks:
+            yield measure(model, task, LATER)
+        model = fitted(EMFSRegressor if is_regression else classifier, task, options.cache)
+        source = task.X_source
+        yield measure(model, task, UNSHIFTED if task.name == UNSHIFTED else TARGET)
 
 
 def auc(tasks, score):
     return f"{roc_auc_score(tasks['failed'], score):.2f}" if tasks["failed"].nunique() > 1 else ""
 
 
-def print_ranking(shifted):
+def print_ranking(results):
+    shifted = results[results["role"] == TARGET]
     classes = shifted[shifted["classify"]]
     is_seen = classes["set"].isin(DEVELOPMENT)
     groups = {
         "Development sets": classes[is_seen],
         "Held-out sets": classes[~is_seen],
         "All classes": classes,
+        "A later batch": results[(results["role"] == LATER) & results["classify"]],
         "Regression": shifted[~shifted["classify"]],
     }
     rows = []
@@ -177,12 +203,7 @@ if __name__ == "__main__":
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    classifier, measured = LandmarkClassifier if options.landmarks else EMFSClassifier, []
-    for task in with_unshifted(t for t in all_tasks() if t.suite in (options.sets or [t.suite])):
-        kind = EMFSRegressor if task.suite in listing("regression") else classifier
-        if not (options.landmarks and kind is EMFSRegressor):
-            measured.append(measure(kind, subsampled(task), options.cache))
-    results = pd.DataFrame(measured).dropna(subset="risk")  # under 30 rows get none
-    print_ranking(results[results["name"] != UNSHIFTED])
-    print_false_alarms(results[results["name"] == UNSHIFTED])
-    print_coverage(results)
+    results = pd.DataFrame(measure_all(options)).dropna(subset="risk")  # under 30 rows get none
+    print_ranking(results)
+    print_false_alarms(results[results["role"] == UNSHIFTED])
+    print_coverage(results[results["role"] != LATER])

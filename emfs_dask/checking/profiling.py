@@ -73,7 +73,8 @@ def range_embedding(x: np.ndarray, n_sources: int) -> tuple[Embedding, np.ndarra
     """For a method that has no `Embedding`: one that divides each column by its range without
     outliers. Also a mask of the columns that are measurements, and not codes."""
     ordered = np.sort(x[:: 1 + len(x) // _SCALING_ROWS], axis=0).astype(float)
-    cut, measured = len(ordered) // 100, (np.diff(ordered, axis=0) > 0).sum(axis=0) >= _CODE_VALUES
+    measured = (np.diff(ordered, axis=0) > 0).sum(axis=0) >= _CODE_VALUES
+    cut = (len(ordered) + 90) // 100
     ends = ordered[[cut, -1 - cut]]
     ends = np.where(ends[1] > ends[0], ends, [x.min(axis=0), x.max(axis=0)])
     limits = (ends + _WILD_RANGES * (ends - ends[::-1])).clip(-3e38, 3e38).astype(np.float32)

@@ -1,7 +1,7 @@
 """The signs of trouble that a batch shows without labels.
 
-Three of them make the risk. Each is a share of the rows, less what the source itself shows, and
-each sees a failure that the others miss. They are added as they are, with no weights.
+Four of them make the risk: disagreement, splits, shift and drift. Each is a share of the rows, less
+what the source itself shows, and sees a failure that the others miss. They are added unweighted.
 """
 
 from __future__ import annotations
@@ -54,6 +54,7 @@ class Signs:
     noise : the standard error of the disagreement and the splits together
     outside : for each column that left the source's range, the share of rows that did; worst first
     drifted : the columns that moved most since the fit, if the batch has drifted
+    drift : that move, measured as the shift is. The model's alignment knows nothing of it.
     absent : the classes that should have been predicted, and never were
     """
 
@@ -61,6 +62,7 @@ class Signs:
     usual_shift: float
     outside: dict[int, float]
     drifted: list[int]
+    drift: float
     most_shift: float = _REGRESSION_SHIFT
     disagreement: float = 0.0
     usual_disagreement: float = 0.0
@@ -76,7 +78,7 @@ class Signs:
     @property
     def total(self) -> float:
         excess = self.disagreement - self.usual_disagreement + self.splits - self.usual_splits
-        return excess - self.noise + self.counted_shift
+        return excess - self.noise + self.counted_shift + self.drift
 
     @property
     def risk(self) -> float:
@@ -100,12 +102,8 @@ def read_signs(profile: Profile, model: Scorer, x: np.ndarray, domain: int) -> S
         np.where(profile.measured, rows * embedding.target_spreads + embedding.origins[domain], x)
         for rows in aligned
     ]
-    signs = Signs(
-        shift=shift(profile, batch),
-        usual_shift=profile.usual_shift,
-        outside=_outside(profile, x),
-        drifted=_drifted(profile, batch) if domain == len(embedding.origins) - 1 else [],
-    )
+    drifted, drift = _drift(profile, batch) if domain == len(embedding.origins) - 1 else ([], 0.0)
+    signs = Signs(shift(profile, batch), profile.usual_shift, _outside(profile, x), drifted, drift)
     if isinstance(held, HeldOutOutputs):
         assert profile.unadapted is not None
         tolerance = LARGE_DROP**0.5 * np.array(held.deviations)  # on all rows, that drop of R²
@@ -222,18 +220,21 @@ def _outside(profile: Profile, x: np.ndarray) -> dict[int, float]:
     return {int(c): counts[c] / len(x) for c in np.argsort(-counts, kind="stable") if has_left[c]}
 
 
-def _drifted(profile: Profile, batch: Columns) -> list[int]:
-    """A change counts if it is large, and neither chance nor other class shares explain it."""
+def _drift(profile: Profile, batch: Columns) -> tuple[list[int], float]:
+    """The columns that changed since the fit, most first, and the size of the change.
+
+    A change counts if it is large, and neither chance nor other class shares explain it.
+    """
     if (then := profile.target) is None:
-        return []
+        return [], 0.0
     expected_now, expected_then = (profile.source_with(np.array(c.shares)) for c in (batch, then))
     by_shares = expected_now.mean - expected_then.mean
     gaps = np.abs([_gaps(batch, then), _gaps(batch, then, by_shares)]).min(axis=0)
-    chance, n_varying = _chance(batch, then), max(np.count_nonzero(gaps), 1)
+    chance, n_varying = _chance(batch, then), int(np.count_nonzero(gaps)) or 1
     by_chance = -special.ndtri(_FALSE_ALARMS / (2 * n_varying)) * chance**0.5
-    far = gaps > max(_DRIFT_OF_ONE, by_chance)
+    far, mean_square = gaps > max(_DRIFT_OF_ONE, by_chance), np.square(gaps).sum() / n_varying
     # Columns may be copies of one another, so their mean square can be as noisy as one of them.
-    if np.square(gaps).sum() / n_varying > _DRIFT_OF_ALL**2 + 4 * chance:
+    if mean_square > _DRIFT_OF_ALL**2 + 4 * chance:
         far = gaps > _DRIFT_OF_ALL
     if not far.any() and then.n_rows >= LEAST_ROWS and (measured := profile.measured > 0).any():
         now, before = (c.variance + 1e-6 for c in (batch, then))
@@ -241,7 +242,8 @@ def _drifted(profile: Profile, batch: Columns) -> list[int]:
         explained = np.abs(np.log((expected_now.variance + 1e-6) / (expected_then.variance + 1e-6)))
         if np.median((gaps - explained)[measured]) > np.log(_DRIFT_OF_SPREAD) + 2 * chance**0.5:
             far = gaps > np.log(_DRIFT_OF_SPREAD)
-    return [int(column) for column in np.argsort(-gaps, kind="stable") if far[column]]
+    columns = [int(column) for column in np.argsort(-gaps, kind="stable") if far[column]]
+    return columns, _apart(mean_square - chance) if columns else 0.0
 
 
 def _absent_classes(profile: Profile, held: HeldOutClasses, batch: Columns) -> list[int]:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from emfs_dask.checking.audit import Audit
 from emfs_dask.checking.profile import HeldOutClasses, HeldOutOutputs, Profile
 from emfs_dask.checking.signs import LEAST_ROWS, Signs
@@ -16,6 +18,7 @@ _MEDIUM_FROM, _HIGH_FROM = 0.2, 0.5
 LEAST_LABELS = 10
 """With fewer, even a model that gets all of them right may be wrong on a third of the rows."""
 _NOTABLE = 0.1  # of the rows. A smaller sign is not worth a sentence.
+_TRIVIAL_ERROR = 0.98  # of the deviation. Choosing the best penalty flatters a useless model.
 _MOST_NAMES = 5
 _AUDIT = "To know how good the model is, label about 30 randomly drawn rows and check again."
 
@@ -121,6 +124,9 @@ def judge(evidence: Evidence) -> Check:
         reasons += _without_labels(profile, risk, audit, has_reasons=bool(reasons))
     if audit and audit.has_harmed:
         reasons.insert(1, "Adapting did harm: on the labelled rows, adapt=False is clearly better.")
+    if profile and _is_trivial(profile):
+        guess = "the mean" if evidence.classes is None else "the commonest class"
+        reasons.insert(0, f"Even on the source, the model does no better than to predict {guess}.")
     reasons += evidence.notes
     drifted = bool(signs and signs.drifted)
     return Check(risk, _verdict(risk), reasons, evidence.n_rows, drifted, **_figures(evidence))
@@ -130,6 +136,12 @@ def _verdict(risk: float | None) -> str:
     if risk is None:
         return UNKNOWN
     return HIGH if risk >= _HIGH_FROM else MEDIUM if risk >= _MEDIUM_FROM else LOW
+
+
+def _is_trivial(profile: Profile) -> bool:
+    if isinstance(held := profile.held_out, HeldOutClasses):
+        return held.accuracy <= max(profile.shares)
+    return bool(np.all(np.greater_equal(held.errors, _TRIVIAL_ERROR * np.array(held.deviations))))
 
 
 def _figures(evidence: Evidence) -> dict[str, Any]:

@@ -67,7 +67,8 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
     widest = max(n_columns, estimator._schema.n_encoded)
     most, notes = max(_LEAST_WIDE_ROWS, _CELLS // widest), []
     sampled = sample_places(n_rows, min(most, _SAMPLE_ROWS), seed=0)
-    labelled, labels = np.zeros(0, dtype=np.intp), []
+    labelled = np.zeros(0, dtype=np.intp)
+    labels: list[Any] = []
     if y is not None:
         most = min(most, _LABELLED_ROWS)
         labelled, labels = labelled_rows(y, n_rows, "y", most=most)

@@ -109,6 +109,14 @@ def test_noise_with_the_same_columns_is_flagged(model):
     assert says(found, "Similar rows get different classes")
 
 
+def test_a_model_that_learnt_nothing_says_so(model):
+    x, y = people(1)
+    with warnings.catch_warnings(action="ignore", category=AdaptationWarning):
+        useless = EMFSClassifier(**QUICK).fit(0 * x, y)
+    assert "no better than to predict the commonest class" in useless.check(0 * x).reasons[0]
+    assert not says(model.check(x), "no better")
+
+
 def test_few_rows_give_no_risk(model):
     found = model.check(people(3, 29, OFFSET)[0])
     assert (found.risk, found.verdict) == (None, "unknown")
@@ -228,7 +236,7 @@ def test_a_regression_gets_its_error_from_labels(regressor):
 def test_each_output_counts_in_its_own_units():
     x, y = measurements(1)
     y = np.column_stack([1000 * y, x[:, 2]])
-    model = EMFSRegressor(**QUICK).fit(x[:200], y[:200])
+    model = EMFSRegressor(kernel="poly", **QUICK).fit(x[:200], y[:200])
     assert model.check(x[200:], y[200:]).verdict == "low risk"
     assert model.check(x[200:], y[200:] + np.array([0, 1])).verdict == "high risk"
 
