@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from emfs_dask.cli.options_file import OptionsFile
 from emfs_dask.cli.output import console
 from emfs_dask.cli.running import option
 from emfs_dask.errors import InputError
@@ -66,6 +67,19 @@ class Reading:
     header: Annotated[
         int | None, option("LINE", "The line with the columns' names, or 0 for none.")
     ] = None
+    first_row: Annotated[
+        int | None, option("LINE", "The line on which the rows begin, below any units or notes.")
+    ] = None
+    pattern: Annotated[
+        str | None,
+        option("PATTERN", "Takes columns from the paths, as in '{person}-{label}-*.csv'."),
+    ] = None
+    exclude: Annotated[
+        list[str] | None, option("GLOB", "Files to skip, such as 'meta/*'. May be repeated.")
+    ] = None
+    rename: Annotated[
+        list[str] | None, option("OLD=NEW", "Renames a column or a sensor. May be repeated.")
+    ] = None
     key: Annotated[
         str | None, option("NAME", "The array of features. FILE::NAME says it for one input.")
     ] = None
@@ -77,6 +91,7 @@ class Reading:
         typer.Option("--allow-missing-chunks", help="Read absent Zarr chunks as the fill value."),
     ] = False
     storage_option: StorageOption = None
+    options_file: OptionsFile = None
 
     @property
     def storage_options(self) -> dict[str, Any]:
@@ -88,7 +103,7 @@ class Reading:
         if self.missing == "pass":  # only for code that fills gaps itself
             raise InputError("--missing must be one of 'error', 'drop', 'mean', 'zero'.")
         given = asdict(self)
-        del given["storage_option"]
+        del given["storage_option"], given["options_file"]
         # If the last one won, the others would become features that give the label away.
         if len(set(self.label or ())) > 1:
             raise InputError("--label names one column. Set the others aside with --drop.")

@@ -9,7 +9,12 @@ from contextlib import contextmanager
 from emfs_dask.errors import InputError
 
 _FLAG = re.compile(r"(?<![\w'-])--([a-z][a-z-]+)")
-_SWITCHES = {"target": "by_label=False", "allow-missing-chunks": "allow_missing_chunks=True"}
+_SWITCHES = {
+    "target": "by_label=False",
+    "allow-missing-chunks": "allow_missing_chunks=True",
+    "join": "join=True",
+    "intervals-from-start": "intervals_from_start=True",
+}
 
 
 @contextmanager

@@ -169,7 +169,9 @@ def _window_recipe(stores: Sequence[RowStore], files: Sequence[InputFile]) -> di
     recipes = [store.info.get("windows") for store in stores]
     if not any(recipes):
         return {}
-    if any(recipe != recipes[0] for recipe in recipes):
+    # Files of different devices are read differently, and still give the same features.
+    cuts = [recipe and {**recipe, "columns": None} for recipe in recipes]
+    if any(cut != cuts[0] for cut in cuts):
         raise InputError(f"{files[0]} and the stores beside it were cut into different windows.")
     return {name: stores[0].info[name] for name in ("windows", "cut_by") if name in stores[0].info}
 

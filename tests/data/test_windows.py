@@ -215,7 +215,7 @@ def test_a_recipe_from_a_later_version_is_refused():
         ({"t": -np.arange(200) / 20}, {"rate": 20}, "backwards 199 times"),
         ({"t": -np.arange(200) / 20}, {}, "never advances"),
         ({"t": np.arange(200) // 2 / 20}, {}, "--domain"),
-        ({"t": "03/04/2024 10:00"}, {}, "ISO 8601"),
+        ({"t": "03/04/2024 10:00"}, {}, "--date-order"),
         ({"t": np.nan}, {}, "No row has a time"),
         ({"acc_z": np.nan}, {}, "'acc_z'.*--drop"),
         ({}, {"missing": "mean"}, "--max-gap"),

@@ -20,6 +20,8 @@ from emfs_dask.data.readers.opened import Column, OpenFile
 from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
 from emfs_dask.errors import AdaptationWarning, InputError
 
+_OTHER_SENSOR = " If each file holds another sensor, give --join. To skip a file, give --exclude."
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -132,6 +134,11 @@ def assign_roles(
 ) -> Roles:
     """The roles in a source if ``columns`` is None, or else in an input that must match them."""
     finder = Finder(table, file)
+    if shared := {*map(fold, file.fields)}.intersection(map(fold, table.names or ())):
+        raise InputError(
+            f"{file} has a column {listing(sorted(shared))}, and --pattern has such a field too. "
+            "Give the field another name, or put * in its place."
+        )
     if columns is None:
         return _source_roles(finder, options)
     count = len(columns) if isinstance(columns, Sequence) else columns
@@ -195,12 +202,14 @@ def _role_columns(finder: Finder, role: str, specs: Sequence[str], required: boo
     """The columns that ``specs`` name, or else the one that the file itself gives this role."""
     table = finder.table
     implied: list[Column] = [table.implied[role]] if role in table.implied else []
+    if role in finder.file.fields:
+        implied = [role]
     if not specs:
         return implied
     pair = finder.by_name(",".join(specs)) if len(specs) > 1 else None
     if isinstance(pair, str) and pair in table.vectors:
         return [pair]  # a store holds a pair of columns as one
-    renamable = implied and table.renamable
+    renamable = role in table.implied and table.renamable
     found = []
     for spec in specs:
         is_name = is_text(spec) or spec in table.vectors
@@ -230,7 +239,7 @@ def _side_roles(
         required = options.need_labels != "no" if role == "label" else is_source
         if found := _role_columns(finder, role, options.specs(role), required):
             beside[role] = found
-    keep_flag = "--time or --recording" if options.for_windows else "--keep"
+    keep_flag = "--time, --recording, --trial or --sensor" if options.for_windows else "--keep"
     kept = finder.many(options.keep, keep_flag, required=True)
     aside = {*kept, *finder.many(options.drop, "--drop", required=is_source)}
     vouched = frozenset(finder.many(options.use, "--use", required=is_source))
@@ -271,7 +280,10 @@ def _roles_by_name(finder: Finder, options: ReadOptions, names: Sequence[str]) -
         others = [finder.titles[i] for i in finder.visible if i not in uses]
         raise InputError(
             f"{finder.file} lacks {len(absent):,} of the {len(names):,} feature columns: "
-            f"{listing(absent)}." + (f" Its other columns are {listing(others)}." if others else "")
+            f"{listing(absent)}."
+            + (f" Its other columns are {listing(others)}." if others else "")
+            + (" If those are the same under other names, give --rename OLD=NEW." if others else "")
+            + (_OTHER_SENSOR if options.for_windows else "")
         )
     for column, elements in finder.table.lists.items():
         is_extra = elements[-1] not in uses and any(i in uses for i in elements)

@@ -60,7 +60,8 @@ _STAMPS = ("mtime", "ETag", "etag", "LastModified", "last_modified", "updated", 
 class InputFile:
     """A file, a ``member`` of a zip file, or a Zarr store.
 
-    ``constants`` are columns that come from its path: its name, and folders such as ``subject=3``.
+    ``path`` has forward slashes on every system, and ends in the member's name. ``constants`` are
+    columns that come from it: its name, folders such as ``subject=3``, and a pattern's ``fields``.
     """
 
     location: Location
@@ -68,7 +69,9 @@ class InputFile:
     member: str | None = None
     is_zarr: bool = False
     size: int = 1
+    path: str = ""
     constants: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         member = f"/{self.member}" if self.member else ""
@@ -169,7 +172,7 @@ def find_files(path: PathLike, storage_options: Mapping[str, Any]) -> list[Input
     levels = zip(*(name.split("/")[:-1] for name in search.found), strict=False)
     depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))  # shared folders
     return [
-        replace(search.found[name], key=key, constants=_constants(name, depth))
+        replace(search.found[name], key=key, path=name, constants=_constants(name, depth))
         for name in sorted(search.found, key=_natural)
     ]
 

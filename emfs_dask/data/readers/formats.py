@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from emfs_dask.data.readers.hdf5 import open_hdf5
 from emfs_dask.data.readers.json_lines import open_json_lines
 from emfs_dask.data.readers.libsvm import looks_like_libsvm, open_libsvm
 from emfs_dask.data.readers.matlab import open_mat, open_mat73
+from emfs_dask.data.readers.names import renamed
 from emfs_dask.data.readers.npy import open_npy, open_npz
 from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.data.readers.parquet import open_parquet
@@ -52,7 +53,15 @@ _WITH_KEYS = (open_npz, open_mat, open_mat73, open_hdf5, open_zarr, open_workboo
 def open_file(file: InputFile, request: Request, opener: Opener) -> Iterator[OpenFile]:
     """The open file. Any failure while it is read becomes an error that names it."""
     with file.errors(), ExitStack() as cleanup:
-        yield opener(file, replace(request, cleanup=cleanup))
+        table = opener(file, replace(request, cleanup=cleanup))
+        yield _with_new_names(table, request.options.rename) if request.options.rename else table
+
+
+def _with_new_names(table: OpenFile, renames: Mapping[str, str]) -> OpenFile:
+    """The columns of a file without a header are renamed by their numbers."""
+    old = table.names or [str(i + 1) for i in range(table.width)]
+    new = [renamed(name, renames) for name in old]
+    return table if new == old else replace(table, names=new, old_names=old)
 
 
 def detect(file: InputFile) -> Opener:

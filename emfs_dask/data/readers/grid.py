@@ -57,6 +57,7 @@ class Grid:
     start : the line on which the rows begin
     delimiter : that of a text file
     strict : whether the format says what a row is, so that none is a comment, header or total
+    units : the rows of units between the header and ``start``
     """
 
     header: list[str] | None
@@ -64,6 +65,7 @@ class Grid:
     start: int = 1
     delimiter: str | None = None
     strict: bool = False
+    units: Sequence[list[str]] = ()
 
 
 class Converter:
@@ -177,6 +179,8 @@ class Converter:
                 f"The decimal mark was taken to be '{self.decimal or '.'}'. "
                 "Use one mark throughout, or name it with --decimal."
             )
+        elif row.line == self.grid.start and not any(map(is_number, row.cells)) and len(rows) > 1:
+            advice = f"If this is a row of units, give --first-row {rows[1].line}."
         elif is_number(cell.strip("()%$€£- ")):
             advice = "Save the column as plain numbers, with any minus sign in front."
         elif 2 * sum(is_text(other.cells[column]) for other in rows) <= len(rows):
@@ -213,5 +217,6 @@ def open_grid(
         lambda features, side: pieces(Converter(file, request, grid, reread, features, side)),
         index=frozenset(blank.union(range(leading))),
         may_hold_ids=True,
+        units=grid.units,
         facts={"delimiter": grid.delimiter} if grid.delimiter else {},
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from emfs_dask.data.readers.opened import Request
 from emfs_dask.errors import InputError
 
 SAMPLE_ROWS = 200
+_MOST_UNIT_ROWS = 3
 _LABEL_NAMES = ("label", "labels", "class", "target")
 
 
@@ -27,7 +29,7 @@ def find_grid(
     quotes_first_cells: bool = False,
 ) -> Grid:
     """The grid whose first ``rows`` these are, from the line that --header names."""
-    line = request.options.header
+    line, start = request.options.header, request.options.first_row
     if not rows:
         after = f" from line {line}, which --header names" if line else ""
         raise InputError(f"{file} has no rows{after}.")
@@ -36,13 +38,35 @@ def find_grid(
     if line is None:
         header = _find_header(rows, width, delimiter, file, request)
     if header is None:
-        return Grid(None, width, _first_row(rows, width).line, delimiter)
+        return Grid(None, width, start or _first_row(rows, width).line, delimiter)
+    if start and start <= header.line:
+        raise InputError(
+            f"{file} has its columns' names on line {header.line}, so --first-row must be later."
+        )
     names = _names(header, delimiter)
     below = [row.cells for row in rows if row.line > header.line]
     one_longer = all(len(cells) == len(names) + 1 and cells[-1].strip() for cells in below)
     if one_longer and _are_row_names([cells[0] for cells in below], quoted=quotes_first_cells):
         names.insert(0, "")  # R writes no name above them
-    return Grid(names, len(names), header.line + header.n_lines, delimiter)
+    units = _unit_rows(rows, header) if request.options.for_windows and not start else []
+    last = [header, *units][-1]
+    start = start or last.line + last.n_lines
+    return Grid(names, len(names), start, delimiter, units=[row.cells for row in units])
+
+
+def _unit_rows(rows: Sequence[Row], header: Row) -> list[Row]:
+    """The rows just below the header that have words, and no number, above columns of numbers."""
+    below = [row for row in rows if row.line > header.line]
+    numeric = _numeric_columns(below, len(header.cells))
+
+    def is_units(row: Row) -> bool:
+        cells = [row.cells[i] for i in numeric if i < len(row.cells)]
+        is_comment = row.cells[0].startswith("#")
+        has_time = any(re.search(r"\d:\d\d", cell) for cell in row.cells)
+        is_reading = has_time or any(map(is_number, row.cells))
+        return any(map(is_text, cells)) and not (is_reading or is_comment)
+
+    return list(takewhile(is_units, below[:_MOST_UNIT_ROWS]))
 
 
 def usual_width(rows: Sequence[Row]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _MOST_LISTED = 8
 
@@ -16,6 +16,11 @@ def tidy(name: str) -> str:
 def fold(name: str) -> str:
     """What two spellings of one name have in common."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def renamed(name: str, renames: Mapping[str, str]) -> str:
+    """The new name, if there is one. A later entry wins."""
+    return next((new for old, new in reversed([*renames.items()]) if fold(old) == fold(name)), name)
 
 
 def listing(names: Iterable[str]) -> str:

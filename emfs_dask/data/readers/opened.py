@@ -65,6 +65,8 @@ class OpenFile:
     renamable : whether those answer to any name, since the file does not record theirs
     may_hold_ids : whether this is the kind of file in which people keep ids and times
     shares_vectors : whether the vectors might belong to another table in the same file
+    old_names : the names that the file itself has, if some columns were renamed
+    units : the rows of units below the header of readings, which are not read
     facts : how the file was read, for the recipe
     """
 
@@ -79,6 +81,8 @@ class OpenFile:
     renamable: bool = False
     may_hold_ids: bool = False
     shares_vectors: bool = False
+    old_names: list[str] | None = None
+    units: Sequence[list[str]] = ()
     facts: dict[str, Any] = field(default_factory=dict)
 
 
@@ -143,7 +147,7 @@ def advice_for_text(name: str, options: ReadOptions) -> str:
     """What to do about a column that holds no numbers."""
     name = shlex.quote(name)
     if options.for_windows:
-        uses = "or name it with --label, --domain, --time or --recording"
+        uses = "or name it with --label, --domain, --time, --recording, --trial or --sensor"
         return f"Give --drop {name} to ignore it, {uses}."
     if options.recipe.get("features"):
         return "The source or the first file had numbers there."

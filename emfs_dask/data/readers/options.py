@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from emfs_dask.data.readers.names import quoted, tidy
 from emfs_dask.errors import InputError
 
 Columns = Sequence[str] | int
@@ -47,6 +48,11 @@ class ReadOptions:
         leaves its row out, ``"mean"`` and ``"zero"`` fill it, and ``"pass"`` hands it on.
     delimiter, decimal, encoding : the dialect of a text file
     header : the line of a text file that holds the names, or 0 if none does
+    first_row : the line on which the rows begin. Those between it and the header are not read.
+    pattern : a pattern that the files' paths end in. Each field, as in ``{person}-*.csv``, is a
+        column, and ``{label}`` and ``{domain}`` have those roles.
+    exclude : globs for files that are not read
+    rename : new names for columns, as a mapping or as ``OLD=NEW``. Other options use the new ones.
     key : the array of features in a file of arrays. ``FILE::KEY`` takes precedence.
     layout : whether an array's samples are its ``"rows"`` or its ``"columns"``
     allow_missing_chunks : read an absent Zarr chunk as the array's fill value
@@ -71,6 +77,10 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     header: int | None = None
+    first_row: int | None = None
+    pattern: str | None = None
+    exclude: tuple[str, ...] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
     key: str | None = None
     layout: str | None = None
     allow_missing_chunks: bool = False
@@ -81,9 +91,11 @@ class ReadOptions:
     fill: tuple[float, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        for name in ("drop", "keep", "use", "categorical"):
+        for name in ("drop", "keep", "use", "categorical", "exclude"):
             given = getattr(self, name) or ()
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        renames = {old: tidy(str(new)) for old, new in as_mapping(self.rename, "--rename").items()}
+        object.__setattr__(self, "rename", renames)
         if not isinstance(self.domain, str | None):
             names = tuple(dict.fromkeys(self.domain))
             object.__setattr__(self, "domain", names[0] if len(names) == 1 else names or None)
@@ -110,6 +122,10 @@ class ReadOptions:
             raise InputError(
                 f"--header is {self.header}, but must be a line from 1, or 0 for none."
             )
+        if self.first_row is not None and self.first_row <= (self.header or 0):
+            raise InputError(
+                f"--first-row is {self.first_row}, but must be a line from 1, below any --header."
+            )
         if self.encoding is not None:
             try:
                 io.TextIOWrapper(io.BytesIO(), self.encoding)
@@ -128,7 +144,7 @@ class ReadOptions:
     def named_columns(self) -> list[str]:
         """Every column that an option names."""
         with_role = [spec for role in ROLES for spec in self.specs(role)]
-        return [*with_role, *self.drop, *self.keep, *self.use, *self.categorical]
+        return [*with_role, *self.drop, *self.keep, *self.use, *self.categorical, *self.rename]
 
     def sets_aside(self, name: str) -> bool:
         """Whether ``drop`` or ``keep`` gives this very name."""
@@ -149,6 +165,9 @@ class ReadOptions:
             categorical=recipe.get("categorical", self.categorical),
             task=recipe.get("task") or self.task,
             missing=self.missing or recipe.get("missing"),
+            pattern=self.pattern or recipe.get("pattern"),
+            exclude=(*recipe.get("exclude", ()), *self.exclude),
+            rename={**recipe.get("rename", {}), **self.rename},
             recipe=recipe,
             fill=None,
         )
@@ -157,6 +176,12 @@ class ReadOptions:
         """As `for_target`, but filling with the recipe's means, so that rows are independent."""
         means = recipe.get("means")
         return replace(self.for_target(recipe, label=label), fill=means and tuple(means))
+
+    def handed_on(self) -> dict[str, Any]:
+        """The options that a recipe holds, so that `for_target` can apply them to other inputs."""
+        exclude = list(dict.fromkeys(self.exclude))
+        given = {"pattern": self.pattern, "exclude": exclude, "rename": dict(self.rename)}
+        return {name: value for name, value in given.items() if value}
 
     def expected_columns(self, columns: Columns | None) -> Columns | None:
         """``columns``, or else those of the recipe."""
@@ -170,3 +195,16 @@ class ReadOptions:
         if columns is not None:
             return "no"
         return "column" if self.missing == "pass" else "rows"
+
+
+def as_mapping(given: Any, flag: str) -> dict[str, Any]:
+    """An option that is a mapping, or one or several texts such as ``NAME=VALUE``."""
+    if isinstance(given, Mapping):
+        return {tidy(str(name)): value for name, value in given.items()}
+    pairs = {}
+    for text in [given] if isinstance(given, str) else given or ():
+        name, _, value = map(tidy, str(text).rpartition("="))
+        if not (name and value):
+            raise InputError(f"{flag} takes NAME=VALUE, and {quoted(str(text))} is not that.")
+        pairs[name] = value
+    return pairs

@@ -21,8 +21,9 @@ from emfs_dask.data.readers.names import listing, quoted
 from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
 from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
 from emfs_dask.data.readers.outside import outside_columns
+from emfs_dask.data.readers.patterns import choose_files
 from emfs_dask.data.readers.quantities import Quantities
-from emfs_dask.data.readers.suspects import refuse_ids_and_times
+from emfs_dask.data.readers.suspects import refuse_ids_and_times, refuse_numeric_preamble
 from emfs_dask.errors import InputError
 from emfs_dask.storage.rows import MOST_CATEGORIES
 from emfs_dask.table.columns import Matrix
@@ -77,13 +78,16 @@ class Batch:
 
 
 def read_batches(
-    path: PathLike, options: ReadOptions | None = None, *, columns: Columns | None = None
+    path: PathLike | list[InputFile],
+    options: ReadOptions | None = None,
+    *,
+    columns: Columns | None = None,
 ) -> Generator[Batch, None, None]:
     """Read a file, glob, folder, URL or row store in bounded memory.
 
     Parameters
     ----------
-    path : the input. ``FILE::KEY`` chooses an array in it.
+    path : the input, or some of its files. ``FILE::KEY`` chooses an array in it.
     columns : the features that a source or a model had, as names or a count. Names are matched
         whatever their order, letter case and spacing, and other columns are not used.
         The label, the domain and the columns to drop then need not exist.
@@ -107,7 +111,7 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def _column_means(
-    path: PathLike, options: ReadOptions, columns: Columns | None
+    path: PathLike | list[InputFile], options: ReadOptions, columns: Columns | None
 ) -> tuple[float, ...]:
     sums: Any = 0.0
     counts: Any = 0
@@ -128,9 +132,15 @@ class _Reading:
     """One pass over an input. Its first file decides the features that the others must have."""
 
     def __init__(
-        self, path: PathLike, options: ReadOptions, columns: Columns | None, stack: ExitStack
+        self,
+        path: PathLike | list[InputFile],
+        options: ReadOptions,
+        columns: Columns | None,
+        stack: ExitStack,
     ) -> None:
-        self._files = find_files(path, options.storage_options)
+        if not isinstance(path, list):
+            path = choose_files(find_files(path, options.storage_options), options)
+        self._files = path
         self._outside, options = stack.enter_context(outside_columns(options))
         self._apart = [column for own in self._outside.values() for column in own.values()]
         apart = {(f.location.url, f.member) for column in self._apart for f in column.files}
@@ -160,12 +170,16 @@ class _Reading:
             with open_file(file, request, opener) as table:
                 judge = table.may_hold_ids and self._must_judge(table)
                 roles = self._roles(table, file)
+                at_top = table.may_hold_ids and self._options.for_windows
                 inside = [c for c in roles.side if isinstance(c, int) or c in table.vectors]
                 quantities = Quantities(self._options.decimal, table.facts.get("delimiter"))
                 with closing(table.pieces(roles.numeric, inside)) as pieces:
                     for piece in pieces:
                         if not len(piece.x):
                             continue
+                        if at_top:
+                            refuse_numeric_preamble(piece, file)
+                            at_top = False
                         if judge:
                             refuse_ids_and_times(piece.x, roles, file, self._options)
                             judge = False
@@ -213,7 +227,7 @@ class _Reading:
                     f"--keep matches other columns in {file} than in {self._files[0]}."
                 )
             return roles
-        self._recipe = describe(roles, table)
+        self._recipe = describe(roles, table) | self._options.handed_on()
         self._recipe["vouched"] |= bool(self._options.recipe.get("vouched"))
         stored_task = table.facts.get("task") if self._is_source else None
         self._recipe["task"] = self._options.task or stored_task

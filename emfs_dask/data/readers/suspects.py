@@ -1,4 +1,7 @@
-"""Spot numeric columns that are ids or times. A model would learn the order of the rows."""
+"""Spot numbers that are no measurements: columns of ids or times, and a device's first lines.
+
+From an id or a time, a model would learn the order of the rows.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import numpy as np
 
 from emfs_dask.data.readers.columns import Roles
 from emfs_dask.data.readers.names import quoted
+from emfs_dask.data.readers.opened import FileRows
 from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.errors import InputError
 
@@ -17,7 +21,9 @@ _ID = re.compile(
 )
 _TIME = re.compile(r"(.+ )?(timestamp|time stamp|datetime|date)( .+)?|time( (s|sec|ms|us|ns|utc))?")
 _MAYBE_TIME = re.compile(r"(.+ )?(time|t|ts|epoch|seconds|elapsed|frame|sample|zeit)( .+)?")
+_COUNTER = re.compile(r"(.+ )?(packet|counter|seq|sequence)( .+)?")
 _FEWEST_ROWS = 10
+_MOST_PREAMBLE_ROWS = 4
 _EPOCH_2001 = 1e9
 
 
@@ -27,7 +33,8 @@ def refuse_ids_and_times(x: np.ndarray, roles: Roles, file: object, options: Rea
     for place, column in enumerate(roles.numeric):
         if column not in roles.vouched:
             title = roles.titles[column]
-            if reason := _suspicion(title, x[:, place], is_first=column == 0):
+            reason = suspicion(title, x[:, place], column == 0, readings=options.for_windows)
+            if reason:
                 found[title] = reason
     if found:
         reasons = "; ".join(f"{quoted(title)} {why}" for title, why in list(found.items())[:8])
@@ -41,9 +48,41 @@ def refuse_ids_and_times(x: np.ndarray, roles: Roles, file: object, options: Rea
         )
 
 
-def _suspicion(title: str, values: np.ndarray, *, is_first: bool) -> str | None:
+def refuse_numeric_preamble(piece: FileRows, file: object) -> None:
+    """A device may write its start time and its rate above the readings, as rows of numbers."""
+    if n_rows := numeric_preamble(piece.x):
+        first, last = piece.rows[0], piece.rows[n_rows - 1]
+        lines = {1: f"line {first}", 2: f"lines {first} and {last}"}
+        raise InputError(
+            f"{file}, {lines.get(n_rows, f'lines {first} to {last}')}: these numbers look like a "
+            "start time and the device's settings, not like the readings below. "
+            f"Give --first-row {piece.rows[n_rows]} to skip them."
+        )
+
+
+def numeric_preamble(x: np.ndarray) -> int:
+    """How many of a file's first rows are a time since 1970, and rows of one number below it."""
+    top, rest = x[:_MOST_PREAMBLE_ROWS], np.abs(np.nan_to_num(x[_MOST_PREAMBLE_ROWS:]))
+    if len(rest) < _FEWEST_ROWS:
+        return 0
+    is_time = (top >= _EPOCH_2001) & (top < 1e19) & (top > 1000 * rest.max(axis=0))
+    if not is_time[0].any():
+        return 0
+    # A rate is written for each channel. In a single column, only one row can pass for it.
+    is_setting = (top == top[:, :1]).all(axis=1) & (top[:, 0] > 0)
+    is_setting[2:] &= x.shape[1] > 1 and np.ptp(rest, axis=1).all()
+    return int(np.logical_and.accumulate(is_time.any(axis=1) | is_setting).sum())
+
+
+def words_of(title: str) -> str:
+    """``SampleTimeFine`` and ``sample_time (fine)`` are both ``sample time fine``."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)
-    words = " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def suspicion(title: str, values: np.ndarray, is_first: bool, *, readings: bool) -> str | None:
+    """Why a column with these first ``values`` is no measurement, if it seems to be none."""
+    words = words_of(title)
     if _ID.fullmatch(words):
         return "is named like an id"
     if _TIME.fullmatch(words):
@@ -55,6 +94,10 @@ def _suspicion(title: str, values: np.ndarray, *, is_first: bool) -> str | None:
     rise = values[-1] - values[0]
     if values[0] >= _EPOCH_2001 and rise >= 0.9 * np.abs(steps).sum():  # some rows may come late
         return "runs like a clock"
+    # A device's counter skips the packets that were lost, and starts again when it overflows.
+    share_of_ones = 0.3 if _COUNTER.fullmatch(words) else 0.7
+    if readings and np.mean(steps == 1) >= share_of_ones and np.mean(steps < 0) <= 0.1:
+        return "counts the rows"
     if (steps < 0).any():
         return None
     if (steps == 1).all():

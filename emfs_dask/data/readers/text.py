@@ -23,6 +23,7 @@ from emfs_dask.data.readers.header import find_grid
 from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
 
 _USUAL_MISSING = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "?", "#N/A"]
+_TERMINATOR = re.compile(r"; *$", re.MULTILINE)
 
 
 def open_text(file: InputFile, request: Request) -> OpenFile:
@@ -33,6 +34,8 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
     line = max(2 if hint else 1, options.header or 1)
     text = _without_lines(text, line - 1)
     given = options.delimiter or (hint[1] if hint else None)
+    terminated = given != ";" and _lines_end_in_semicolons(text)
+    text = _TERMINATOR.sub("", text) if terminated else text
     delimiter, sample = sniff(text, given, line, file, one_column=request.one_column)
     grid = find_grid(sample, file, request, delimiter, quotes_first_cells='\n"' in text)
     sample = [row for row in sample if row.line >= grid.start][: 1 + 2**14 // grid.width]
@@ -44,6 +47,8 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
             if block.line < grid.start:
                 rest = _without_lines(block.text, grid.start - block.line)
                 block = replace(block, text=rest, line=grid.start)
+            if terminated:
+                block = replace(block, text=_TERMINATOR.sub("", block.text))
             if re.search(f'[^\n "{re.escape(delimiter)}]', block.text):
                 yield block
 
@@ -64,6 +69,13 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
             yield piece
 
     return open_grid(file, request, grid, rows, pieces)
+
+
+def _lines_end_in_semicolons(text: str) -> bool:
+    """Whether a semicolon ends each line of cells that something else separates."""
+    lines = [line for line in text.split("\n", 50)[:-1] if line.strip()]
+    ended = sum(bool(re.fullmatch(r"([^;,\t]*+[,\t]){2}[^;]*; *", line)) for line in lines)
+    return 2 * ended > len(lines)
 
 
 def _without_lines(text: str, count: int) -> str:

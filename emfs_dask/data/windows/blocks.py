@@ -88,7 +88,7 @@ class BlockTask:
         domain, recording = stream_codes(piece.stream)
         return {
             "position": rows["position"][first],
-            "label": _majority(rows["label"], first, stop),
+            "label": commonest(rows["label"], first, stop),
             "domain": np.full(len(first), domain),
             "recording": np.full(len(first), recording),
             "first_row": rows["row"][first],
@@ -117,7 +117,7 @@ class BlockTask:
         return np.concatenate(parts)
 
 
-def _majority(codes: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+def commonest(codes: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The commonest code in each range of rows. Having no label (-1) competes too."""
     best, most = np.full(len(first), -1), np.zeros(len(first), dtype=np.intp)
     for code, at in group_rows(codes):

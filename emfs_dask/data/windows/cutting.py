@@ -65,6 +65,11 @@ def earliness(period: float, recipe: WindowRecipe) -> float:
     return 0.1 * min(period, 1 / recipe.rate)
 
 
+def count_samples(duration: np.ndarray | float, rate: float) -> np.ndarray:
+    """The samples in a run. The last one may lie up to 0.4 samples after the run's last row."""
+    return np.floor(duration * rate + 0.4) + 1
+
+
 def cut(recordings: Recordings, recipe: WindowRecipe, *, by_label: bool) -> Cut:
     """Plan the windows in one pass over the side columns. Only ``by_label`` reads labels."""
     cutter = _Cutter(recipe)
@@ -121,8 +126,7 @@ class _Cutter:
         return blocks, counts
 
     def _n_windows(self, duration: np.ndarray | float) -> np.ndarray:
-        """A window's last sample may lie up to 0.4 samples after the run's last row."""
-        samples = np.floor(duration * self._recipe.rate + 0.4) + 1
+        samples = count_samples(duration, self._recipe.rate)
         return (samples - self._recipe.samples) // self._recipe.stride + 1
 
     def _skip(self, n_rows: np.ndarray, labels: np.ndarray) -> None:

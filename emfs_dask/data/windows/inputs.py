@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Generator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.readers import Batch, OnRows, ReadOptions, read_batches
-from emfs_dask.data.readers.files import FILE_COLUMN, PathLike, find_files
-from emfs_dask.data.readers.labels import label_text, match_labels
-from emfs_dask.data.readers.stream import as_frame
-from emfs_dask.data.safety import refuse_overwriting
-from emfs_dask.data.windows.filling import Readings, each_recording
+from emfs_dask.data.readers import Batch, ReadOptions, read_batches
+from emfs_dask.data.readers.files import InputFile, PathLike, find_files
+from emfs_dask.data.readers.labels import match_labels
+from emfs_dask.data.readers.outside import outside_paths
+from emfs_dask.data.readers.patterns import choose_files
+from emfs_dask.data.windows.filling import Readings
+from emfs_dask.data.windows.intervals import Intervals, interval_files
+from emfs_dask.data.windows.layouts import (
+    Layout,
+    read_layouts,
+    with_dialect_if_needed,
+    without_notes,
+)
 from emfs_dask.data.windows.recipe import Columns
 from emfs_dask.data.windows.recordings import INFO_KEY, Recordings, write_recordings
-from emfs_dask.data.windows.times import TimeParser
+from emfs_dask.data.windows.sources import Source
 from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
@@ -42,94 +49,100 @@ def first_batch(path: PathLike, options: ReadOptions) -> Batch:
         return next(batches)
 
 
-def has_column(path: PathLike, options: ReadOptions, name: str) -> bool:
-    try:
-        first_batch(path, replace(options, keep=(name,)))
-    except InputError:  # any other fault is met again when the input is read
-        return False
-    return True
+@dataclass(frozen=True)
+class Input:
+    """An input's files of readings and of intervals, and the options that read the former."""
+
+    layouts: list[Layout]
+    intervals: list[InputFile]
+    holds_intervals: bool
+    options: ReadOptions
+
+    @classmethod
+    def find(
+        cls, path: PathLike, options: ReadOptions, columns: Columns, *, needs_intervals: bool
+    ) -> Input:
+        found = find_files(path, options.storage_options)
+        intervals = interval_files(columns.intervals, found, options, required=needs_intervals)
+        others = [*intervals]
+        for spec in outside_paths(options):
+            others += find_files(spec, options.storage_options)
+        apart = {file.path for file in others}
+        if not (rest := [file for file in found if file.path not in apart]) and intervals:
+            raise InputError(f"--intervals names the readings themselves, such as {found[0]}.")
+        files = choose_files(rest or found, options)
+        keep = filter(None, [columns.time, columns.sensor, *columns.recording, *columns.trial])
+        options = replace(options, keep=tuple(keep), missing="pass", for_windows=True)
+        options = with_dialect_if_needed(options, files[0], columns.dialect, columns.time)
+        layouts = read_layouts(files, options, skip_empty=columns.join)
+        layouts = without_notes(layouts, columns.time, joined=columns.join)
+        among = bool({file.path for file in intervals} & {file.path for file in found})
+        return cls(layouts, intervals, among, options)
+
+    @property
+    def options_for_readings(self) -> ReadOptions:
+        """With intervals, ``label`` may name a column of theirs."""
+        if self.intervals and not self.has(self.options.label):
+            return replace(self.options, label=None)
+        return self.options
+
+    @property
+    def locations(self) -> list[Location]:
+        return [file.location for file in (*(one.file for one in self.layouts), *self.intervals)]
+
+    def has(self, column: str | None) -> bool:
+        return bool(self.layouts[0].find(column))
 
 
 def store_recordings(
-    path: PathLike,
-    options: ReadOptions,
-    columns: Columns,
-    location: Location,
-    *,
-    rate: float | None,
-    max_gap: float,
-    channels: Sequence[str] | None = None,
-    progress: OnRows | None = None,
-) -> tuple[Recordings, Columns]:
-    """Read the input once and store its complete rows. Each file is a recording of its own.
+    found: Input, source: Source, location: Location, renames: Mapping[str, str]
+) -> Recordings:
+    """Read the input once, label its rows, and store the complete ones.
 
-    ``rate`` spaces the rows if there is no time column. ``channels`` renames the signals.
-    Returns the recordings, and ``columns`` with what the reader found.
+    ``renames`` are those that the user gave for this input, each of which must find its name.
     """
-    files = find_files(path, options.storage_options)
-    refuse_overwriting(location, [file.location for file in files])
-    keep = [columns.time] if columns.time else []
-    keep += [*([FILE_COLUMN] if len(files) > 1 else []), *columns.recording]
-    options = replace(options, keep=tuple(keep), missing="pass", for_windows=True)
-    converter = _Converter(columns, rate, progress)
-    with closing(read_batches(path, options)) as batches:
-        first = next(batches)
-        present = {
-            "label": first.labels is not None,
-            "domain": first.domains is not None,
-            "recording": len(keep) > bool(columns.time),
-        }
+    intervals = (
+        Intervals(found.intervals, found.options, source.columns) if found.intervals else None
+    )
+
+    def prepared() -> Generator[Readings, None, None]:
+        for readings in source.readings():
+            if intervals:
+                readings = intervals.label(readings, source.origins)
+            label = _without_markers(readings.label, source.columns.unlabelled)
+            yield replace(readings, x=_rounded(readings.x), label=label)
+        titles = {title for layout in source.layouts for title in layout.titles}
+        source.units.refuse_unused(renames, titles.union(intervals.titles if intervals else ()))
+        if intervals:
+            source.counts["unused_intervals"] = intervals.count_unused()
+        if n_rows := sum(len(layout.table.units) for layout in source.layouts):
+            source.counts["unit_rows"] = n_rows
+
+    def info() -> dict[str, Any]:
+        timestamps = any(group.times.are_timestamps for group in source.groups)
+        return {"timestamps": timestamps, INFO_KEY: source.counts}
+
+    with closing(prepared()) as batches:
+        first = next(batches, None)
+        if first is None:
+            raise InputError("No row has a time.")
+        present = {"label": True, "domain": True, "recording": pd.notna(first.recording).any()}
         store = write_recordings(
-            map(converter.readings, chain([first], batches)),
+            chain([first], batches),
             location,
-            channels or first.recipe["features"],
-            max_gap=max_gap,
+            source.channels,
+            max_gap=source.max_gap,
             categories=[name for name in present if present[name]],
-            info=lambda: {"timestamps": converter.times.kind == "timestamp"},
+            info=info,
         )
-    return Recordings(store), replace(columns, reader=first.recipe)
+    return Recordings(store)
 
 
-class _Converter:
-    """Turns batches into readings. Their kept columns are the time, then the recording."""
-
-    def __init__(self, columns: Columns, rate: float | None, progress: OnRows | None) -> None:
-        self._columns, self._rate, self._progress = columns, rate, progress
-        self._rows_seen: Counter[Hashable] = Counter()
-        self._rows_read = 0
-        self.times = TimeParser(columns.time_unit)
-
-    def readings(self, batch: Batch) -> Readings:
-        usable = np.flatnonzero(~batch.dropped)
-        kept, rows = as_frame(batch.kept).reindex(usable), batch.rows[usable]
-        nothing = np.full(len(rows), None)
-        domain = nothing if batch.domains is None else batch.domains
-        names = kept.iloc[:, 1:] if self._columns.time else kept
-        recording = _joined(names) if names.shape[1] else nothing
-        if self._columns.time:
-            time = self.times.seconds(kept.iloc[:, 0], batch.file, rows, batch.decimal)
-        else:
-            time = self._count_rows(domain, recording) / self._rate
-        label = nothing if batch.labels is None else self._without_markers(batch.labels)
-        x = _rounded(np.where(np.isfinite(batch.x), batch.x, np.nan))
-        self._rows_read += len(rows)
-        if self._progress:
-            self._progress(self._rows_read, batch.done)
-        return Readings(x, time, rows, label, domain, recording)
-
-    def _count_rows(self, domain: np.ndarray, recording: np.ndarray) -> np.ndarray:
-        position = np.empty(len(domain))
-        for key, at in each_recording(domain, recording):
-            position[at] = self._rows_seen[key] + np.arange(len(at))
-            self._rows_seen[key] += len(at)
-        return position
-
-    def _without_markers(self, labels: np.ndarray) -> np.ndarray:
-        markers = self._columns.unlabelled
-        if not markers:
-            return labels
-        marked = pd.Series(match_labels(labels, markers), dtype=object).isin(markers)
-        return np.where(marked, np.array(None), labels)
+def _without_markers(labels: np.ndarray, markers: tuple[str, ...]) -> np.ndarray:
+    if not markers:
+        return labels
+    marked = pd.Series(match_labels(labels, markers), dtype=object).isin(markers)
+    return np.where(marked, np.array(None), labels)
 
 
 def _rounded(x: np.ndarray) -> np.ndarray:
@@ -137,16 +150,3 @@ def _rounded(x: np.ndarray) -> np.ndarray:
     some_reading = np.nan_to_num(np.fmax.reduce(x, axis=0, initial=np.nan))
     _, offsets = Offsets(x.shape[1]).subtract(np.where(np.isnan(x), some_reading, x))
     return np.where(offsets != 0, x, x.astype(np.float32))
-
-
-def _joined(columns: pd.DataFrame) -> np.ndarray:
-    """A name for each row's combination of values."""
-    codes = np.zeros(len(columns), dtype=np.int64)
-    for _, column in columns.items():
-        codes = pd.factorize(codes * (len(columns) + 1) + pd.factorize(column)[0])[0]
-    distinct = columns.iloc[np.unique(codes, return_index=True)[1]].astype(object)
-    names = [
-        "/".join("" if pd.isna(value) else label_text(value) for value in values)
-        for values in distinct.itertuples(index=False)
-    ]
-    return np.array(names, dtype=object)[codes]

@@ -21,8 +21,9 @@ from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.blocks import Arrays, BlockTask
 from emfs_dask.data.windows.cutting import cut
 from emfs_dask.data.windows.rates import Clock, main_rates, read_clocks
-from emfs_dask.data.windows.recipe import WindowRecipe
+from emfs_dask.data.windows.recipe import FEWEST_SAMPLES, WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, describe_missing
+from emfs_dask.data.windows.trials import TrialTask, cut_trials
 from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.model.windows.features import feature_names
@@ -71,7 +72,8 @@ class Windows:
         if by_label and not recordings.values("label"):
             raise InputError(
                 "Training windows need labels, and no row has one. Name their column with "
-                "--label, or cut by time alone with --target."
+                "--label, give --intervals or a --pattern with {label}, or cut by time alone with "
+                "--target."
             )
         self.recipe = recipe
         self.by_label = by_label
@@ -79,8 +81,10 @@ class Windows:
         self.source = recordings.store.location
         self._recordings = recordings
         self._clocks = clocks or read_clocks(recordings)
-        self._task = BlockTask(recordings, recipe)
-        self._blocks, counts = cut(recordings, recipe, by_label=by_label)
+        task, plan = (BlockTask, cut) if recipe.length else (TrialTask, cut_trials)
+        self.names += [] if recipe.length else ["duration"]
+        self._task = task(recordings, recipe)
+        self._blocks, counts = plan(recordings, recipe, by_label=by_label)
         running = [clock for clock in self._clocks if clock.bins]
         self.counts: dict[str, Any] = {
             **counts,
@@ -218,6 +222,11 @@ def _span(rates: list[float]) -> list[float]:
 
 
 def _why_no_window(recipe: WindowRecipe, counts: dict[str, Any]) -> str:
+    if not recipe.length:
+        return (
+            f"None of the {counts['recordings']:,} trials has {FEWEST_SAMPLES} samples at "
+            f"{recipe.rate:g} Hz and, for training, a label. Check --trial."
+        )
     causes = [
         f"There is no window: none of the {counts['recordings']:,} recordings lasts "
         f"{recipe.length:g} s without a gap or, for training, a change of label. Lower --length."

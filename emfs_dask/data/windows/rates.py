@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emfs_dask.data.windows.filling import group_rows
+from emfs_dask.data.windows.recipe import FEWEST_SAMPLES
 from emfs_dask.data.windows.recordings import Recordings
 from emfs_dask.errors import InputError
 
@@ -67,23 +68,29 @@ def read_clocks(recordings: Recordings) -> list[Clock]:
         for stream, at in group_rows(recordings.streams(rows)):
             clocks[stream].add(time[at])
     repeats = sum(clock.repeats for clock in clocks.values())
-    if repeats > _MOST_REPEATED_SHARE * recordings.store.shape[0]:
-        raise InputError(
-            f"{repeats:,} of {recordings.store.shape[0]:,} rows have the time of the row before. "
-            "If several people or devices share the file, name their columns with --domain and "
-            "--recording. If the clock is coarser than the samples, use --rate without --time."
-        )
+    refuse_repeats(repeats, recordings.store.shape[0])
     return list(clocks.values())
 
 
-def main_rates(clocks: list[Clock], length: float) -> list[float]:
+def refuse_repeats(repeats: int, n_rows: int, what: str = "rows") -> None:
+    if repeats > _MOST_REPEATED_SHARE * n_rows:
+        raise InputError(
+            f"{repeats:,} of {n_rows:,} {what} have the time of the row before. "
+            "If several people or devices share the file, name their columns with --domain and "
+            "--recording. If a column names each row's channel, give --sensor. If the clock is "
+            "coarser than the samples, use --rate without --time."
+        )
+
+
+def main_rates(clocks: list[Clock], length: float | None) -> list[float]:
     """The recordings' rates, without those too short or too sparse to matter if others remain."""
     running = [clock for clock in clocks if clock.bins]
-    long = [clock for clock in running if clock.duration(length / 10) >= length / 2]
+    long = [clock for clock in running if length and clock.duration(length / 10) >= length / 2]
+    long = long or [clock for clock in running if not length and clock.rows >= FEWEST_SAMPLES]
     return [clock.rate() for clock in long or running]
 
 
-def common_rate(clocks: list[Clock], length: float) -> float:
+def common_rate(clocks: list[Clock], length: float | None) -> float:
     """The slowest recording's rate, which every other can be brought down to."""
     rates = main_rates(clocks, length)
     if not rates:

@@ -8,12 +8,17 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from emfs_dask.data.readers.names import quoted
+from emfs_dask.data.readers.options import as_mapping
+from emfs_dask.data.windows.dates import DATE_ORDERS, check_zone
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.model.windows.features import FEATURE_SET
 
 FEWEST_SAMPLES = 12  # two for each frequency band
 MOST_SAMPLES = 2**17
-SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
+_TRIAL_SAMPLES = 128  # the fewest for which each frequency band is a whole octave
+_FIRST_RELEASE = ("time", "time_unit", "recording", "unlabelled", "reader")
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Columns:
     recording : the columns that tell recordings apart
     unlabelled : the labels that mean "no label"
     reader : the reader's own recipe, which finds the same columns in another file
+    multiply : factors for channels. In a recipe, they go by the names that the files have.
+    dialect : what the user said about the text, such as its decimal mark
+
+    `cut_windows` describes the other fields.
     """
 
     time: str | None = None
@@ -34,9 +43,20 @@ class Columns:
     recording: tuple[str, ...] = ()
     unlabelled: tuple[str, ...] = ()
     reader: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    time_format: str | None = None
+    date_order: str | None = None
+    time_zone: str | None = None
+    join: bool = False
+    sensor: str | None = None
+    sensor_rate: Mapping[str, float] = field(default_factory=dict, hash=False)
+    trial: tuple[str, ...] = ()
+    intervals: str | None = None
+    intervals_from_start: bool = False
+    multiply: Mapping[str, float] = field(default_factory=dict, hash=False)
+    dialect: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
     def __post_init__(self) -> None:
-        for name in ("recording", "unlabelled"):
+        for name in ("recording", "unlabelled", "trial"):
             given = getattr(self, name)
             several = isinstance(given, list | tuple)
             object.__setattr__(self, name, tuple(map(str, given if several else [given])))
@@ -44,6 +64,33 @@ class Columns:
             raise InputError(
                 f"--time-unit is {self.time_unit!r}, but must be one of {', '.join(SECONDS_IN)}."
             )
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise InputError(
+                f"--date-order is {self.date_order!r}, but must be one of {', '.join(DATE_ORDERS)}."
+            )
+        if self.time_zone:
+            check_zone(self.time_zone)
+        object.__setattr__(self, "multiply", _numbers(self.multiply, "--multiply"))
+        object.__setattr__(self, "sensor_rate", _numbers(self.sensor_rate, "--sensor-rate"))
+        if min(self.sensor_rate.values(), default=1) < 0:
+            raise InputError("--sensor-rate takes positive numbers.")
+
+
+def _numbers(given: Any, flag: str) -> dict[str, float]:
+    """Names with numbers, which may be written as fractions such as ``1/64``."""
+    numbers = {}
+    for name, value in as_mapping(given, flag).items():
+        above, _, below = str(value).partition("/")
+        try:
+            numbers[name] = float(above) / float(below or 1)
+        except (ValueError, ZeroDivisionError):
+            numbers[name] = math.nan
+        if not (numbers[name] and math.isfinite(numbers[name])):
+            raise InputError(
+                f"{flag} has {quoted(str(value))} for {quoted(name)}, but needs a number other "
+                "than 0, such as 9.81 or 1/64."
+            )
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -53,7 +100,7 @@ class WindowRecipe:
     Attributes
     ----------
     length, step : a window's duration and the time between two starts, in seconds. Both are
-        rounded to whole samples.
+        rounded to whole samples. They are None if each trial makes one row.
     rate : samples a second, to which every recording is resampled
     max_gap : the longest time between two readings that is filled, in seconds
     channels : the sensor columns, in the order of the features
@@ -61,8 +108,8 @@ class WindowRecipe:
     feature_set : the version of the features' definitions
     """
 
-    length: float
-    step: float
+    length: float | None
+    step: float | None
     rate: float
     max_gap: float
     channels: tuple[str, ...]
@@ -74,11 +121,12 @@ class WindowRecipe:
 
     @property
     def samples(self) -> int:
-        return round(self.length * self.rate)
+        """The samples in a window. For trials, the number that the bands are named by."""
+        return round(self.length * self.rate) if self.length else _TRIAL_SAMPLES
 
     @property
     def stride(self) -> int:
-        return max(1, round(self.step * self.rate))
+        return max(1, round((self.step or 0) * self.rate))
 
     @property
     def longest_step(self) -> float:
@@ -86,7 +134,10 @@ class WindowRecipe:
         return max(with_slack(self.max_gap), 1.5 / self.rate)
 
     def to_json(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(asdict(self), default=float)))
+        """Options that came after the first release are left out unless they are in use."""
+        fields = dict(json.loads(json.dumps(asdict(self), default=float)))
+        columns = fields["columns"].items()
+        return fields | {"columns": {k: v for k, v in columns if v or k in _FIRST_RELEASE}}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> WindowRecipe:
@@ -107,11 +158,17 @@ def with_slack(max_gap: float) -> float:
     return max_gap + 1e-6
 
 
-def check_settings(length: float, step: float, rate: float | None, max_gap: float) -> None:
+def check_settings(
+    length: float | None, step: float | None, rate: float | None, max_gap: float
+) -> None:
     """Refuse impossible settings. The rate may still be unknown."""
     for flag, value in {"--length": length, "--step": step, "--rate": rate}.items():
         if value is not None and not (math.isfinite(value) and value > 0):
             raise InputError(f"{flag} is {value}, but must be a positive number.")
+    if length is None or step is None:
+        if not 0 <= max_gap < math.inf:
+            raise InputError(f"--max-gap is {max_gap}, but must be 0 or more.")
+        return
     if not 0 <= max_gap <= length / 2:
         raise InputError(
             f"--max-gap is {max_gap}, but must be between 0 and half of --length, {length / 2:g}."

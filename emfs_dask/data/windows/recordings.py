@@ -31,7 +31,7 @@ def write_recordings(
 ) -> RowStore:
     """Fill what can be filled, and store the complete rows with the named ``categories``.
 
-    ``info`` is called after the last batch.
+    ``info`` is called after the last batch, and may add to the counts.
     """
     filler = Filler(len(channels), max_gap)
     with writing(location, len(channels), channels) as writer:
@@ -50,7 +50,8 @@ def write_recordings(
             "incomplete_rows": filler.rows_in - filler.rows_out,
             "missing_by_channel": missing,
         }
-        return writer.finish({**info(), INFO_KEY: counts})
+        more = info()
+        return writer.finish({**more, INFO_KEY: {**counts, **more.get(INFO_KEY, {})}})
 
 
 def describe_missing(missing: Mapping[str, int]) -> str:

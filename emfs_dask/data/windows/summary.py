@@ -15,6 +15,10 @@ _TITLES = {
     "filled_readings": "Missing readings filled",
     "filled_rows": "Skipped rows filled",
     "incomplete_rows": "Incomplete rows dropped",
+    "unit_rows": "Rows of units skipped",
+    "late_rows": "Readings dropped for coming late",
+    "unjoined_rows": "Readings outside the other sensors' time",
+    "unused_intervals": "Intervals that hold no reading",
     "gaps": "Gaps in time",
     "time_reversals": "Steps back in time",
     "unlabelled_rows": "Unlabelled rows skipped",
@@ -36,6 +40,10 @@ def describe_counts(counts: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def describe_rates(rates: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{rate:g}" for rate in rates)) + " Hz"
+
+
 def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
     """The store as JSON values, and in words."""
     n_rows, width = store.shape
@@ -46,17 +54,23 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
     if recipe:
         fields |= {name: recipe[name] for name in ("length", "step", "rate", "max_gap", "channels")}
         fields["cut_by"] = store.info["cut_by"]
-        rates = " to ".join(dict.fromkeys(f"{rate:g}" for rate in counts["input_rates"]))
+        cut = "One row for each trial"
+        if recipe["length"]:
+            cut = f"Cut by {fields['cut_by']}: {recipe['length']:g} s every {recipe['step']:g} s"
         lines += [
-            f"Cut by {fields['cut_by']}: {recipe['length']:g} s every {recipe['step']:g} s, "
-            f"at {recipe['rate']:g} Hz",
-            f"Input: {counts['input_rows']:,} rows at {rates} Hz",
+            f"{cut}, at {recipe['rate']:g} Hz",
+            f"Input: {counts['input_rows']:,} rows at {describe_rates(counts['input_rates'])}",
             f"Channels: {listing(recipe['channels'])}",
         ]
+        if joined := counts.get("sensor_rates"):
+            rates = (f"{quoted(name)} at {describe_rates(own)}" for name, own in joined.items())
+            lines.append(f"Joined by time: {', '.join(rates)}")
         if sensors := find_axes(recipe["channels"], unnamed=recipe["feature_set"] > 1)[0]:
             lines.append(f"Sensors with three axes: {listing(sensors)}")
     for title, name in {"classes": "label", "domains": "domain"}.items():
-        fields[title] = store.categories[name].values if name in store.categories else None
+        fields[title] = (
+            (store.categories[name].values or None) if name in store.categories else None
+        )
         if fields[title]:
             lines.append(f"{title.capitalize()}: {listing(map(str, fields[title]))}")
     return fields, "\n".join(lines + describe_counts(counts))

@@ -51,24 +51,30 @@ def window_features(
     channels: Sequence[str],
     feature_set: int = FEATURE_SET,
     dtype: DTypeLike = np.float32,
+    fourier_size: int | None = None,
 ) -> np.ndarray:
-    """(windows, channels, samples) to (windows, features), in the order of the names."""
+    """(windows, channels, samples) to (windows, features), in the order of the names.
+
+    The bands are those of a window of ``fourier_size`` samples, to which the signals are padded.
+    """
     windows = np.ascontiguousarray(windows, dtype=np.float64)
     _, axes = find_axes(channels, unnamed=feature_set > 1)
-    statistics, centred, scores = _describe(windows)
+    statistics, centred, scores = _describe(windows, fourier_size)
     first, second = axes[:, AXIS_PAIRS].reshape(-1, 2).T
     parts = [statistics, np.vecdot(scores[:, first], scores[:, second]) / windows.shape[2]]
     if feature_set > 1:
         moving = centred[:, axes]  # (windows, sensors, 3, samples)
         magnitudes = np.stack([_length(windows[:, axes]), _length(moving)], axis=2)
         magnitudes = magnitudes.reshape(len(windows), 2 * len(axes), windows.shape[2])
-        of_magnitudes, _, their_scores = _describe(magnitudes)
+        of_magnitudes, _, their_scores = _describe(magnitudes, fourier_size)
         parts += [of_magnitudes, _rhythm(scores), _rhythm(their_scores), _principal_shares(moving)]
     features = np.hstack([part.reshape(len(windows), -1) for part in parts])
     return features.clip(-_LARGEST, _LARGEST).astype(dtype)
 
 
-def _describe(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _describe(
+    signals: np.ndarray, fourier_size: int | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each signal's statistics, the signals less their means, and their z-scores.
 
     A constant signal's z-scores are exactly 0, so it has no skew, correlation or rhythm.
@@ -80,7 +86,8 @@ def _describe(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     std = np.sqrt(np.vecdot(centred, centred) / samples)
     scores = _divide(centred, std[..., None])
     moments = [mean[..., 0], std, np.vecdot(scores * scores, scores) / samples]
-    return np.dstack([*moments, _percentiles(ordered), _log_band_power(centred)]), centred, scores
+    bands = _log_band_power(centred, fourier_size or samples)
+    return np.dstack([*moments, _percentiles(ordered), bands]), centred, scores
 
 
 def _divide(values: np.ndarray, by: np.ndarray) -> np.ndarray:
@@ -133,13 +140,13 @@ def band_edges(samples: int) -> list[int]:
     return edges
 
 
-def _log_band_power(centred: np.ndarray) -> np.ndarray:
+def _log_band_power(centred: np.ndarray, size: int) -> np.ndarray:
     """The logarithm of the variance that lies in each band, under a Hann taper."""
     samples = centred.shape[2]
     taper = np.sin(np.pi * np.arange(samples) / samples) ** 2
-    spectrum = rfft(centred * taper, axis=2)
+    spectrum = rfft(centred * taper, size, axis=2)
     power = spectrum.real**2 + spectrum.imag**2
-    if samples % 2 == 0:
+    if size % 2 == 0:
         power[..., -1] /= 2  # the one bin with no mirror image
-    bands = np.add.reduceat(power, band_edges(samples)[:-1], axis=2)
-    return np.log(bands * (2 / (samples * (taper @ taper))) + LEAST_POWER)
+    bands = np.add.reduceat(power, band_edges(size)[:-1], axis=2)
+    return np.log(bands * (2 / (size * (taper @ taper))) + LEAST_POWER)
