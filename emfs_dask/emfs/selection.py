@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.diagnostics import describe_round
@@ -185,6 +184,8 @@ def _solve(problem: Problem, state: Selection, new: np.ndarray, sums: GramSums) 
         guesses=ridge_guesses(sums.gram, sums.cross, bounds, gamma, last),
     )
     if not solution.converged:
+        from sklearn.exceptions import ConvergenceWarning
+
         warnings.warn(
             f"APG did not converge in round {n_rounds}: the relative duality gap is still "
             f"{solution.gap:.1e}. A larger regularization than {gamma:g} converges faster.",

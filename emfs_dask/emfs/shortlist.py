@@ -17,7 +17,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from emfs_dask.emfs.scoring import (
     Balance,
@@ -83,6 +82,8 @@ class Shortlist:
             return None
         if not suits_shortlist(feature_map.degree, *sample.shape):
             return None
+        from sklearn.utils.extmath import randomized_svd
+
         # With these factors on the constant and on the columns, the kernel is a plain square.
         _, linear, quadratic = feature_map.degree_weights
         factors = np.full(feature_map.lifted_width, (quadratic / 2) ** 0.25, dtype=np.float32)

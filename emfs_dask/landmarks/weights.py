@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from emfs_dask.engine.graph import Graph, tree
 from emfs_dask.engine.job import Job
@@ -76,6 +75,8 @@ def solve_sources(
             for field, values in zip(weighting, own, strict=True):
                 field[problem.source] = values
             if gap > constants.worst_gap:
+                from sklearn.exceptions import ConvergenceWarning
+
                 warnings.warn(
                     f"A source's landmark weights did not converge: the gap is {gap:.1g}.",
                     ConvergenceWarning,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import linalg
-from sklearn.utils.extmath import randomized_svd
 
 from emfs_dask.solvers.blas import factorising
 
@@ -25,6 +24,8 @@ def whitened_axes(z: np.ndarray, n_axes: int, whitening: float, seed: int) -> np
             energies, axes = linalg.eigh(scatter, subset_by_index=top)
         energies, axes = energies[::-1], axes[:, ::-1]
     else:
+        from sklearn.utils.extmath import randomized_svd
+
         _, lengths, found = randomized_svd(z, min(n_axes, len(z)), random_state=seed)
         energies, axes = np.zeros(n_axes), np.zeros((n_columns, n_axes))
         energies[: len(found)], axes[:, : len(found)] = lengths**2, found.T

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 from emfs_dask.model.rules import RuleMap
 
@@ -36,6 +35,8 @@ class Forest:
 
     def fit(self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
         """scikit-learn's forest. ``y`` is (rows,) class codes, or (rows, outputs) on one scale."""
+        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
         settings: dict[str, Any] = {
             "min_samples_leaf": self.leaf_rows,
             "max_leaf_nodes": self.most_leaves,

@@ -46,6 +46,8 @@ def test_arrays_that_died_with_a_worker_are_sent_again():
         progress = KillsTheWorker(client, "Round 2: scoring features")
         with reporting_to(progress):
             disturbed = fit()
+        # A worker that imported it would take twice as long to start on its first task.
+        assert not any(client.run(lambda: "sklearn" in sys.modules).values())
     assert any("Sending it again" in note for note in progress.notes)
     assert_same_model(disturbed, fit(), XT)
 
