@@ -12,16 +12,9 @@ from scipy import linalg
 
 from emfs_dask.emfs.comparison import Alignment, Comparison
 from emfs_dask.emfs.source_model import Member
+from emfs_dask.emfs.variants import Variant
 from emfs_dask.solvers.blas import factorising
 from emfs_dask.solvers.self_training import Neighbourhood, self_train
-
-
-class Variant(NamedTuple):
-    """One member under one alignment. The model's logits are the variants' weighted mean."""
-
-    member: Member
-    alignment: Alignment
-    weight: float
 
 
 class Adaptation(NamedTuple):
@@ -47,7 +40,7 @@ def adapt(
     if has_other_shares:
         held_back.append(
             "The predictions were not balanced towards the source's class shares: about "
-            f"{_skew(shares, source.shares):.0%} of the target would have had to "
+            f"{skew(shares, source.shares):.0%} of the target would have had to "
             "change class. If you know its shares, give target_shares."
         )
     centred, rescaled = comparison.centred(shares), comparison.rescaled(shares)
@@ -109,14 +102,14 @@ def _likeliest_shares(comparison: Comparison, guesses: np.ndarray) -> np.ndarray
     source, constants, x = comparison.source, comparison.constants, comparison.target
     if source.separation < constants.separation[1]:
         along = comparison.shares_along_gap()
-        if _skew(along, source.shares) > constants.least_skew:
+        if skew(along, source.shares) > constants.least_skew:
             return along
     own = comparison.shares_of(guesses)
     usual, other = (comparison.misfit(comparison.centred(s)(x), s) for s in (source.shares, own))
     return own if usual > constants.better_fit * other else source.shares
 
 
-def _skew(shares: np.ndarray, others: np.ndarray) -> float:
+def skew(shares: np.ndarray, others: np.ndarray) -> float:
     """The share of the rows that would have to change class."""
     return float(np.abs(shares - others).sum() / 2)
 

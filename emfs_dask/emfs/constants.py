@@ -107,6 +107,18 @@ class Constants:
     """The share of its confidence that such a target keeps."""
     annealing: Annealing = field(default_factory=Annealing)
 
+    # Labelled rows of a target
+    kept_shares: tuple[float, ...] = (1.0, 0.6, 0.2)
+    """Of a model's estimates about their mean. A shift may leave it right only in part."""
+    correction_sizes: tuple[float, ...] = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+    """Variances of the correction, where the labels have about 1. The labels choose among them."""
+    noise_multiples: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+    """Of the source's held-out squared error. A target may be cleaner, or some answers wrong."""
+    intercept_share: float = 0.3
+    """Of the correction's variance, in addition, for a move of all rows alike."""
+    usual_odds: float = 1.5
+    """The log odds for each thing that the fit would assume without labels."""
+
     # Later targets
     odd_columns: float = 0.05
     """If more of a target's columns outgrow their scale, the scales are learnt again."""

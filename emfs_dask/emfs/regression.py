@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emfs_dask.emfs.coding import Coding
+from emfs_dask.emfs.comparison import Alignment
 from emfs_dask.emfs.constants import Constants
+from emfs_dask.emfs.correction import Corrector
 from emfs_dask.emfs.drift import judge_drift, output_slopes
 from emfs_dask.emfs.maps import MapFit, MapSelector, assemble
 from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.result import Result
 from emfs_dask.emfs.targets import Labels
 from emfs_dask.emfs.validation import split, validation_folds
+from emfs_dask.emfs.variants import Variant, ensemble_of, mapped, plain_member
 from emfs_dask.model.ensemble import Term
 from emfs_dask.solvers.mixtures import nearest_mixture
 from emfs_dask.table.block import Block
@@ -92,6 +95,11 @@ def adapt_regressor(
             elif drift.share < 0.5:
                 held_back = _KEPT
 
+    if labels is not None:
+        chosen = Alignment("aligned", stretch, shift)
+        variants = _use_labels(learnt, target, prepared, constants, chosen, correction, labels)
+        return Result(ensemble_of(variants), fits[0].history)
+
     terms = []
     for fit, share in zip(fits, shares, strict=True):
         if share.any():
@@ -104,6 +112,42 @@ def adapt_regressor(
             )
             terms.append((fit, Term(model, label="linear" if fit.name == "linear" else "")))
     return Result(assemble(terms), fits[0].history, held_back=held_back, warning=warning)
+
+
+def _use_labels(
+    learnt: SourceRegression,
+    target: np.ndarray,
+    prepared: Preparation,
+    constants: Constants,
+    chosen: Alignment,
+    correction: np.ndarray,
+    labels: Labels,
+) -> list[Variant]:
+    """The labels weigh the guard's ``chosen`` alignment against the others, and correct them."""
+    source, coding, measured = learnt.rows.x, learnt.coding, prepared.measured
+    ones, means = np.ones(len(measured)), target.mean(axis=0, dtype=float)
+    alignments = [chosen, Alignment("as is", ones, 0 * ones)]
+    if len(target) >= constants.least_centred_rows:
+        gap, most = (source.mean(axis=0) - means) * measured, constants.most_stretch
+        ratios = ((source.std(axis=0) + 1e-3) / (target.std(axis=0) + 1e-3)).clip(1 / most, most)
+        stretch = np.where(measured, ratios, 1)
+        alignments.append(Alignment("centred", ones, gap))
+        alignments.append(Alignment("rescaled", stretch, gap + means * (1 - stretch)))
+
+    # The coded outputs are divided by the root of their number, so that together they vary by 1.
+    unit, n_maps = coding.n_outputs**-0.5, len(learnt.fits)
+    models = []
+    for alignment in alignments:
+        offset = correction if alignment is chosen else 0
+        members = [
+            plain_member(fit, fit.model.weights * scale, (fit.model.intercept + offset) * scale)
+            for fit, scale in zip(learnt.fits, learnt.shares * unit * n_maps, strict=True)
+        ]
+        models.append([Variant(member, alignment, 1.0) for member in members])
+    noise = float(np.square(learnt.error * unit).sum())
+    corrector = Corrector(target, source, labels.rows, coding(labels.y) * unit, noise, constants)
+    found = corrector.correct(models, corrector.bases([(fit, chosen) for fit in learnt.fits]))
+    return mapped(found.variants, np.diag(coding.spread / unit), coding.offset)
 
 
 def _validate(selector: MapSelector, source: Block) -> tuple[list[MapFit], np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from emfs_dask.table.arrays import in_memory
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part, Table
 
-MOST_ANSWERS = 5000
+MOST_ANSWERS = 2000
 """For one target. They are solved for on the driver, in time that grows with their cube."""
 
 Given = tuple[Part, Matrix, np.ndarray, list[Any]]
