@@ -69,7 +69,7 @@ class Corrector:
     Attributes
     ----------
     target, source : scaled rows
-    rows, labels : the positions of the labelled rows in ``target``, and their (rows, outputs) values
+    rows, labels : the positions of the labelled rows in ``target``, and their (rows, outputs) Y
     noise : a row's squared error, summed over the outputs, on held-out source rows
     """
 
@@ -102,7 +102,7 @@ class Corrector:
         return found
 
     def correct(self, models: Sequence[list[Variant]], bases: Sequence[Basis]) -> Corrected:
-        """The ``models`` estimate the labels. The first is what the fit would choose without any."""
+        """The ``models`` estimate the labels. The first is the fit's choice without any."""
         constants, labels = self.constants, self.labels
         # 1. Each model may be right, or right only in part: shrunk towards its mean.
         means = np.array([mean_logits(model, self.typical).mean(axis=0) for model in models])

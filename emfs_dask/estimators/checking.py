@@ -78,7 +78,7 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
             notes.append("y holds no label.")
     rows = np.union1d(sampled, labelled)
     raw = take(matrix.values, rows)
-    x = _encoded(estimator, replace(matrix, values=raw), rows, domain_id)
+    x = encode_rows(estimator, replace(matrix, values=raw), rows, domain_id)
     is_whole = np.isfinite(x).all(axis=1)
     in_sample, has_label = (np.isin(rows, some) for some in (sampled, labelled))
 
@@ -100,7 +100,7 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
     )
 
 
-def _encoded(estimator: Any, some: Matrix, rows: np.ndarray, domain_id: Any) -> np.ndarray:
+def encode_rows(estimator: Any, some: Matrix, rows: np.ndarray, domain_id: Any) -> np.ndarray:
     """Exactly as a prediction sees them. A row that ``missing="drop"`` leaves out is NaN."""
     if estimator.missing == "error":  # here, so that the error counts the batch's own rows
         first = int(np.isfinite(some.values).all(axis=1).argmin())

@@ -43,7 +43,7 @@ class Routes:
         of_row, distinct = factorize(np.asarray(ids))
         if (of_row < 0).any():
             raise InputError("sample_domain lacks the domain of some rows.")
-        known, names = self._known, [plain_id(value) for value in distinct]
+        known, names = self._known, [self._meant(value) for value in distinct]
         for name in names:
             if not (name in known or is_target_id(name) or self.targets or self.takes_any):
                 raise InputError(
@@ -62,10 +62,15 @@ class Routes:
             message = f"No sample_domain says which of the targets, {listed}, these rows are of."
         elif ids is not None:
             found = count_values(ids) if getattr(ids, "shape", ()) else [ids]
-            if unknown := [name for name in map(plain_id, found) if name not in self._known]:
+            if unknown := [name for name in map(self._meant, found) if name not in self._known]:
                 message = f"The rows of {_listed(unknown)} are of none of the targets, {listed}."
         if message:
             warnings.warn(f"{message} {_ADAPT}", AdaptationWarning, stacklevel=5)
+
+    def _meant(self, value: Any) -> Any:
+        """A negative id means the target, if there is only one."""
+        is_only = len(self.targets) == 1 and is_target_id(value)
+        return self.targets[0] if is_only else plain_id(value)
 
     @property
     def _known(self) -> dict[Any, int]:

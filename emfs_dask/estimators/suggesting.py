@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 
 from emfs_dask.emfs.asking import choose_rows
 from emfs_dask.emfs.plan import sample_rows
+from emfs_dask.emfs.targets import row_keys
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.runner import compute
 from emfs_dask.engine.sample import sample_places
@@ -25,7 +26,9 @@ def suggest_rows(estimator: Any, X: Any, n: int, sample_domain: Any, answered: A
     matrix, name = batch_of(estimator, X, sample_domain)
     n_rows, result = matrix.shape[0], estimator._routed_result(name)
     taken = np.array(list(answered))
-    if len(taken) and (taken.dtype.kind not in "iu" or not 0 <= taken.min() <= taken.max() < n_rows):
+    if len(taken) and (
+        taken.dtype.kind not in "iu" or not 0 <= taken.min() <= taken.max() < n_rows
+    ):
         raise InputError(f"answered holds positions of rows, from 0 to {n_rows - 1:,}.")
     if len(result.answered):
         mask = estimator._was_answered(matrix, name)
@@ -40,4 +43,6 @@ def suggest_rows(estimator: Any, X: Any, n: int, sample_domain: Any, answered: A
     if len(rows) == 0:
         raise InputError("Every row that was sampled lacks a value, so none can be suggested.")
     is_taken = np.isin(rows, taken) | np.isin(row_keys(x), result.answered)
-    return rows[choose_rows(result, x, is_taken, count, classify=is_classifier(estimator), seed=seed)]
+    return rows[
+        choose_rows(result, x, is_taken, count, classify=is_classifier(estimator), seed=seed)
+    ]

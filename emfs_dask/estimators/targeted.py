@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -34,6 +34,7 @@ from emfs_dask.estimators.matrices import store_of
 from emfs_dask.estimators.missing import with_fills
 from emfs_dask.estimators.routes import Routes
 from emfs_dask.estimators.rowwise import fitted_matrix
+from emfs_dask.estimators.suggesting import suggest_rows
 from emfs_dask.estimators.tables import table_of_targets
 from emfs_dask.model.ensemble import Ensemble
 from emfs_dask.model.router import Router
@@ -112,6 +113,29 @@ class TargetedEstimator(EngineEstimator):
         alone._adopt(self._shared, {} if result is self._shared else {TARGET_ID: result}, None)
         return alone
 
+    def suggest(
+        self, X: Any, n: int = 30, sample_domain: Any = None, *, answered: Iterable[int] = ()
+    ) -> np.ndarray:
+        """The positions of the ``n`` rows of a target that are most worth labelling, best first.
+
+        Rows whose labels a fit used, and those at the positions ``answered``, are not asked for
+        again, and nor is their neighbourhood. There are fewer than ``n`` only if no more differ.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from emfs_dask import EMFSClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> target, truth = X[1::2], (y[1::2] + 1) % 3  # the classes have changed places
+        >>> model = EMFSClassifier().fit(X[::2], y[::2], X_target=target)
+        >>> rows = model.suggest(target, n=12)
+        >>> told = model.adapt_to(target, {row: truth[row] for row in rows})
+        >>> others = [row for row in range(len(target)) if row not in rows]
+        >>> told.score(target[others], truth[others]) > 0.8
+        True
+        """
+        return suggest_rows(self, X, n, sample_domain, answered)
+
     def check(self, X: Any, y: Any = None, sample_domain: Any = None) -> Check:
         """Whether the model can be trusted on these rows: a risk, a verdict, and reasons.
 
@@ -134,14 +158,13 @@ class TargetedEstimator(EngineEstimator):
         """
         matrix, name = batch_of(self, X, sample_domain)
         code = int(self._routes.codes(None if name is None else [name], 1)[0])
-        results, n_sources = [self._shared, *self._results.values()], len(self.sources_)
-        result = results[max(code - n_sources, 0)] if self._routes.targets else self._result()
+        result, n_sources = self._routed_result(name), len(self.sources_)
         subject = Subject(
             result.model.scores,
             result.profile,
             min(code, n_sources),
             getattr(self, "_coded_classes", None),
-            np.concatenate([own.answered for own in results]),
+            self._answered_keys(),
             result.warning if code >= n_sources else None,
         )
         return check_batch(self, subject, matrix, y, name)
@@ -170,11 +193,20 @@ class TargetedEstimator(EngineEstimator):
             return self._results.get(self._default, self._shared)
         raise InputError(f"{name!r} is none of the targets, {self.targets_}. Add it with adapt_to.")
 
+    def _routed_result(self, name: Any) -> Result:
+        """That which `predict` uses for the rows of this domain."""
+        code = int(self._routes.codes(None if name is None else [name], 1)[0])
+        if not self._routes.targets:
+            return self._result()
+        return [self._shared, *self._results.values()][max(code - len(self.sources_), 0)]
+
+    def _answered_keys(self) -> np.ndarray:
+        return np.concatenate([r.answered for r in (self._shared, *self._results.values())])
+
     def _was_answered(self, X: Any, sample_domain: Any = None) -> Any:
         """A mask, lazy if X is, of the rows whose labels a fit used. They count in no score."""
-        keys = np.concatenate([r.answered for r in (self._shared, *self._results.values())])
         with warnings.catch_warnings(action="ignore", category=AdaptationWarning):
-            return self._map_rows(partial(_is_among, keys), X, sample_domain) == 1
+            return self._map_rows(partial(_is_among, self._answered_keys()), X, sample_domain) == 1
 
     def _kept_source(self) -> SourceFit:
         if self._recipe().paper:
