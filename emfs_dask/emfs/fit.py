@@ -70,7 +70,7 @@ def fit_emfs(
     else:
         shared, results = source.adapted(x, constants, known, teach=False), []
         shared = shared if n_targets else _with_counts(shared, sample, job.table)
-    kept = replace(source, model=None) if (chances == 1).all() else source
+    kept = source.to_keep(is_whole=bool((chances == 1).all()))
     return Fit(results, shared, kept, prepared.scale)
 
 

@@ -96,6 +96,17 @@ class SourceFit:
         assert self.model is not None
         return profile_of(self.model, self._unadapted.model, self.rows, self.prepared)
 
+    def to_keep(self, *, is_whole: bool) -> SourceFit:
+        """Without what later targets can spare: the Gram matrices of all maps but the first."""
+        model = None if is_whole else self.model
+        if isinstance(model, SourceModel):
+            first, *others = model.members
+            members = [first, *(replace(m, fit=_without_sums(m.fit)) for m in others)]
+            model = replace(model, members=members)
+        elif model is not None:
+            model = replace(model, fits=[model.fits[0], *map(_without_sums, model.fits[1:])])
+        return replace(self, model=model)
+
     def scaled(self, x: np.ndarray) -> np.ndarray:
         """Encoded rows of a target, on the sources' scale."""
         return self.prepared.scaling.scale(x, np.full(len(x), self.n_sources))
@@ -188,10 +199,15 @@ def _share_along(axes: np.ndarray, scaled: np.ndarray) -> float:
     )
 
 
+def _without_sums(fit: MapFit) -> MapFit:
+    return replace(fit, sums=GramSums.empty(0), penalties=np.zeros(0))
+
+
 def _fit_state(fit: MapFit) -> dict[str, Any]:
-    return vars(fit) | {"model": fit.model.state(), "sums": vars(fit.sums)}
+    state = vars(fit) | {"model": fit.model.state(), "sums": vars(fit.sums)}
+    return state if len(fit.penalties) else state | {"sums": None, "penalties": None}
 
 
 def _restore_fit(state: dict[str, Any]) -> MapFit:
-    model, sums = LinearModel.restore(state["model"]), GramSums(**state["sums"])
-    return replace(MapFit(**state), model=model, sums=sums)
+    fit = replace(MapFit(**state), model=LinearModel.restore(state["model"]))
+    return replace(fit, sums=GramSums(**state["sums"])) if state["sums"] else _without_sums(fit)

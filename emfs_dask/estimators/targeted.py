@@ -109,9 +109,7 @@ class TargetedEstimator(EngineEstimator):
 
         Its ``coef_`` and features are that target's alone.
         """
-        result, alone = self._result(name), copy.copy(self)
-        alone._adopt(self._shared, {} if result is self._shared else {TARGET_ID: result}, None)
-        return alone
+        return self._alone(self._result(name))
 
     def suggest(
         self, X: Any, n: int = 30, sample_domain: Any = None, *, answered: Iterable[int] = ()
@@ -169,6 +167,11 @@ class TargetedEstimator(EngineEstimator):
         )
         return check_batch(self, subject, matrix, y, name)
 
+    def _alone(self, result: Result) -> Self:
+        alone = copy.copy(self)
+        alone._adopt(self._shared, {} if result is self._shared else {TARGET_ID: result}, None)
+        return alone
+
     def _recipe(self) -> Recipe:
         raise NotImplementedError
 
@@ -186,10 +189,11 @@ class TargetedEstimator(EngineEstimator):
     def _result(self, name: Any = None) -> Result:
         """That of a target, or with no name that of the rows that come with no domain."""
         check_is_fitted(self)
-        name = self._default if name is None else plain_id(name)
+        is_only = len(self._results) < 2 and is_target_id(name)
+        name = self._default if name is None or is_only else plain_id(name)
         if name in self._results:
             return self._results[name]
-        if name is None or (not self._routes.targets and (is_target_id(name) or not self.adapt)):
+        if name is None or not self.adapt:
             return self._results.get(self._default, self._shared)
         raise InputError(f"{name!r} is none of the targets, {self.targets_}. Add it with adapt_to.")
 
@@ -209,6 +213,11 @@ class TargetedEstimator(EngineEstimator):
             return self._map_rows(partial(_is_among, self._answered_keys()), X, sample_domain) == 1
 
     def _kept_source(self) -> SourceFit:
+        self._require_source()
+        assert self._source is not None
+        return self._source() if callable(self._source) else self._source
+
+    def _require_source(self) -> None:
         if self._recipe().paper:
             raise InputError("The published algorithm selects for one target. Fit it for each.")
         if self._source is None:
@@ -217,7 +226,6 @@ class TargetedEstimator(EngineEstimator):
                 "instead of the model's file, or save it with with_source=True after a fit. A "
                 "model of release 0.1.0 must be fitted again."
             )
-        return self._source() if callable(self._source) else self._source
 
     def _by_name(self, results: Sequence[Result], table: Table) -> dict[Any, Result]:
         if self.missing == "mean" and table.fills is not None:

@@ -165,12 +165,12 @@ def test_answers_need_a_target_and_a_failed_fit_keeps_the_earlier_one():
 
 
 def test_suggestions_reach_a_small_group_and_skip_copies_and_answers(model, asked, told):
-    odd = rows_of(6, 6)[0] * 0.1 + CENTRES[3]
+    odd = rows_of(6, 12)[0] * 0.1 + CENTRES[3]
     x = np.vstack([TARGET, odd, TARGET[:1].repeat(100, axis=0)])
-    rows = model.suggest(x, 8)
-    assert len(np.unique(x[rows], axis=0)) == 8
-    assert ((rows >= 240) & (rows < 246)).any()
-    assert (model.suggest(da.from_array(x, (90, -1)), 8) == rows).all()
+    rows = model.suggest(x, 12)
+    assert len(np.unique(x[rows], axis=0)) == 12
+    assert ((rows >= 240) & (rows < 252)).any()
+    assert (model.suggest(da.from_array(x, (90, -1)), 12) == rows).all()
     assert not set(told.suggest(TARGET, 100)) & set(asked)
     assert not set(model.suggest(TARGET, 100, answered=asked)) & set(asked)
     assert sorted(model.suggest(TARGET[:5], 30)) == [0, 1, 2, 3, 4]
