@@ -175,7 +175,7 @@ def _features(x: np.ndarray, seconds: np.ndarray, windows: WindowInput) -> np.nd
         raise InputError("A sample is too large for float32.")
     rounded, offsets = Offsets(x.shape[1]).subtract(x)  # as a file's rows are stored
     stored = rounded + offsets if offsets.any() else rounded
-    return windows.features(seconds - seconds[0], stored, stored.dtype)
+    return windows.features(seconds - seconds[0], stored)
 
 
 def _fill(values: np.ndarray, seconds: np.ndarray, max_gap: float, name: str) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from emfs_dask.model import few_rows
 from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
 from emfs_dask.model.catalog import restore_map
 from emfs_dask.model.embedding import Embedding
@@ -39,7 +41,13 @@ class LinearModel:
             out[rows] = self.map.pick(self.lift(x[rows], domain[rows]), self.indices).T
         return out
 
+    @cached_property
+    def _score_few(self) -> few_rows.Scorer:
+        return few_rows.prepare(self.map, self.indices, self.weights)
+
     def scores(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        if len(x) <= few_rows.MOST_ROWS and x.dtype == np.float64:
+            return self._score_few(self.embedding(x, domain)) + self.intercept
         return self.lifted_scores(self.lift(x, domain))
 
     def lifted_scores(self, lifted: np.ndarray) -> np.ndarray:
@@ -51,7 +59,8 @@ class LinearModel:
         return out
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"embedding": vars(self.embedding), "map": self.map.state()}
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {"embedding": vars(self.embedding), "map": self.map.state()}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> LinearModel:

@@ -28,6 +28,8 @@ class Offsets:
         centres, spreads = np.zeros((2, x.shape[1]))
         unsettled = np.flatnonzero((rounded != x).any(axis=0))
         for step in sorted({1 + len(x) // 12, 1 + len(x) // 100, 1}, reverse=True):
+            if not len(unsettled):
+                break
             centres[unsettled], spreads[unsettled], counts = _describe(x[::step].T[unsettled])
             seems_far = np.abs(centres) > _FAR_IN_SPREADS * spreads
             unsettled = unsettled[(counts < _ENOUGH_VALUES) | seems_far[unsettled]]

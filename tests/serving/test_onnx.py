@@ -88,6 +88,8 @@ def test_each_kernel_and_each_type_of_label(exported, model, classes):
     rows = np.vstack([XT, 50 * XT[:5], np.zeros(4)])
     found = exported(model)(rows)
     assert_agree(found, model, rows)
+    alone = np.vstack([model.predict_proba(row[None]) for row in rows[::9]])  # a path of its own
+    np.testing.assert_allclose(alone, found["probabilities"][::9], atol=1e-9)
     assert type(found["label"].tolist()[0]) is type(classes[0])
 
 

@@ -71,6 +71,17 @@ def test_evenly_spaced_rows_give_the_same_bits(trained, offset):
     np.testing.assert_array_equal(found, of_the_file(frame, model, recipe, rate=40), strict=True)
 
 
+def test_a_trial_from_a_device_with_other_names_and_units():
+    trials = [recording(2 + n / 7, seed=n, trial=n) for n in range(12)]
+    frames = [trial.rename(columns={"acc_x": "ax"}) for trial in trials]
+    options = {"rename": {"ax": "acc_x"}, "multiply": {"ax": 9.81, "acc_y": -2}}
+    model, recipe = fitted(pd.concat(frames), time="t", trial="trial", **options)
+    found = model.window_features(frames[3], like=recipe)
+    np.testing.assert_allclose(found, of_the_file(frames[3], model, recipe), atol=1e-5)
+    as_array = model.window_features(trials[3][AXES].to_numpy() * [9.81, 1, 1], like=recipe)
+    np.testing.assert_allclose(as_array, found, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -99,5 +110,5 @@ def test_a_model_needs_the_recipe_of_its_own_windows(trained):
     model, recipe = trained
     with pytest.raises(InputError, match="no window recipe"):
         model.predict_windows(recording(5))
-    with pytest.raises(InputError, match="not among the 111 features"):
+    with pytest.raises(InputError, match="not features of these windows"):
         load(FROZEN / "v1" / "run").predict_windows(recording(5), like=recipe)

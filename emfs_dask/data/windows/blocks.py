@@ -6,16 +6,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from emfs_dask.data.windows.cutting import Piece, earliness
 from emfs_dask.data.windows.filling import group_rows
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, stream_codes
-from emfs_dask.model.windows.features import window_features
-from emfs_dask.model.windows.resampling import oversampling, resample
-
-_VALUES_AT_ONCE = 2**17  # the temporary arrays stay in the processor's cache
+from emfs_dask.model.windows.recording import sliding_features
 
 Arrays = dict[str, np.ndarray]
 
@@ -98,23 +94,8 @@ class BlockTask:
         }
 
     def _features(self, piece: Piece, rows: Arrays) -> np.ndarray:
-        recipe = self.recipe
         elapsed = rows["time"] - piece.origin
-        factor = oversampling(piece.period, recipe.rate)
-        values_each = len(recipe.channels) * max(recipe.samples, recipe.stride * factor)
-        at_once = max(1, _VALUES_AT_ONCE // values_each)
-        parts = []
-        for done in range(0, len(piece.windows), at_once):
-            windows = piece.windows[done : done + at_once]
-            samples = range(
-                windows[0] * recipe.stride, windows[-1] * recipe.stride + recipe.samples
-            )
-            signal = resample(elapsed, rows["x"], samples, recipe.rate, factor)
-            views = sliding_window_view(signal, recipe.samples, axis=0)[:: recipe.stride]
-            parts.append(
-                window_features(views, recipe.channels, recipe.feature_set, rows["x"].dtype)
-            )
-        return np.concatenate(parts)
+        return sliding_features(self.recipe, elapsed, rows["x"], piece.period, piece.windows)
 
 
 def commonest(codes: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 from emfs_dask.data.windows.filling import group_rows
 from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings
+from emfs_dask.model.windows.recording import count_samples
 from emfs_dask.model.windows.resampling import MARGIN
 
 
@@ -63,11 +64,6 @@ class _Run:
 def earliness(period: float, recipe: WindowRecipe) -> float:
     """How much earlier than a window's start a row may be, and still count as its first."""
     return 0.1 * min(period, 1 / recipe.rate)
-
-
-def count_samples(duration: np.ndarray | float, rate: float) -> np.ndarray:
-    """The samples in a run. The last one may lie up to 0.4 samples after the run's last row."""
-    return np.floor(duration * rate + 0.4) + 1
 
 
 def cut(recordings: Recordings, recipe: WindowRecipe, *, by_label: bool) -> Cut:

@@ -13,11 +13,9 @@ from emfs_dask.data.readers.options import as_mapping
 from emfs_dask.data.windows.dates import DATE_ORDERS, check_zone
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.model.windows.features import FEATURE_SET
+from emfs_dask.model.windows.recording import FEWEST_SAMPLES, SECONDS_IN, TRIAL_SAMPLES
 
-FEWEST_SAMPLES = 12  # two for each frequency band
 MOST_SAMPLES = 2**17
-SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
-_TRIAL_SAMPLES = 128  # the fewest for which each frequency band is a whole octave
 _FIRST_RELEASE = ("time", "time_unit", "recording", "unlabelled", "reader")
 
 
@@ -122,7 +120,7 @@ class WindowRecipe:
     @property
     def samples(self) -> int:
         """The samples in a window. For trials, the number that the bands are named by."""
-        return round(self.length * self.rate) if self.length else _TRIAL_SAMPLES
+        return round(self.length * self.rate) if self.length else TRIAL_SAMPLES
 
     @property
     def stride(self) -> int:

@@ -18,8 +18,7 @@ from emfs_dask.data.windows.filling import group_rows
 from emfs_dask.data.windows.recipe import FEWEST_SAMPLES, MOST_SAMPLES, WindowRecipe
 from emfs_dask.data.windows.recordings import Recordings, stream_codes
 from emfs_dask.errors import InputError
-from emfs_dask.model.windows.features import window_features
-from emfs_dask.model.windows.resampling import oversampling, resample
+from emfs_dask.model.windows.recording import trial_features
 
 
 @dataclass
@@ -115,11 +114,5 @@ class TrialTask(BlockTask):
         }
 
     def _features(self, piece: Piece, rows: Arrays) -> np.ndarray:
-        recipe, samples, dtype = self.recipe, self._samples(piece), rows["x"].dtype
-        factor = oversampling(piece.period, recipe.rate)
         elapsed = rows["time"] - piece.origin
-        signal = resample(elapsed, rows["x"], range(samples), recipe.rate, factor)
-        # With a power of two, each band is the same octave whatever the trial's length.
-        size = max(recipe.samples, 1 << (samples - 1).bit_length())
-        x = window_features(signal.T[None], recipe.channels, recipe.feature_set, dtype, size)
-        return np.column_stack([x, np.array([samples / recipe.rate], dtype)])
+        return trial_features(self.recipe, elapsed, rows["x"], piece.period, self._samples(piece))

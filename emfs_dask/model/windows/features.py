@@ -8,6 +8,7 @@ channel's rhythm, and features that stay the same when a sensor is turned.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -18,7 +19,7 @@ from emfs_dask.model.windows.axes import find_axes
 
 FEATURE_SET = 2
 
-PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
+_PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
 _RHYTHM = ("roughness", "slope_skew", "periodicity", "period", "entropy")
 _N_BANDS = 6
 LEAST_POWER = 1e-16  # keeps the logarithm finite for a constant channel
@@ -31,7 +32,7 @@ def feature_names(
 ) -> list[str]:
     hertz = [(edge - 1) * rate / samples for edge in band_edges(samples)]
     bands = [f"power_{low:.3g}-{high:.3g}Hz" for low, high in pairwise(hertz)]
-    statistics = ["mean", "std", "skew", *PERCENTILES, *bands]
+    statistics = ["mean", "std", "skew", *_PERCENTILES, *bands]
     sensors, axes = find_axes(channels, unnamed=feature_set > 1)
     pairs = axes[:, AXIS_PAIRS].reshape(-1, 2)
     names = _each(channels, statistics) + [f"{channels[a]}_{channels[b]}_corr" for a, b in pairs]
@@ -58,36 +59,48 @@ def window_features(
     The bands are those of a window of ``fourier_size`` samples, to which the signals are padded.
     """
     windows = np.ascontiguousarray(windows, dtype=np.float64)
-    _, axes = find_axes(channels, unnamed=feature_set > 1)
-    statistics, centred, scores = _describe(windows, fourier_size)
-    first, second = axes[:, AXIS_PAIRS].reshape(-1, 2).T
-    parts = [statistics, np.vecdot(scores[:, first], scores[:, second]) / windows.shape[2]]
+    (n_windows, n_channels, samples), axes = windows.shape, _axes(tuple(channels), feature_set)
+    signals = windows
     if feature_set > 1:
-        moving = centred[:, axes]  # (windows, sensors, 3, samples)
-        magnitudes = np.stack([_length(windows[:, axes]), _length(moving)], axis=2)
-        magnitudes = magnitudes.reshape(len(windows), 2 * len(axes), windows.shape[2])
-        of_magnitudes, _, their_scores = _describe(magnitudes, fourier_size)
-        parts += [of_magnitudes, _rhythm(scores), _rhythm(their_scores), _principal_shares(moving)]
+        sensors = windows[:, axes]  # (windows, sensors, 3, samples)
+        moving = sensors - _mean(
+            sensors, sensors.min(3, keepdims=True), sensors.max(3, keepdims=True)
+        )
+        magnitudes = np.stack([_length(sensors), _length(moving)], axis=2)
+        signals = np.hstack([windows, magnitudes.reshape(n_windows, 2 * len(axes), samples)])
+    statistics, scores = _describe(signals, fourier_size or samples)
+    first, second = axes[:, AXIS_PAIRS].reshape(-1, 2).T
+    parts = [statistics[:, :n_channels], np.vecdot(scores[:, first], scores[:, second]) / samples]
+    if feature_set > 1:
+        parts += [statistics[:, n_channels:], _rhythm(scores), _principal_shares(moving)]
     features = np.hstack([part.reshape(len(windows), -1) for part in parts])
     return features.clip(-_LARGEST, _LARGEST).astype(dtype)
 
 
-def _describe(
-    signals: np.ndarray, fourier_size: int | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each signal's statistics, the signals less their means, and their z-scores.
+@lru_cache(maxsize=16)
+def _axes(channels: tuple[str, ...], feature_set: int) -> np.ndarray:
+    return find_axes(channels, unnamed=feature_set > 1)[1]
+
+
+def _mean(signals: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """Within the values' range, so that a constant signal's is exactly its value."""
+    mean = signals.sum(axis=-1, keepdims=True) / signals.shape[-1]
+    return np.minimum(np.maximum(mean, lowest), highest)
+
+
+def _describe(signals: np.ndarray, fourier_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each signal's statistics, and its z-scores.
 
     A constant signal's z-scores are exactly 0, so it has no skew, correlation or rhythm.
     """
-    samples = signals.shape[2]
-    ordered = np.sort(signals, axis=2)
-    mean = signals.mean(axis=2, keepdims=True).clip(ordered[..., :1], ordered[..., -1:])
+    samples, ordered = signals.shape[2], np.sort(signals, axis=2)
+    mean = _mean(signals, ordered[..., :1], ordered[..., -1:])
     centred = signals - mean
-    std = np.sqrt(np.vecdot(centred, centred) / samples)
-    scores = _divide(centred, std[..., None])
-    moments = [mean[..., 0], std, np.vecdot(scores * scores, scores) / samples]
-    bands = _log_band_power(centred, fourier_size or samples)
-    return np.dstack([*moments, _percentiles(ordered), bands]), centred, scores
+    std = np.sqrt(np.vecdot(centred, centred) / samples)[..., None]
+    scores = _divide(centred, std)
+    skew = np.vecdot(scores * scores, scores)[..., None] / samples
+    statistics = [mean, std, skew, _percentiles(ordered), _log_band_power(centred, fourier_size)]
+    return np.concatenate(statistics, axis=2), scores
 
 
 def _divide(values: np.ndarray, by: np.ndarray) -> np.ndarray:
@@ -126,9 +139,21 @@ def _rhythm(scores: np.ndarray) -> np.ndarray:
 
 def _percentiles(ordered: np.ndarray) -> np.ndarray:
     """As ``np.percentile``, which takes several times as long as the one sort."""
-    rank = np.array(list(PERCENTILES.values())) / 100 * (ordered.shape[2] - 1)
-    low, high = ordered[..., np.floor(rank).astype(int)], ordered[..., np.ceil(rank).astype(int)]
-    return low + (high - low) * (rank % 1)
+    below, above, share = percentile_ranks(ordered.shape[2])
+    low = ordered.take(below, axis=2)
+    return low + (ordered.take(above, axis=2) - low) * share
+
+
+@lru_cache(maxsize=16)
+def percentile_ranks(samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ranks between which each percentile lies, and how far it is from the lower."""
+    rank = np.array(list(_PERCENTILES.values())) / 100 * (samples - 1)
+    return np.floor(rank).astype(int), np.ceil(rank).astype(int), rank % 1
+
+
+@lru_cache(maxsize=16)
+def hann_taper(samples: int) -> np.ndarray:
+    return np.sin(np.pi * np.arange(samples) / samples) ** 2
 
 
 def band_edges(samples: int) -> list[int]:
@@ -142,8 +167,7 @@ def band_edges(samples: int) -> list[int]:
 
 def _log_band_power(centred: np.ndarray, size: int) -> np.ndarray:
     """The logarithm of the variance that lies in each band, under a Hann taper."""
-    samples = centred.shape[2]
-    taper = np.sin(np.pi * np.arange(samples) / samples) ** 2
+    taper = hann_taper(centred.shape[2])
     spectrum = rfft(centred * taper, size, axis=2)
     power = spectrum.real**2 + spectrum.imag**2
     if size % 2 == 0:

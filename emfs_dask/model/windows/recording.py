@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import DTypeLike
 
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.model.base import steps
@@ -19,7 +18,7 @@ from emfs_dask.model.windows.resampling import oversampling, resample
 FEWEST_SAMPLES = 12  # two for each frequency band
 TRIAL_SAMPLES = 128  # the fewest for which each frequency band is a whole octave
 SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
-_VALUES_AT_ONCE = 2**17
+_VALUES_AT_ONCE = 2**17  # the temporary arrays stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,8 @@ class WindowInput:
 
     Attributes
     ----------
-    samples, stride : in a window, and between two starts. With trials, ``stride`` is None.
+    samples, stride : in a window, and between two starts.
+    is_trial : whether each recording makes one row instead, however long it is
     columns : the recipe's entry of that name: how the files were read
     places : (the model's columns,), their positions among the windows' features
     """
@@ -36,7 +36,8 @@ class WindowInput:
     channels: tuple[str, ...]
     rate: float
     samples: int
-    stride: int | None
+    stride: int
+    is_trial: bool
     max_gap: float
     feature_set: int
     columns: Mapping[str, Any]
@@ -54,52 +55,79 @@ class WindowInput:
         )
         if feature_set > FEATURE_SET:
             raise StoreError(f"These windows have feature set {feature_set}: upgrade emfs-dask.")
-        samples, stride = TRIAL_SAMPLES, None
-        if recipe["length"]:
+        samples, stride, is_trial = TRIAL_SAMPLES, 1, recipe["length"] is None
+        if not is_trial:
             samples, stride = round(recipe["length"] * rate), max(1, round(recipe["step"] * rate))
-        known = _places(channels, samples, rate, feature_set, stride is None)
-        places = np.array([known.get(name, -1) for name in (known if names is None else names)])
+        named = None if names is None else tuple(names)
+        places = _places(named, is_trial, channels, samples, rate, feature_set)
         if len(places) != n_columns or places.min() < 0:
             raise InputError(
-                f"The model's {n_columns:,} columns are not among the {len(known):,} features of "
-                "these windows."
+                f"The model's {n_columns:,} columns are not features of these windows."
             )
         gap, columns = recipe["max_gap"], recipe["columns"]
-        return cls(channels, rate, samples, stride, gap, feature_set, columns, places)
+        return cls(channels, rate, samples, stride, is_trial, gap, feature_set, columns, places)
 
     def factors(self, names: Sequence[str]) -> np.ndarray:
         """What columns with these names are multiplied by, as they would be in a file."""
         given = {name.casefold(): f for name, f in self.columns.get("multiply", {}).items()}
         return np.array([given.get(name.casefold(), 1.0) for name in names])
 
-    def features(self, elapsed: np.ndarray, x: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    def features(self, elapsed: np.ndarray, x: np.ndarray) -> np.ndarray:
         """From complete (rows, channels) and their seconds since the first, to a row a window."""
-        n_samples = int(elapsed[-1] * self.rate + 0.4) + 1  # as `cutting` counts them
-        least = self.samples if self.stride else FEWEST_SAMPLES
+        n_samples = int(count_samples(elapsed[-1], self.rate))
+        least = FEWEST_SAMPLES if self.is_trial else self.samples
         if n_samples < least:
             raise InputError(
                 f"These {len(x):,} rows last {n_samples / self.rate:g} s, but the model needs "
                 f"{least / self.rate:g} s, which is {least:,} rows at {self.rate:g} Hz."
             )
-        factor = oversampling(elapsed[-1] / (len(x) - 1), self.rate)
-        if self.stride is None:
-            signal = resample(elapsed, x, range(n_samples), self.rate, factor)
-            size = max(TRIAL_SAMPLES, 1 << (n_samples - 1).bit_length())
-            found = window_features(signal.T[None], self.channels, self.feature_set, dtype, size)
-            return np.append(found, np.array([[n_samples / self.rate]], dtype), 1)[:, self.places]
-        n_windows, parts = (n_samples - self.samples) // self.stride + 1, []
-        values_each = len(self.channels) * max(self.samples, self.stride * factor)
-        for some in steps(0, n_windows, max(1, _VALUES_AT_ONCE // values_each)):
-            span = range(some.start * self.stride, (some.stop - 1) * self.stride + self.samples)
-            signal = resample(elapsed, x, span, self.rate, factor)
-            views = sliding_window_view(signal, self.samples, axis=0)[:: self.stride]
-            parts.append(window_features(views, self.channels, self.feature_set, dtype))
-        return np.concatenate(parts)[:, self.places]
+        period = elapsed[-1] / (len(x) - 1)
+        if self.is_trial:
+            return trial_features(self, elapsed, x, period, n_samples)[:, self.places]
+        windows = range((n_samples - self.samples) // self.stride + 1)
+        return sliding_features(self, elapsed, x, period, windows)[:, self.places]
+
+
+def count_samples(duration: np.ndarray | float, rate: float) -> np.ndarray:
+    """The samples in a run. The last one may lie up to 0.4 samples after the run's last row."""
+    return np.floor(duration * rate + 0.4) + 1
+
+
+def sliding_features(
+    recipe: Any, elapsed: np.ndarray, x: np.ndarray, period: float, windows: range
+) -> np.ndarray:
+    """Some windows of a run, in the dtype of ``x``. ``recipe`` is a `WindowInput` or a recipe.
+
+    Parameters
+    ----------
+    elapsed : (rows,), the seconds of the (rows, channels) ``x`` since the run's start
+    period : the run's mean time between rows
+    """
+    factor, stride = oversampling(period, recipe.rate), recipe.stride
+    values_each = len(recipe.channels) * max(recipe.samples, stride * factor)
+    parts = []
+    for some in steps(windows.start, windows.stop, max(1, _VALUES_AT_ONCE // values_each)):
+        samples = range(some.start * stride, (some.stop - 1) * stride + recipe.samples)
+        signal = resample(elapsed, x, samples, recipe.rate, factor)
+        views = sliding_window_view(signal, recipe.samples, axis=0)[::stride]
+        parts.append(window_features(views, recipe.channels, recipe.feature_set, x.dtype))
+    return np.concatenate(parts)
+
+
+def trial_features(
+    recipe: Any, elapsed: np.ndarray, x: np.ndarray, period: float, samples: int
+) -> np.ndarray:
+    """As `sliding_features`, for a trial of so many samples. The last feature is its duration."""
+    signal = resample(elapsed, x, range(samples), recipe.rate, oversampling(period, recipe.rate))
+    # With a power of two, each band is the same octave whatever the trial's length.
+    size = max(TRIAL_SAMPLES, 1 << (samples - 1).bit_length())
+    found = window_features(signal.T[None], recipe.channels, recipe.feature_set, x.dtype, size)
+    return np.column_stack([found, np.array([samples / recipe.rate], x.dtype)])
 
 
 @lru_cache(maxsize=16)
-def _places(
-    channels: tuple[str, ...], samples: int, rate: float, feature_set: int, of_trials: bool
-) -> dict[str, int]:
-    names = feature_names(channels, samples, rate, feature_set) + ["duration"] * of_trials
-    return {name: place for place, name in enumerate(names)}
+def _places(names: tuple[str, ...] | None, is_trial: bool, *definition: Any) -> np.ndarray:
+    """Of these names among `feature_names`, with -1 for one that is not there."""
+    features = feature_names(*definition) + ["duration"] * is_trial
+    known = {name: place for place, name in enumerate(features)}
+    return np.array([known.get(name, -1) for name in names] if names else range(len(features)))

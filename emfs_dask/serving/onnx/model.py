@@ -27,7 +27,7 @@ def build(predictor: Predictor, windows: WindowInput | None) -> ModelProto:
     given = Tensor(graph, "input")
     shape: list[Any] = ["rows", schema.n_columns]
     about: dict[str, Any] = {"columns": schema.names}
-    if windows and windows.stride is None:
+    if windows and windows.is_trial:
         raise InputError("Trials differ in length, so their features cannot be exported.")
     if windows:
         shape = ["rows", windows.samples, len(windows.channels)]

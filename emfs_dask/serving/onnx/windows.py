@@ -12,7 +12,13 @@ import numpy as np
 
 from emfs_dask.errors import InputError
 from emfs_dask.model.windows.axes import find_axes
-from emfs_dask.model.windows.features import AXIS_PAIRS, LEAST_POWER, PERCENTILES, band_edges
+from emfs_dask.model.windows.features import (
+    AXIS_PAIRS,
+    LEAST_POWER,
+    band_edges,
+    hann_taper,
+    percentile_ranks,
+)
 from emfs_dask.serving.onnx.graph import DOUBLE, Tensor
 
 MOST_SAMPLES = 2048
@@ -57,10 +63,10 @@ def _describe(signals: Tensor, samples: int) -> tuple[Tensor, Tensor, Tensor]:
     centred = signals - mean
     std = _mean(centred * centred, samples).sqrt()
     scores = centred.over(std)
-    rank = np.array(list(PERCENTILES.values())) / 100 * (samples - 1)
-    low, high = (ordered.take(rounded(rank).astype(int), 2) for rounded in (np.floor, np.ceil))
+    below, above, share = percentile_ranks(samples)
+    low, high = ordered.take(below, 2), ordered.take(above, 2)
     moments = [mean, std, _mean(scores * scores * scores, samples)]
-    statistics = [*moments, low + (high - low) * (rank % 1), _log_band_power(centred, samples)]
+    statistics = [*moments, low + (high - low) * share, _log_band_power(centred, samples)]
     return signals.graph.join(statistics, 2), centred, scores
 
 
@@ -70,7 +76,7 @@ def _power(signals: Tensor, transform: np.ndarray) -> Tensor:
 
 
 def _log_band_power(centred: Tensor, samples: int) -> Tensor:
-    taper = np.sin(np.pi * np.arange(samples) / samples) ** 2
+    taper = hann_taper(samples)
     shares = np.full(samples // 2 + 1, 2 / (samples * (taper @ taper)))
     if samples % 2 == 0:
         shares[-1] /= 2
