@@ -17,6 +17,7 @@ from emfs_dask.cli.evaluate import evaluate
 from emfs_dask.cli.export import export
 from emfs_dask.cli.fit import fit
 from emfs_dask.cli.ingest import ingest
+from emfs_dask.cli.inspect import inspect
 from emfs_dask.cli.landmarks import landmarks
 from emfs_dask.cli.output import naming_skipped_files, say
 from emfs_dask.cli.plan import plan
@@ -41,6 +42,7 @@ app.command()(evaluate)
 app.command()(report)
 app.command()(export)
 app.command()(plan)
+app.command()(inspect)
 app.command()(ingest)
 app.command()(dataset)
 app.command()(windows)

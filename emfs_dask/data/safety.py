@@ -12,7 +12,7 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from emfs_dask.data.readers.files import NOT_DATA, PathLike, split_key
-from emfs_dask.errors import InputError
+from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage.location import Location
 
 
@@ -56,6 +56,16 @@ def _overlap(first: Location, second: Location) -> bool:
     with suppress(OSError):  # a hard link, or another letter case
         if Path(one).samefile(other):
             return True
+    if "://" in one and "://" in other and "::" not in first.url + second.url:
+        # fsspec knows which URLs are one place, such as Azure's with and without the account.
+        with suppress(StoreError):
+            (filesystem, path), (others, other_path) = first.filesystem(), second.filesystem()
+            if filesystem is others and _is_nested(path, other_path):
+                return True
+    return _is_nested(one, other)
+
+
+def _is_nested(one: str, other: str) -> bool:
     return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
 
 

@@ -1,6 +1,7 @@
 import shutil
 import uuid
 import zipfile
+from pathlib import PureWindowsPath
 
 import fsspec
 import numpy as np
@@ -10,6 +11,7 @@ import zarr
 from reading import assert_rows, read, write
 from web import serve
 
+from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.safety import refuse_overwriting, refuse_storing_among
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
@@ -104,6 +106,36 @@ def test_a_glob_on_a_file_system_whose_paths_differ_from_its_urls(folder, monkey
     monkeypatch.setattr(fsspec.core, "get_filesystem_class", lambda _: Blobs)
     found = read(f"blobs://{folder}@account.example/part*.csv", label="y", domain="@file")
     assert found.domains == ["part2.csv", "part10.csv"]
+
+
+def test_two_urls_of_one_place_overlap():
+    source = Location.parse("memory://container/in/a.csv")
+    refuse_overwriting(Location.parse("memory://other/in"), [source])
+    with pytest.raises(InputError, match="would overwrite"):
+        refuse_overwriting(Location.parse("memory:///container/in"), [source])
+
+
+def test_paths_as_windows_writes_them(monkeypatch):
+    class WindowsPath(PureWindowsPath):
+        def resolve(self):
+            return self
+
+        def samefile(self, _):
+            raise FileNotFoundError
+
+    monkeypatch.setattr("emfs_dask.storage.location.local_path", WindowsPath)
+    monkeypatch.setattr("emfs_dask.data.safety.Path", WindowsPath)
+    folder = Location.parse(r"C:\data\in")
+    refuse_overwriting(Location.parse(r"C:\data\input.zarr"), [folder])
+    with pytest.raises(InputError, match="would overwrite"):
+        refuse_overwriting(Location.parse("C:/data/in/rows.zarr"), [folder])
+    for path in (r"C:\data\in", r"C:\data\in\*"):
+        with pytest.raises(InputError, match="among the input"):
+            refuse_storing_among(r"C:\data\in\rows.zarr", path, {})
+    monkeypatch.setattr("emfs_dask.data.readers.files.file_info", lambda _: {"type": "file"})
+    monkeypatch.setattr(type(fsspec.filesystem("file")), "exists", lambda *_: True)
+    (file,) = find_files(r"C:\data\subject=3\a.csv", {})
+    assert file.constants == {"@file": "a.csv", "subject": "3"}
 
 
 def test_zip_members_with_unusual_names(tmp_path):

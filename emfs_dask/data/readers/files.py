@@ -229,7 +229,7 @@ class _Search:
                 self.found[_plain_path(folder)] = InputFile(folder, is_zarr=True)
             return
         for name in names:
-            child = _child(folder, name)
+            child = folder / name
             filesystem, path = child.filesystem()
             if not NOT_DATA.search(name) and (DATA_NAME.search(name) or filesystem.isdir(path)):
                 self.add(child, nested=True)
@@ -261,14 +261,8 @@ def _refuse_delta_table(filesystem: Any, folder: str, location: Location) -> Non
 def _plain_path(location: Location) -> str:
     """fsspec's path, with forward slashes on Windows too, and without a web address's token."""
     if location.is_local:
-        return Path(location.url).as_posix()
+        return location.url
     return str(location) if is_on_web(location) else location.filesystem()[1]
-
-
-def _child(folder: Location, name: str) -> Location:
-    """In a chained URL such as ``zip://logs::s3://bucket/a.zip``, the folder is the first path."""
-    url = re.sub(r"(://.*?)(?=::|$)", lambda link: f"{link[0]}/{name}", folder.url, count=1)
-    return folder / name if folder.is_local else Location(url, folder.options)
 
 
 def _constants(name: str, depth: int) -> dict[str, str]:

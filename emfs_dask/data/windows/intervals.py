@@ -15,7 +15,7 @@ import pyarrow as pa
 from emfs_dask.data.readers import ReadOptions, label_text
 from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import FILE_COLUMN, InputFile, find_files
+from emfs_dask.data.readers.files import DATA_NAME, FILE_COLUMN, InputFile, find_files
 from emfs_dask.data.readers.formats import detect, open_file
 from emfs_dask.data.readers.labels import Classes
 from emfs_dask.data.readers.names import fold, listing, quoted
@@ -221,7 +221,7 @@ class Intervals:
         beside = self._by_folder.get(folder, [])
         if len(beside) == 1 and len(self._by_folder) > 1:
             return beside[0]
-        for title in (stem(name), stem(data.constants[FILE_COLUMN]), stem(folder)):
+        for title in (stem(name), DATA_NAME.sub("", data.constants[FILE_COLUMN]), stem(folder)):
             words = _words(title)
             rarest = min((self._by_word.get(word, []) for word in words), key=len, default=[])
             named = [f for f in rarest if f" {' '.join(words)} " in _spaced(stem(f.file.path))]
@@ -262,7 +262,7 @@ def _path_names(file: InputFile) -> list[str]:
     *folders, name = file.path.split("/")
     own = file.constants[FILE_COLUMN]
     tails = ["/".join([*folders[-depth:], name]) for depth in (1, 2, 3)]
-    return [own, stem(own), name, stem(name), *map(stem, folders[-1:]), *tails]
+    return [own, DATA_NAME.sub("", own), name, stem(name), *map(stem, folders[-1:]), *tails]
 
 
 def _words(name: str) -> list[str]:

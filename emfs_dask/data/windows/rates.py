@@ -23,12 +23,14 @@ class Clock:
     last: float = np.nan
     rows: int = 0
     repeats: int = 0
+    reversals: int = 0
     bins: dict[int, tuple[int, float]] = field(default_factory=dict)  # count and sum
 
     def add(self, time: np.ndarray) -> None:
         steps = np.diff(time, prepend=self.last)
         self.last, self.rows = time[-1], self.rows + len(time)
         self.repeats += int((steps == 0).sum())
+        self.reversals += int((steps < 0).sum())
         steps = steps[steps > 0]
         for key, at in group_rows(np.rint(np.log2(steps) * _BINS_AN_OCTAVE).astype(np.int64)):
             count, total = self.bins.get(key, (0, 0.0))
@@ -52,6 +54,10 @@ class Clock:
         """The time that the recording covers, without its gaps."""
         counts, steps = self._histogram()
         return float((counts * steps)[steps <= longest_step].sum())
+
+    def gaps(self, longest_step: float) -> int:
+        counts, steps = self._histogram()
+        return int(counts[steps > longest_step].sum())
 
     def absent_rows(self, longest_step: float) -> int:
         """How many rows the clock skips in steps that are too short to be gaps."""

@@ -1,0 +1,77 @@
+"""`emfs inspect` says what an input holds, and the options that it suggests read it rightly."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from sensor_data import recording
+from typer.testing import CliRunner
+
+from emfs_dask.cli import app
+
+CASES = Path(__file__).parents[1] / "cases"
+
+
+def run(*words):
+    done = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def follow_suggestion(path, store, *given):
+    lines = run("inspect", path, *given).splitlines()
+    at = next(i for i, line in enumerate(lines) if line.startswith("Suggested"))
+    command = "windows" if "emfs windows" in lines[at] else "ingest"
+    return json.loads(
+        run(command, path, *given, *shlex.split(lines[at + 1]), "-o", store, "--json")
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "channels", "rate"),
+    [
+        ("start_and_rate_on_top.csv", 1, 3, 32),
+        ("same_columns", 1, 6, 20),
+        ("counter_with_gaps.csv", 1, 3, 60),
+        ("beside_notes.zip", 1, 3, 20),
+        ("two_rates", 2, 6, 25),
+        ("labels_in_names", 4, 3, 20),
+        ("row_of_units.csv", 1, 3, 20),
+        ("month_first.csv", 1, 3, 20),
+        ("spreadsheet_days.csv", 1, 3, 20),
+        ("long_format.csv", 1, 2, 20),
+        ("trials.csv", 3, 1, 20),
+    ],
+)
+def test_the_suggested_options_read_an_export(tmp_path, name, rows, channels, rate):
+    found = follow_suggestion(CASES / "recordings" / name, tmp_path / "w.zarr")
+    assert (found["rows"], len(found["channels"]), found["rate"]) == (rows, channels, rate)
+
+
+def test_intervals_beside_the_readings_are_found(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("unlabelled.csv", "intervals.csv"):
+        shutil.copy(CASES / "recordings" / name, tmp_path / "in")
+    assert follow_suggestion(tmp_path / "in", tmp_path / "w.zarr")["classes"] == ["sit", "walk"]
+
+
+def test_a_table(tmp_path):
+    found = follow_suggestion(CASES / "text_column.csv", tmp_path / "rows.zarr")
+    assert found["categorical_columns"] == ["hand"]
+    assert found["classes"]
+
+
+def test_gaps_roles_and_problems_are_shown_and_nothing_is_written(tmp_path):
+    recording(10, subject="p").drop(index=range(50, 80)).to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "b.csv").write_text("")
+    (tmp_path / "README.txt").write_text("Notes")
+    found = json.loads(run("inspect", tmp_path, "--drop", "acc_z", "--json"))
+    ((file,),) = (kind["files"] for kind in found["kinds"])
+    assert {"rows": 170, "rate": 20, "gaps": 1, "span": "0 to 9.95 s"}.items() <= file.items()
+    roles = [column["role"] for column in found["kinds"][0]["columns"]]
+    assert roles == ["signal", "signal", "drop", "time", "domain"]
+    assert found["problems"] == [f"{tmp_path / 'b.csv'} is empty."]
+    assert found["skipped_files"] == [str(tmp_path / "README.txt")]
+    assert len(list(tmp_path.iterdir())) == 3
