@@ -11,6 +11,9 @@ from functools import cache
 import typer
 
 from emfs_dask._version import __version__
+from emfs_dask.cli.adapt import adapt
+from emfs_dask.cli.ask import ask
+from emfs_dask.cli.check import check
 from emfs_dask.cli.dataset import dataset
 from emfs_dask.cli.demo import demo
 from emfs_dask.cli.evaluate import evaluate
@@ -36,6 +39,9 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(fit)
+app.command()(adapt)
+app.command()(ask)
+app.command()(check)
 app.command()(landmarks)
 app.command()(predict)
 app.command()(evaluate)

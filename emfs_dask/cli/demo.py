@@ -16,4 +16,5 @@ def demo(*, output: RunOption = "emfs-demo", cluster: Cluster, as_json: JsonOpti
     from emfs_dask.workflows.fitting import run_demo
 
     say(STORY)
-    result(*summarize_fit(run_demo(output, cluster.options(), TERMINAL)), as_json=as_json)
+    finished = run_demo(output, cluster.options(), TERMINAL)
+    result(*summarize_fit(finished, output), as_json=as_json)

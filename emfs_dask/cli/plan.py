@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
+from emfs_dask.cli.cutting import Cutting
 from emfs_dask.cli.emfs_settings import EMFSSettings, TargetLabelOption
 from emfs_dask.cli.groups import with_groups
 from emfs_dask.cli.output import JsonOption, NoReportOption, result
 from emfs_dask.cli.reading import Reading
 from emfs_dask.cli.running import Cluster, RunOption, Storing
+from emfs_dask.cli.targets import Answering, Pooling, TargetDomainOption, WithSourceOption
 from emfs_dask.errors import InputError
 
 
@@ -29,6 +31,11 @@ def plan(
     output: RunOption = ".",
     reading: Reading,
     target_label: TargetLabelOption = None,
+    target_domain: TargetDomainOption = None,
+    pooling: Pooling,
+    answering: Answering,
+    with_source: WithSourceOption = False,
+    cutting: Cutting,
     settings: EMFSSettings,
     storing: Storing,
     cluster: Cluster,
@@ -44,6 +51,8 @@ def plan(
 
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
+    if cutting != Cutting():
+        raise InputError("A plan takes tables. Cut the recordings with `emfs windows` first.")
     options = reading.options()
     model = settings.estimator(storing.limit, regression=is_regression(source, options))
     inputs = [path for path in (source, target) if path]

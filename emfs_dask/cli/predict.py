@@ -13,13 +13,14 @@ from emfs_dask.cli.groups import with_groups
 from emfs_dask.cli.output import JsonOption, result, say
 from emfs_dask.cli.reading import Reading
 from emfs_dask.cli.running import Cluster
+from emfs_dask.cli.targets import KnownTargetOption, RunArgument
 from emfs_dask.errors import InputError
 
 
 @with_groups
 def predict(
-    run: Annotated[str, typer.Argument(help="A run's folder, or a saved model.")],
-    data: Annotated[str, typer.Argument(help="Rows of the target, or its raw recordings.")],
+    run: RunArgument,
+    data: Annotated[str, typer.Argument(help="Rows of the targets, or their raw recordings.")],
     *,
     output: Annotated[
         str,
@@ -28,6 +29,7 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
+    target_name: KnownTargetOption = None,
     reading: Reading,
     cutting: Cutting,
     cluster: Cluster,
@@ -48,6 +50,7 @@ def predict(
             output,
             options,
             windows=cutting.settings(),
+            target_name=target_name,
             with_probabilities=probabilities,
             client=client,
         )

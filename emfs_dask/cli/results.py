@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+from emfs_dask.cli.tables import aligned, printable
+from emfs_dask.cli.target_results import summarize_verdicts
 from emfs_dask.engine.plan import format_size
 from emfs_dask.report import regression
 from emfs_dask.report.cautions import cautions
@@ -13,6 +14,7 @@ from emfs_dask.report.findings import Findings
 from emfs_dask.report.formatting import rounded
 from emfs_dask.report.geometry import most_shifted
 from emfs_dask.workflows.fitting import FinishedRun
+from emfs_dask.workflows.routing import held_back
 from emfs_dask.workflows.runs import reading_notes
 
 _LISTED = 20
@@ -30,8 +32,11 @@ _BASELINES = {
 }
 
 
-def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
-    model, source, target, report = run.model, run.source, run.target, run.report
+def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str]:
+    """The features and rounds are those of the only target, or of the model that targets share."""
+    source, target, report = run.source, run.target and run.target.store, run.report
+    verdicts, about_targets, step = summarize_verdicts(run.model, report.verdicts, typed_run)
+    model = run.model.for_target()
     changes = (report.findings and report.findings.changes) or {}
     classes = getattr(model, "classes_", None)
     metrics = regression.METRICS if classes is None else ("accuracy",)
@@ -49,7 +54,8 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
         "mapped_features": model.n_mapped_features_,
         "selected_features": len(set(model.selected_)),
         "rounds": len(model.history_),
-        "held_back": model.held_back_,
+        "held_back": held_back(run.model),
+        **verdicts,
         **{f"target_{name}": value for name, value in after.items()},
         **{f"baseline_{name}": value for name, value in before.items()},
     }
@@ -62,8 +68,8 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
         f"{len(model.history_)} round(s), from {source.shape[0]:,} source rows.",
         *reading_notes(source, target),
     ]
-    if model.held_back_:
-        lines.append(f"Held back: {model.held_back_}")
+    if held_back(run.model):
+        lines.append(f"Held back: {held_back(run.model)}")
     title = "Error" if classes is None else "Accuracy"
     if report.score and before[metrics[0]] is not None:
         compared = changes["baseline_rows"], changes["compared_rows"]
@@ -74,10 +80,10 @@ def summarize_fit(run: FinishedRun) -> tuple[dict[str, Any], str]:
         ]
     elif report.score:
         lines.append(f"{title} on the target's labels, which the fit did not see: {_score(after)}")
-    lines.append(f"Model: {run.workspace.model}")
+    lines += [*about_targets, f"Model: {run.workspace.model}"]
     if report.page:
         lines.append(f"Report: {report.page}")
-    return fields, "\n".join(lines)
+    return fields, "\n".join([*lines, step])
 
 
 def summarize_predictions(counts: dict[str, Any]) -> str:
@@ -90,6 +96,10 @@ def summarize_predictions(counts: dict[str, Any]) -> str:
         title = "Error" if counts["accuracy"] is None else "Accuracy"
         sentences.append(
             f"{title} on the {counts['labelled_rows']:,} with labels: {_score(counts)}"
+        )
+    if counts["answered_rows"]:
+        sentences.append(
+            f"(The {counts['answered_rows']:,} that the fit had answers for do not count.)"
         )
     return " ".join(sentences)
 
@@ -105,6 +115,7 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
         "report": page,
         **{name: about[name] for name in ("estimator", *counted, "held_back")},
         "cautions": warned,
+        "verdict": findings.verdict,
         **{f"target_{name}": score.get(name) for name in ("accuracy", *metrics)},
         "mean_confidence": findings.confidence["mean"] if findings.confidence else None,
         "changes": changes and {k: v for k, v in changes.items() if isinstance(v, Real | None)},
@@ -149,10 +160,10 @@ def summarize_landmarks(run: FinishedRun) -> tuple[dict[str, Any], str]:
     lines = [
         f"Trained on {totals['landmarks']:,} landmarks of {totals['rows']:,} rows.",
         *reading_notes(store, None),
-        *_aligned(table),
+        *aligned(table),
     ]
     if suspects:
-        lines.append(f"Suspect sources: {', '.join(map(_printable, suspects))}")
+        lines.append(f"Suspect sources: {', '.join(map(printable, suspects))}")
     lines.append(f"Model: {run.workspace.model}")
     if report.page:
         lines.append(f"Report: {report.page}")
@@ -178,7 +189,7 @@ def summarize_evaluation(method: str, found: dict[str, Any]) -> tuple[dict[str, 
         ["Wilcoxon p", "", *(cell for p in p_values for cell in (p, ""))],
     ]
     units = "Scores are in %." if "accuracy" in metrics else "Errors are in the label's unit."
-    lines = [*_aligned(table), f"{units} The baseline is {_BASELINES[method]}."]
+    lines = [*aligned(table), f"{units} The baseline is {_BASELINES[method]}."]
     return {"method": method, "baseline": _BASELINES[method], **found}, "\n".join(lines)
 
 
@@ -224,17 +235,3 @@ def _metric(name: str, value: float | None) -> str:
 
 def _percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}"
-
-
-def _printable(name: Any) -> str:
-    """A name must not break the table, or act on the terminal."""
-    return str(name) if str(name).isprintable() else repr(name)
-
-
-def _aligned(table: Sequence[Sequence[Any]]) -> list[str]:
-    rows = [[_printable(cell) for cell in row] for row in table]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for name, *cells in rows
-    ]

@@ -30,7 +30,7 @@ def windows(
         typer.Option("--target", help="Cut by time alone, as target and test data must be."),
     ] = False,
     like: Annotated[
-        str | None, option("STORE", "Earlier windows, whose settings and features these get.")
+        str | None, option("STORE", "Earlier windows, a run or a model, whose features these get.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -134,15 +134,19 @@ class PredictionWriter:
             while name in results or name in columns:
                 name = f"input_{name}"
             columns[name] = values
-        table = pa.table(columns | {name: column.take(places) for name, column in results.items()})
+        self.write_table(
+            pa.table(columns | {n: cells.take(places) for n, cells in results.items()})
+        )
+        self.n_dropped += int(dropped.sum())
+
+    def write_table(self, table: pa.Table) -> None:
         if self._location is None:
             sys.stdout.write(self._text(table))
         else:
             with self._location.errors("write"):
                 self._store(table)
         self._started = True
-        self.n_rows += len(dropped)
-        self.n_dropped += int(dropped.sum())
+        self.n_rows += len(table)
 
     def _text(self, table: pa.Table) -> str:
         return csv_text(as_frame(table), header=not self._started, delimiter=self._delimiter)

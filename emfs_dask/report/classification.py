@@ -29,11 +29,12 @@ class Predictions:
     truth: np.ndarray
 
     @classmethod
-    def of(cls, model: Any, x: Any, y: np.ndarray) -> Predictions:
-        confidence = model.predict_proba(x).max(axis=1)
-        truth = class_numbers(y, model.classes_)
-        truth[(truth < 0) & pd.notna(y)] = len(model.classes_)
-        return cls(class_numbers(model.predict(x), model.classes_), confidence, truth)
+    def of(
+        cls, predicted: np.ndarray, probabilities: np.ndarray, y: np.ndarray, classes: np.ndarray
+    ) -> Predictions:
+        truth = class_numbers(y, classes)
+        truth[(truth < 0) & pd.notna(y)] = len(classes)
+        return cls(class_numbers(predicted, classes), probabilities.max(axis=1), truth)
 
 
 def class_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ class Findings:
     changes: Section | None = None
     score: Section | None = None
     outputs: Section | None = None
+    verdict: Section | None = None
 
     def __repr__(self) -> str:
         return f"<Findings of a fitted {self.about['estimator']}>"

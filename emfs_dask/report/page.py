@@ -14,7 +14,7 @@ import jinja2
 import matplotlib.style
 
 from emfs_dask.errors import InputError
-from emfs_dask.report import plots
+from emfs_dask.report import advice, plots
 from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.formatting import rounded, shorten
@@ -71,6 +71,9 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
         percent=lambda share: "" if share is None else f"{share:.1%}",
         number=rounded,
         group_title=outputs.GROUP_TITLES.get,
+        quality=advice.quality,
+        interval=advice.interval,
+        worst_first=advice.worst_first,
         name=lambda name, most=64: shorten(name, most),
     )
     # The user's matplotlibrc does not shape the page, and is back in force afterwards.
@@ -79,6 +82,7 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
         return environment.get_template("report.html").render(
             vars(findings),
             findings=findings,
+            next_step=advice.next_step,
             cautions=cautions(findings),
             shifted=most_shifted(columns, _MOST_TABLE_ROWS) if columns else [],
             input_distance=marginal_distance(columns) if columns else None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,3 +17,6 @@ class Display(NamedTuple):
     """Takes a title, and gives the function that a reader reports its rows to."""
     stages: Callable[[], AbstractContextManager[None]]
     """Shows what `engine.progress` is told while it is open."""
+
+
+QUIET = Display(reading=lambda _: nullcontext(lambda *_: None), stages=nullcontext)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask._version import __version__
 from emfs_dask.cluster.resources import Resources
-from emfs_dask.data.readers.labels import label_text
+from emfs_dask.data.readers.labels import label_text, match_labels
 from emfs_dask.engine.columns import count_values, select, take
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
@@ -23,17 +23,28 @@ from emfs_dask.engine.runner import active_client
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.base import EngineEstimator
 from emfs_dask.estimators.inputs import plain_id
-from emfs_dask.estimators.rowwise import encoded_names
+from emfs_dask.estimators.rowwise import encoded_names, fitted_matrix
 from emfs_dask.estimators.tables import code_column
 from emfs_dask.report import classification, regression
+from emfs_dask.report.advice import worst_first
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.geometry import describe_columns, project
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.table.arrays import in_memory
 from emfs_dask.table.table import Part
 from emfs_dask.workflows.planning import make_plan
-from emfs_dask.workflows.samples import Sample, count_unknown_categories, split_domains
-from emfs_dask.workflows.scoring import count_predictions, score_store
+from emfs_dask.workflows.routing import held_back, model_for, predict_each, with_target_named
+from emfs_dask.workflows.runs import source_ids, source_labels
+from emfs_dask.workflows.samples import (
+    KeptSample,
+    Sample,
+    SourceAndTarget,
+    count_unknown_categories,
+    split_domains,
+)
+from emfs_dask.workflows.scoring import count_predictions, score_targets
+from emfs_dask.workflows.targets import TargetRows
+from emfs_dask.workflows.verdicts import verdict_on, verdict_section
 
 _DRAWN_ROWS = 2000
 _DRAWN_CELLS = 2**24
@@ -60,10 +71,12 @@ def examine(
     y_target: Any = None,
     sample_domain: Any = None,
     sample_weight: Any = None,
+    target_domain: Any = None,
 ) -> Findings:
     """Gather what the plots and the page show, from a fitted estimator and its ``fit`` arguments.
 
-    ``y_target`` only scores the model. A bounded, seeded sample of the rows is brought into memory.
+    ``y_target`` only scores the model, and rows whose labels the fit used do not count.
+    A bounded, seeded sample of the rows is brought into memory.
     If the model adapted, a baseline with ``adapt=False`` is fitted on that sample, to compare with.
     """
     if not isinstance(model, EngineEstimator):
@@ -72,59 +85,166 @@ def examine(
             f"not {type(model).__name__}."
         )
     check_is_fitted(model)
+    model = with_target_named(model)
     current_progress().start("Examining the fit")
-    rows = split_domains(model, X, y, X_target, y_target, sample_domain, sample_weight)
-    sources = _describe_sources(model, rows.source)
-    source = Sample.draw(model, rows.matrix, rows.source, seed=0)
-    target = Sample.draw(model, rows.matrix, rows.target, seed=1) if rows.target else None
-    points, features = _describe_map(model, source, target, rows.used)
+    rows = split_domains(
+        model, X, y, sample_domain, sample_weight, X_target, y_target, target_domain
+    )
+    target = Sample.of_targets(model, rows.matrix, rows.targets) if rows.targets else None
+    verdicts = []
+    for name in pd.unique(target.domain) if target else ():
+        own = target.only(target.domain == name)
+        n_rows = round(target.n_rows * len(own.places) / len(target.places))
+        verdict = verdict_on(model, name, own.x, n_rows)
+        verdicts.append(verdict | {"score": _score_sample(model_for(model, name), own)})
+    findings = _findings(model, _Source.of(model, rows), target, verdicts, None)
+    return replace(findings, verdict=verdict_section(model, verdicts, None))
+
+
+def examine_run(
+    model: Any, source: RowStore, rows: TargetRows | None, verdicts: Sequence[Section]
+) -> Findings:
+    """As `examine`, but the targets are scored on all of their rows."""
+    current_progress().start("Examining the fit")
+    given = split_domains(model, source, source_labels(source), source_ids(source), source.weights)
+    return _findings(model, _Source.of(model, given), rows and _sample(model, rows), verdicts, rows)
+
+
+def examine_adapted(
+    model: Any, rows: TargetRows, verdicts: Sequence[Section], earlier: Findings | None
+) -> Findings:
+    """As `examine_run`, from the model's own sample of the source, and with no baseline.
+
+    The source's counts are those of the ``earlier`` findings, or else estimated from that sample.
+    """
+    current_progress().start("Examining the model")
+    sample = KeptSample.of(model)
+    if earlier:
+        sample = replace(sample, n_rows=earlier.about["source_rows"])
+        sources, counts = earlier.sources, {c["name"]: c["source_rows"] for c in earlier.classes}
+    else:
+        counts = _estimated_counts(sample.y, sample.weight) if is_classifier(model) else {}
+        sizes = _estimated_counts(sample.domain, sample.weight)
+        sources = [{"name": n, "rows": sizes.get(n, 0)} for n in map(label_text, model.sources_)]
+    source = _Source(sample, sources, counts, None)
+    findings = _findings(model, source, _sample(model, rows), verdicts, rows)
+    if earlier:
+        findings.about["weighted"] = earlier.about.get("weighted", False)
+    elif np.ptp(sample.weight):
+        findings.about["weighted"] = False
+        findings.about["notes"].append("The source's counts are estimated from a sample.")
+    return findings
+
+
+class _Source(NamedTuple):
+    sample: Sample
+    sources: list[Section]
+    class_counts: Mapping[str, int]
+    used: Any
+
+    @classmethod
+    def of(cls, model: Any, rows: SourceAndTarget) -> _Source:
+        sources = _describe_sources(model, rows.source)
+        counts = count_values(rows.source.y) if is_classifier(model) else {}
+        sample = Sample.draw(model, rows.matrix, rows.source, seed=0)
+        return cls(sample, sources, {label_text(c): n for c, n in counts.items()}, rows.used)
+
+
+def _estimated_counts(values: np.ndarray, weights: np.ndarray) -> dict[str, int]:
+    sums = pd.Series(weights).groupby(values, sort=False).sum()
+    return {label_text(value): round(total) for value, total in sums.items()}
+
+
+def _sample(model: Any, rows: TargetRows) -> Sample:
+    matrix, labels = fitted_matrix(model, rows.store), rows.store.labels
+    part = Part("X_target", matrix.values, np.nan if labels is None else labels, rows.column)
+    return Sample.of_targets(model, matrix, [part])
+
+
+def _score_sample(model: Any, own: Sample) -> Section | None:
+    predicted, labelled = model.predict(own.x), pd.notna(own.y)
+    if not is_classifier(model):
+        return regression.measure_errors(regression.sum_errors(own.y, predicted.ravel()))
+    right = match_labels(own.y[labelled], model.classes_) == predicted[labelled]
+    return {"labelled_rows": len(right), "accuracy": float(right.mean())} if len(right) else None
+
+
+def _findings(
+    model: Any,
+    source: _Source,
+    target: Sample | None,
+    verdicts: Sequence[Section],
+    stored: TargetRows | None,
+) -> Findings:
+    """Each target has its own features, so the plots of those show one: the one most at risk."""
+    name, shown = None, target
+    if target:
+        present = pd.unique(target.domain).tolist()
+        name = next((v["name"] for v in worst_first(verdicts) if v["name"] in present), present[0])
+        if len(present) > 1:
+            shown = target.only(target.domain == name)
+            shown = replace(shown, n_rows=next(iter(_rows_of(name, verdicts)), len(shown.places)))
+    own = model_for(model, name if target else getattr(model, "_default", None))
+    points, features = _describe_map(own, source.sample, shown, source.used)
+    about = _about(model, source.sample, target)
+    if shown and shown is not target:
+        about["shown"] = {"title": str(name), "rows": shown.n_rows, "sampled": len(shown.places)}
     findings = Findings(
-        about=_about(model, source, target),
+        about=about,
         classes=[],
-        sources=sources,
+        sources=source.sources,
         points=points,
         rounds=[
-            {name: record.get(name) for name in _ROUND_FIELDS}
-            for record in getattr(model, "history_", [])
+            {field: record.get(field) for field in _ROUND_FIELDS}
+            for record in getattr(own, "history_", [])
         ],
         features=features,
     )
-    if target:
-        is_named = rows.matrix.names is not None or rows.matrix.categories
-        names = encoded_names(model) if is_named else None
-        columns = describe_columns(source.encoded(), target.encoded(), names, source.weight)
-        findings = replace(findings, columns=columns)
-    # A run's target is scored on all of its rows, and any other on its sample.
-    store = X_target if isinstance(X_target, RowStore) and y_target is X_target.labels else None
+    if shown:
+        names = encoded_names(model) if shown.x.names is not None or shown.x.categories else None
+        sides = source.sample.encoded(model), shown.encoded(model)
+        findings = replace(findings, columns=describe_columns(*sides, names, source.sample.weight))
+    compare = bool(getattr(model, "targets_", None)) and not isinstance(source.sample, KeptSample)
+    baseline = (
+        _predict_without_adapting(model, source.sample, target) if target and compare else None
+    )
     if is_classifier(model):
-        return _with_classes(findings, model, count_values(rows.source.y), source, target, store)
-    return _with_outputs(findings, model, source, target, store)
+        return _with_classes(findings, model, source.class_counts, target, baseline, stored)
+    return _with_outputs(findings, model, source.sample, target, baseline, stored)
+
+
+def _rows_of(name: Any, verdicts: Sequence[Section]) -> list[int]:
+    return [own["rows"] for own in verdicts if own["name"] == name]
 
 
 def _with_classes(
     findings: Findings,
     model: Any,
-    label_counts: Counter[Any],
-    source: Sample,
+    label_counts: Mapping[str, int],
     target: Sample | None,
-    store: RowStore | None,
+    baseline: tuple[np.ndarray, int] | None,
+    stored: TargetRows | None,
 ) -> Findings:
     classes = [
-        {"name": label_text(label), "source_rows": label_counts[label]}
+        {"name": label_text(label), "source_rows": label_counts.get(label_text(label), 0)}
         for label in model.classes_.tolist()
     ]
     if target is None:
         return replace(findings, classes=classes)
-    found = classification.Predictions.of(model, target.x, target.y)
-    if store is None:
+    results = (
+        predict_each(model, m, target.x, target.domain) for m in ("predict", "predict_proba")
+    )
+    found = classification.Predictions.of(*results, target.y, model.classes_)
+    if stored is None:
         labels, counts = classification.count_sample(target.y, found.predicted, len(classes))
     else:
-        labels, counts = getattr(store.labels, "values", []), count_predictions(model, store)
+        labels = getattr(stored.store.labels, "values", [])
+        counts = count_predictions(model, stored.store, stored.column)
     for entry, count in zip(classes, counts.sum(axis=0).tolist(), strict=True):
         entry["predicted_rows"] = count
     changes = None
-    if _adapted(model):
-        predicted, n_rows = _predict_without_adapting(model, source, target)
+    if baseline:
+        predicted, n_rows = baseline
         before = classification.class_numbers(predicted, model.classes_)
         changes = classification.describe_changes(before, found, target.places)
         changes["baseline_rows"] = n_rows
@@ -138,22 +258,27 @@ def _with_classes(
 
 
 def _with_outputs(
-    findings: Findings, model: Any, source: Sample, target: Sample | None, store: RowStore | None
+    findings: Findings,
+    model: Any,
+    source: Sample,
+    target: Sample | None,
+    baseline: tuple[np.ndarray, int] | None,
+    stored: TargetRows | None,
 ) -> Findings:
     if target is None:
         nothing = np.zeros(0)
         return replace(findings, outputs=regression.describe_outputs(source.y, nothing, nothing))
-    predicted, changes = model.predict(target.x).ravel(), None
-    if _adapted(model):
-        before, n_rows = _predict_without_adapting(model, source, target)
+    predicted, changes = predict_each(model, "predict", target.x, target.domain).ravel(), None
+    if baseline:
+        before, n_rows = baseline
         changes = regression.describe_changes(before, predicted, target.y, target.places)
         changes["baseline_rows"] = n_rows
-    if store is None:
+    if stored is None:
         score = regression.measure_errors(regression.sum_errors(target.y, predicted))
     else:
-        score = score_store(model, store)
+        score, _ = score_targets(model, stored.store, stored.column)
     if score:
-        score["scored_rows"] = len(predicted) if store is None else target.n_rows
+        score["scored_rows"] = len(predicted) if stored is None else target.n_rows
     outputs = regression.describe_outputs(source.y, predicted, target.y)
     return replace(findings, outputs=outputs, changes=changes, score=score)
 
@@ -166,9 +291,9 @@ def _about(model: Any, source: Sample, target: Sample | None) -> Section:
         "version": __version__,
         "settings": [[k, repr(v)] for k, v in settings if k not in _UNREPORTED_SETTINGS],
         "scale": getattr(model, "scale_", None),
-        "held_back": getattr(model, "held_back_", None),
+        "held_back": held_back(model),
         "n_columns": model.n_features_in_,
-        "n_categorical": len(source.x.categories),
+        "n_categorical": len(model._schema.categories),
         "weighted": bool(np.ptp(source.weight)),
         "source_rows": source.n_rows,
         "target_rows": target.n_rows if target else 0,
@@ -203,12 +328,12 @@ def _describe_map(
     """A few rows in a plane, before and after the map, and the features' weights on those rows."""
     most = min(_DRAWN_ROWS, _DRAWN_CELLS // model.n_features_in_) // (2 if target else 1)
     source = source.thinned(most)
-    encoded, mapped = [source.encoded()], [_mapped(model, source, source.domain)]
+    encoded, mapped = [source.encoded(model)], [source.mapped(model, is_source=True)]
     labels = list(source.y)
     if target:
         target = target.thinned(most)
-        encoded.append(target.encoded())
-        mapped.append(_mapped(model, target, None))
+        encoded.append(target.encoded(model))
+        mapped.append(target.mapped(model, is_source=False))
         labels += list(model.predict(target.x).ravel())
     features = np.vstack(mapped)
     codes = {name: code for code, name in enumerate(model.sources_)}
@@ -224,13 +349,6 @@ def _describe_map(
     else:
         points["output"] = np.array(labels)
     return points, _describe_features(model, features)
-
-
-def _mapped(model: Any, sample: Sample, domain: np.ndarray | None) -> np.ndarray:
-    """The selected features, or for a landmark model the class scores."""
-    if hasattr(model, "transform"):
-        return np.asarray(model.transform(sample.x, domain))
-    return model.decision_function(sample.x).reshape(len(sample.places), -1)
 
 
 def _landmark_roles(model: Any, source: Sample, used: Any) -> np.ndarray | None:
@@ -265,12 +383,6 @@ def _describe_features(model: Any, features: np.ndarray) -> Section | None:
         "names": names,
         "weights": weights[order] / (weights.sum() or 1),
     }
-
-
-def _adapted(model: Any) -> bool:
-    """Only a fit that saw a target has measured a distance to it."""
-    history = getattr(model, "history_", [])
-    return bool(history) and history[-1].get("marginal_distance") is not None
 
 
 def _predict_without_adapting(model: Any, source: Sample, target: Sample) -> tuple[np.ndarray, int]:

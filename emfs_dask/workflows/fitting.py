@@ -17,16 +17,21 @@ from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.writing import write_windows
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import current_progress
+from emfs_dask.errors import InputError
 from emfs_dask.estimators.emfs_classifier import EMFSClassifier
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
+from emfs_dask.workflows.answering import AnswerFiles, Located, answered_rows, note_answers
 from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.landmark_rows import row_writer, write_rows
 from emfs_dask.workflows.planning import peek_shape, require_feasible, source_options
 from emfs_dask.workflows.reports import CUT_BY_LABEL, RunReport, report_run
-from emfs_dask.workflows.runs import Run, open_run, source_labels
+from emfs_dask.workflows.routing import can_adapt, pools_when_adapting, with_target_named
+from emfs_dask.workflows.runs import Run, open_run, source_classes, source_labels
 from emfs_dask.workflows.scoring import count_predictions, warn_if_one_class
 from emfs_dask.workflows.small_jobs import connect_unless_small
+from emfs_dask.workflows.target_input import stored_info
+from emfs_dask.workflows.targets import Naming, TargetRows
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class FinishedRun:
     workspace: Workspace
     model: Any
     source: RowStore
-    target: RowStore | None
+    target: TargetRows | None
     report: RunReport
 
 
@@ -46,28 +51,56 @@ def run_emfs(
     options: ReadOptions,
     *,
     target_label: str | None,
+    target_domain: str | None,
+    naming: Naming,
+    answers: AnswerFiles,
+    windows: WindowSettings,
     cluster: ClusterOptions,
     display: Display,
     with_report: bool,
+    with_source: bool,
 ) -> FinishedRun:
-    for_source = source_options(source_path, options) if target_path else options
-    shape = peek_shape(source_path, for_source)
+    """The ``windows`` settings cut the source, or the target if the source is windows already."""
+    _check_target_options(model, target_path, answers, naming != Naming() or bool(target_domain))
+    is_raw = windows != WindowSettings() and not stored_info(source_path, options).get("windows")
+    for_source = source_options(source_path, options) if target_path and not is_raw else options
+    shape = DataShape(1, 1) if is_raw else peek_shape(source_path, for_source)
+    typed = answers.read(options, regression=not is_classifier(model))
     inputs = [source_path, target_path] if target_path else [source_path]
     with (
-        open_run(output, options, inputs) as run,
+        open_run(output, options, [*inputs, *answers.paths]) as run,
         connect_unless_small(cluster, inputs, options) as client,
     ):
         require_feasible(model, shape, Resources.of(client))
-        with display.reading("Reading") as progress:
-            source = replace(run, options=for_source).read_source(source_path, progress)
-            target = None
-            if target_path:
-                target = run.read_target(target_path, source, target_label, progress)
+        cutting = windows if is_raw else WindowSettings()
+        source = _read_sources(
+            replace(run, options=for_source), source_path, cutting, client, display
+        )
+        if is_raw:  # the source's recipe says the rest
+            run = replace(run, options=replace(options, pattern=None, first_row=None))
+            windows = WindowSettings(multiply=windows.multiply)
+        target, used = None, []
+        if target_path:
+            target = run.read_target(
+                target_path,
+                source,
+                target_label,
+                domain=target_domain,
+                windows=windows,
+                client=client,
+                display=display,
+            )
+            name = (naming if can_adapt(model) else replace(naming, pool=True)).pooled_name(target)
+            target = target.with_targets(pools_when_adapting(target.group_sizes, {}, name))
+            used = answered_rows(answers.as_classes(typed, source_classes(source)), target)
         _match_shares(model, source)
         with display.stages():
-            if target and target.info.get("cut_by") == "label":
+            note_answers(typed, used)
+            if target and target.store.info.get("cut_by") == "label":
                 current_progress().note(f"warning: {CUT_BY_LABEL}")
-            return _fit_and_report(run, model, source, target, inputs, with_report)
+            return _fit_and_report(
+                run, model, source, target, inputs, with_report, used, with_source=with_source
+            )
 
 
 def run_demo(output: str, cluster: ClusterOptions, display: Display) -> FinishedRun:
@@ -121,16 +154,32 @@ def _fit_and_report(
     run: Run,
     model: Any,
     source: RowStore,
-    target: RowStore | None,
+    target: TargetRows | None,
     inputs: Sequence[str],
     with_report: bool,
+    answers: Sequence[Located] = (),
+    *,
+    with_source: bool = False,
 ) -> FinishedRun:
-    run.fit(model, source, target)
+    run.fit(model, source, target, answers, with_source=with_source)
+    model = with_target_named(model)
     report = report_run(run, model, source, target, inputs, wanted=with_report)
     if target and is_classifier(model) and not model.adapt:  # a fit that saw the target has warned
-        counts = count_predictions(model, target).sum(axis=0)
+        counts = count_predictions(model, target.store, target.column).sum(axis=0)
         warn_if_one_class(dict(zip(model.classes_.tolist(), counts.tolist(), strict=True)))
     return FinishedRun(run.workspace, model, source, target, report)
+
+
+def _check_target_options(
+    model: Any, target_path: str | None, answers: AnswerFiles, names_targets: bool
+) -> None:
+    if target_path is None and (answers.paths or names_targets):
+        raise InputError(
+            "--answers, --pool, --target-name and --target-domain are about a target. "
+            "Give one after the source."
+        )
+    if answers.paths and not (can_adapt(model) and model.adapt):
+        raise InputError("With --paper or --no-adapt, a fit takes no --answers.")
 
 
 def _match_shares(model: Any, source: RowStore) -> None:

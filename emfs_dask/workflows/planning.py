@@ -23,7 +23,6 @@ from emfs_dask.estimators.categories import EMPTY, MOST_INDICATORS
 from emfs_dask.estimators.settings import byte_count
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
-from emfs_dask.workflows.runs import target_options
 from emfs_dask.workflows.small_jobs import is_small
 
 
@@ -58,7 +57,7 @@ def source_options(path: str, options: ReadOptions) -> ReadOptions:
         try:
             peek_shape(path, options)
         except InputError:
-            return replace(options, keep=_present_keep_columns(path, options))
+            return replace(options, keep=present_keep_columns(path, options))
     return options
 
 
@@ -100,7 +99,8 @@ def plan_files(
     n_columns = batch.x.shape[1] - len(categories) + n_indicators
     adapts = target is not None and model.adapt
     if target is not None and adapts:
-        for_target = _for_counting(target_options(options, batch.recipe, target_label))
+        for_target = options.for_target(batch.recipe, label=target_label)
+        for_target = _for_counting(replace(for_target, domain=batch.recipe.get("domain")))
         n_rows += sum(len(rows.x) for rows in read_batches(target, for_target))
     n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
     shape = DataShape(max(1, n_rows), n_columns, n_classes, n_sources, adapts)
@@ -143,7 +143,7 @@ def _for_counting(options: ReadOptions) -> ReadOptions:
     return replace(options, missing="zero") if options.missing == "mean" else options
 
 
-def _present_keep_columns(source: str, options: ReadOptions) -> tuple[str, ...]:
+def present_keep_columns(source: str, options: ReadOptions) -> tuple[str, ...]:
     files = find_files(source, options.storage_options)
     with open_file(files[0], Request(options, files), detect(files[0])) as table:
         finder = Finder(table, files[0])

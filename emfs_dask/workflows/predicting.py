@@ -16,7 +16,7 @@ from sklearn.base import is_classifier
 
 from emfs_dask.cluster.checks import check_workers
 from emfs_dask.data.predictions import PredictionWriter
-from emfs_dask.data.readers import Batch, ReadOptions, match_labels, read_batches
+from emfs_dask.data.readers import Batch, ReadOptions, label_text, match_labels, read_batches
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.windows import WindowSettings, window_batches
 from emfs_dask.data.windows.summary import describe_counts
@@ -28,9 +28,18 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.report.regression import METRICS, measure_errors, merge_errors, sum_errors
 from emfs_dask.table.columns import Matrix
-from emfs_dask.workflows.runs import stored_info
+from emfs_dask.workflows.routing import (
+    Routing,
+    answered,
+    for_each_target,
+    input_name,
+    known_targets,
+    predict_each,
+    with_target_named,
+)
 from emfs_dask.workflows.samples import count_unknown_categories
 from emfs_dask.workflows.scoring import warn_if_one_class
+from emfs_dask.workflows.target_input import holds_recordings
 
 _MOST_BATCHES_IN_FLIGHT = 16
 
@@ -42,6 +51,7 @@ def predict_files(
     options: ReadOptions,
     *,
     windows: WindowSettings | None = None,
+    target_name: str | None = None,
     with_probabilities: bool = False,
     client: Client | None = None,
 ) -> dict[str, Any]:
@@ -53,7 +63,8 @@ def predict_files(
     task = "classification" if is_classifier(model) else "regression"
     if options.task not in (None, task):
         raise InputError(f"This model was fitted for {task}. Leave out --task {options.task}.")
-    classes = getattr(model, "classes_", None)
+    model, classes = with_target_named(model), getattr(model, "classes_", None)
+    router = _BatchRouter(model, input_name(path), target_name)
     progress = current_progress()
     progress.start("Predicting")
     score = _RunningScore(classes)
@@ -62,8 +73,8 @@ def predict_files(
     with PredictionWriter(
         output, classes=classes, inputs=inputs, storage_options=options.storage_options
     ) as writer:
-        batches = _model_inputs(model, path, options, windows)
-        for batch, (predicted, probabilities) in _predict_in_order(
+        batches = ((b, router.targets(b)) for b in _model_inputs(model, path, options, windows))
+        for batch, targets, (predicted, probabilities) in _predict_in_order(
             model, batches, with_probabilities, client
         ):
             if predicted.ndim == 2:
@@ -71,28 +82,61 @@ def predict_files(
                 writer.write_rows(batch.kept, predicted[:, 0], None, further, dropped=batch.dropped)
             else:
                 writer.write_rows(batch.kept, predicted, probabilities, dropped=batch.dropped)
-            score.add(batch.labels, predicted)
+            seen = np.zeros(len(predicted), dtype=bool)
+            if batch.labels is not None and len(predicted):
+                seen = for_each_target(answered, model, batch.matrix, targets)
+            score.add(batch.labels, predicted, seen)
             if batch.matrix.categories and len(predicted):
                 unknown.update(count_unknown_categories(fitted_matrix(model, batch.matrix)))
             progress.advance()
+    router.routing.warn_of_unknown(router.group_sizes)
     if classes is not None:
         warn_if_one_class(score.predicted_rows)
     counts = {"rows": writer.n_rows, "dropped_rows": writer.n_dropped}
-    return counts | score.result() | {"unknown_categories": dict(unknown)}
+    return counts | score.result() | {"unknown_categories": dict(unknown)} | router.result()
+
+
+class _BatchRouter:
+    """Finds the targets of each batch's rows, and counts them."""
+
+    def __init__(self, model: Any, default_group: str, target_name: str | None) -> None:
+        self.routing = Routing(model, default_group, target_name)
+        self.group_sizes: Counter[str] = Counter()
+        self._default_group, self._known = default_group, known_targets(model)
+
+    def targets(self, batch: Batch) -> np.ndarray:
+        domains = getattr(batch, "where", {}).get("domain", batch.domains)
+        codes, distinct = np.full(batch.x.shape[0], -1), []
+        if domains is not None:
+            codes, distinct = pd.factorize(np.asarray(domains, dtype=object))
+        groups = [self._default_group, *map(label_text, distinct)]
+        for group, n_rows in zip(groups, np.bincount(codes + 1).tolist(), strict=False):
+            self.group_sizes.update({group: n_rows} if n_rows else {})
+        return np.array([self.routing.target_of(g) for g in groups], dtype=object)[codes + 1]
+
+    def result(self) -> dict[str, Any]:
+        rows: Counter[Any] = Counter()
+        for group, n_rows in self.group_sizes.items():
+            rows[self.routing.target_of(group)] += n_rows
+        entries = ({"name": t, "rows": n, "known": t in self._known} for t, n in rows.items())
+        return {"targets": list(entries)}
 
 
 class _RunningScore:
     def __init__(self, classes: np.ndarray | None) -> None:
         self._classes = classes
-        self._n_labelled = self._n_right = 0
+        self._n_labelled = self._n_right = self._n_answered = 0
         self._errors: Moments | None = None
         self.predicted_rows: Counter[Any] = Counter()
 
-    def add(self, labels: np.ndarray | None, predicted: np.ndarray) -> None:
+    def add(self, labels: np.ndarray | None, predicted: np.ndarray, seen: np.ndarray) -> None:
+        """``seen`` marks the rows whose labels the fit used."""
         if self._classes is not None:
             self.predicted_rows += count_values(predicted)
         if labels is None:
             return
+        self._n_answered += int(seen.sum())
+        labels, predicted = labels[~seen], predicted[~seen]
         if self._classes is not None:
             self._n_labelled += int(pd.notna(labels).sum())
             self._n_right += int((match_labels(labels, self._classes) == predicted).sum())
@@ -102,6 +146,7 @@ class _RunningScore:
     def result(self) -> dict[str, Any]:
         accuracy = self._n_right / self._n_labelled if self._n_labelled else None
         found = {"labelled_rows": self._n_labelled, "accuracy": accuracy}
+        found["answered_rows"] = self._n_answered
         if self._classes is None:
             found |= measure_errors(self._errors) or dict.fromkeys([*METRICS, "bias"])
         return found
@@ -112,7 +157,7 @@ def _model_inputs(
 ) -> Iterator[Batch]:
     recipe = getattr(model, "input_recipe_", {})
     names = getattr(model, "feature_names_in_", None)
-    if recipe.get("windows") and not stored_info(path, options).get("windows"):
+    if holds_recordings(path, options, recipe):
         for cut in window_batches(recipe["windows"], path, options, windows):
             yield cut
         for line in describe_counts(cut.counts):
@@ -120,9 +165,11 @@ def _model_inputs(
         return
     if windows not in (None, WindowSettings()):
         raise InputError("The window options need raw recordings and a model fitted on windows.")
-    if not recipe:
+    if not (reader := recipe.get("reader") or {}):
         options = _for_python_model(model, options)
-    options = options.for_prediction(recipe.get("reader", {}), label=options.label)
+    options = options.for_prediction(reader, label=options.label)
+    if hasattr(model, "adapt_to"):
+        options = replace(options, domain=options.domain or reader.get("domain"))
     if options.missing == "mean" and options.fill is None:
         raise InputError(
             "--missing mean fills with the means that the fit stored, and this model has none. "
@@ -146,32 +193,35 @@ def _for_python_model(model: Any, options: ReadOptions) -> ReadOptions:
 
 
 def _predict_in_order(
-    model: Any, batches: Iterable[Batch], with_probabilities: bool, client: Client | None
-) -> Iterator[tuple[Batch, tuple[np.ndarray, np.ndarray | None]]]:
-    """Each batch with its results. A batch that a worker loses is predicted here instead."""
+    model: Any,
+    batches: Iterable[tuple[Batch, np.ndarray]],
+    with_probabilities: bool,
+    client: Client | None,
+) -> Iterator[tuple[Batch, np.ndarray, tuple[np.ndarray, np.ndarray | None]]]:
+    """Each batch with its rows' targets and results. What a worker loses is predicted here."""
     if client is None:
-        yield from ((batch, _predict(model, batch.matrix, with_probabilities)) for batch in batches)
+        for batch, targets in batches:
+            yield batch, targets, _predict(model, batch.matrix, targets, with_probabilities)
         return
     runner = Runner(client, check=check_workers(client, []))
-    waiting: deque[tuple[Batch, Future]] = deque()
+    waiting: deque[tuple[Batch, np.ndarray, Future]] = deque()
     shared: list[Future] = []
 
-    def submit(batch: Batch) -> Future:
+    def submit(batch: Batch, targets: np.ndarray) -> Future:
         if not shared or shared[0].status != "finished":
             shared[:] = runner.send([model])
-        return client.submit(
-            _predict, *shared, *runner.send([batch.matrix]), with_probabilities, pure=False
-        )
+        rows = runner.send([batch.matrix, targets])
+        return client.submit(_predict, *shared, *rows, with_probabilities, pure=False)
 
-    def collect() -> tuple[Batch, Any]:
-        batch, future = waiting.popleft()
+    def collect() -> tuple[Batch, np.ndarray, Any]:
+        batch, targets, future = waiting.popleft()
         try:
-            return batch, runner.wait(future)
+            return batch, targets, runner.wait(future)
         except (CancelledError, KilledWorker):
-            return batch, _predict(model, batch.matrix, with_probabilities)
+            return batch, targets, _predict(model, batch.matrix, targets, with_probabilities)
 
-    for batch in batches:
-        waiting.append((batch, runner.retry("Predicting", partial(submit, batch))))
+    for routed in batches:
+        waiting.append((*routed, runner.retry("Predicting", partial(submit, *routed))))
         if len(waiting) >= _MOST_BATCHES_IN_FLIGHT:
             yield collect()
     while waiting:
@@ -179,11 +229,15 @@ def _predict_in_order(
 
 
 def _predict(
-    model: Any, x: Matrix, with_probabilities: bool
+    model: Any, x: Matrix, targets: np.ndarray, with_probabilities: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     if x.shape[0] == 0:  # the writer still needs the results' types
         row = np.zeros((1, x.shape[1]))
         row[:, list(x.categories)] = -1
-        predicted, probabilities = _predict(model, replace(x, values=row), with_probabilities)
+        one_row, no_target = replace(x, values=row), np.array([""], dtype=object)
+        predicted, probabilities = _predict(model, one_row, no_target, with_probabilities)
         return predicted[:0], None if probabilities is None else probabilities[:0]
-    return model.predict(x), model.predict_proba(x) if with_probabilities else None
+    predicted = predict_each(model, "predict", x, targets)
+    return predicted, predict_each(
+        model, "predict_proba", x, targets
+    ) if with_probabilities else None

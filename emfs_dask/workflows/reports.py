@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import EMFSError, StoreError
+from emfs_dask.report.advice import short_path
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.bundle import read_bundle, write_bundle
@@ -22,9 +23,12 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.workspace import Workspace
-from emfs_dask.workflows.examining import examine
-from emfs_dask.workflows.runs import Run, reading_notes, source_ids, source_labels
-from emfs_dask.workflows.scoring import score_store
+from emfs_dask.workflows.examining import examine_adapted, examine_run
+from emfs_dask.workflows.records import Record
+from emfs_dask.workflows.runs import Run, reading_notes
+from emfs_dask.workflows.scoring import score_targets
+from emfs_dask.workflows.targets import TargetRows
+from emfs_dask.workflows.verdicts import judge, verdict_section
 
 PAGE = "report.html"
 _SUMMARY = "summary.zarr"
@@ -39,11 +43,14 @@ CUT_BY_LABEL = (
 
 @dataclass(frozen=True)
 class RunReport:
-    """Each is None if it could not be made."""
+    """Each is None or empty if it could not be made."""
 
     score: Section | None = None
-    """On the target's labels: the ``accuracy``, or a regression's errors."""
+    """On the targets' labels: the ``accuracy``, or a regression's errors."""
+    verdicts: Sequence[Section] = ()
+    """Of the targets that the command adapted to."""
     findings: Findings | None = None
+    html: str | None = None
     page: Location | None = None
 
 
@@ -51,33 +58,126 @@ def report_run(
     run: Run,
     model: Any,
     source: RowStore,
-    target: RowStore | None,
+    target: TargetRows | None,
     inputs: Sequence[str],
     *,
     wanted: bool = True,
 ) -> RunReport:
     """Replace the report of a run whose model has just been saved. A failure is only a warning."""
-    location, findings, page, score = run.workspace.location, None, None, None
-    places = [store.location for store in (run.workspace, source, target) if store]
+    location = run.workspace.location
+    places = [store.location for store in (run.workspace, source, target and target.store) if store]
+    report = RunReport()
     with _warn_on_failure("its report", places):
         (location / PAGE).remove()  # it shows the previous model
-        if wanted:
-            current_progress().note(f"The model is saved in {run.workspace.model}")
-            findings = _examine_stores(model, source, target)
+    if wanted:
+        current_progress().note(f"The model is saved in {run.workspace.model}")
+    if target:
+        with _warn_on_failure("checking it", places):
+            report = _judged(model, target)
+            Record.read(location, model).with_verdicts(report.verdicts).write(location)
+    if wanted:
+        with _warn_on_failure("its report", places):
+            findings = examine_run(model, source, target, report.verdicts)
             findings.about["inputs"] = [str(Location.parse(p)).rsplit("/", 1)[-1] for p in inputs]
-            tree = {"model": _model_generation(location), **vars(findings)}
-            write_bundle(location / _SUMMARY, "summary", tree)
-            current_progress().start("Drawing the report")
-            page = _write_page(findings, location, None)
-        else:
+            findings.about["notes"] += reading_notes(source, target and target.store)
+            report = _drawn(report, findings, model, target, report.verdicts, run.title)
+    return publish(report, run.workspace, wanted=wanted)
+
+
+def prepare_adapted_report(
+    model: Any, rows: TargetRows, record: Record, origin: Location, run: str, *, wanted: bool
+) -> RunReport:
+    """The report of a model that is about to be saved. Nothing is written, so it may be cut short.
+
+    ``origin`` is the run that was adapted. Its summary knows the source's name and counts.
+    """
+    report, places = RunReport(), [origin, rows.store.location]
+    with _warn_on_failure("checking it", places):
+        report = _judged(model, rows)
+    if wanted:
+        earlier = None
+        with suppress(StoreError):
+            earlier = load_findings(origin)
+        with _warn_on_failure("its report", places):
+            findings = examine_adapted(model, rows, report.verdicts, earlier)
+            source_name = earlier.about["inputs"][:1] if earlier else []
+            findings.about["inputs"] = [*source_name, rows.title.rstrip("/").rsplit("/", 1)[-1]]
+            findings.about["notes"] += reading_notes(None, rows.store)
+            verdicts = record.with_verdicts(report.verdicts).verdicts
+            report = _drawn(report, findings, model, rows, verdicts, run)
+    return report
+
+
+def publish(report: RunReport, workspace: Workspace, *, wanted: bool = True) -> RunReport:
+    """Replace the page and the summary by those of the run's present model."""
+    location = workspace.location
+    with _warn_on_failure("its report", [location]):
+        (location / PAGE).remove()
+        if not wanted:
             (location / _SUMMARY).remove()
-    if findings:
-        score = findings.score
-    elif target and target.labels:
-        with _warn_on_failure("scoring it", places):
-            current_progress().start("Scoring the target")
-            score = score_store(model, target)
-    return RunReport(score, findings, page)
+        if report.findings is None or report.html is None:
+            return report
+        tree = {"model": _model_generation(location), **vars(report.findings)}
+        write_bundle(location / _SUMMARY, "summary", tree)
+        (location / PAGE).write_bytes(report.html.encode())
+        return replace(report, page=location / PAGE)
+    return report
+
+
+def add_audits(run: Location, model: Any, verdicts: Sequence[Section]) -> Location | None:
+    """Let audited verdicts replace their targets' earlier ones, and return the page, if any."""
+    if (fmt.read_header(run) or {}).get("kind") != "run":
+        return None
+    try:
+        with writer_lock(run):
+            record = Record.read(run, model)
+            if record.rows is None:  # the model was replaced meanwhile, or cannot adapt
+                return None
+            scores = {(own["name"], own["data"]): own["score"] for own in record.verdicts}
+            record = record.with_verdicts(
+                [own | {"score": scores.get((own["name"], own["data"]))} for own in verdicts]
+            )
+            record.write(run)
+            if not (run / _SUMMARY).exists() or not (findings := load_findings(run)).verdict:
+                return None
+            verdict = findings.verdict | {"targets": _for_page(record.verdicts)}
+            findings = replace(findings, verdict=verdict)
+            return publish(RunReport(findings=findings, html=_html(findings)), Workspace(run)).page
+    except StoreError as error:
+        warnings.warn(f"The audit could not be added to the report: {error}", stacklevel=1)
+        return None
+
+
+def _judged(model: Any, rows: TargetRows) -> RunReport:
+    if rows.store.labels is not None:
+        current_progress().start("Scoring the target")
+    score, scores = score_targets(model, rows.store, rows.column)
+    current_progress().start("Checking the target")
+    verdicts = judge(model, rows, is_last=True)
+    return RunReport(score, [own | {"score": scores.get(own["name"])} for own in verdicts])
+
+
+def _drawn(
+    report: RunReport,
+    findings: Findings,
+    model: Any,
+    rows: TargetRows | None,
+    verdicts: Sequence[Section],
+    run: str,
+) -> RunReport:
+    if rows and rows.store.info.get("cut_by") == "label":
+        findings.about["notes"].append(CUT_BY_LABEL)
+    if rows and findings.changes and findings.changes["examples"]:
+        _add_row_ids(findings.changes, rows.store)
+    findings = replace(
+        findings, verdict=verdict_section(model, _for_page(verdicts), short_path(run))
+    )
+    current_progress().start("Drawing the report")
+    return replace(report, findings=findings, html=_html(findings))
+
+
+def _for_page(verdicts: Sequence[Section]) -> list[Section]:
+    return [own | {"data": short_path(own["data"])} for own in verdicts]
 
 
 @contextmanager
@@ -118,16 +218,14 @@ def redraw(
     fmt.open_header(location, "run")
     with writer_lock(location):
         findings = load_findings(location)
-        return findings, _write_page(findings, location, image_shape)
+        (location / PAGE).write_bytes(_html(findings, image_shape).encode())
+        return findings, location / PAGE
 
 
-def _write_page(
-    findings: Findings, location: Location, image_shape: tuple[int, int] | bool | None
-) -> Location:
+def _html(findings: Findings, image_shape: tuple[int, int] | bool | None = None) -> str:
     from emfs_dask.report.page import render  # only now is matplotlib's slow import needed
 
-    (location / PAGE).write_bytes(render(findings, image_shape).encode())
-    return location / PAGE
+    return render(findings, image_shape)
 
 
 def _model_generation(location: Location) -> str:
@@ -136,24 +234,6 @@ def _model_generation(location: Location) -> str:
     if generation is None:
         raise StoreError(f"The run in {location} has no model yet. Repeat its command.")
     return str(generation)
-
-
-def _examine_stores(model: Any, source: RowStore, target: RowStore | None) -> Findings:
-    findings = examine(
-        model,
-        source,
-        source_labels(source),
-        X_target=target,
-        y_target=target.labels if target else None,
-        sample_domain=source_ids(source),
-        sample_weight=source.weights,
-    )
-    findings.about["notes"] += reading_notes(source, target)
-    if target and target.info.get("cut_by") == "label":
-        findings.about["notes"].append(CUT_BY_LABEL)
-    if target and findings.changes and findings.changes["examples"]:
-        _add_row_ids(findings.changes, target)
-    return findings
 
 
 def _add_row_ids(changes: Section, target: RowStore) -> None:

@@ -5,10 +5,14 @@ A fit's blocks will not do: they are encoded already, and never hold the target'
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 from emfs_dask.emfs.plan import sample_rows
@@ -16,27 +20,42 @@ from emfs_dask.engine.columns import select, take
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.engine.sample import sample_places
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.inputs import as_column, gather_inputs, source_mask, usable_rows
-from emfs_dask.estimators.matrices import known_lengths
+from emfs_dask.estimators.inputs import (
+    as_column,
+    gather_inputs,
+    gather_targets,
+    is_dict,
+    source_mask,
+    usable_rows,
+)
 from emfs_dask.estimators.rowwise import fitted_matrix
 from emfs_dask.model.schema import Schema
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part
+from emfs_dask.workflows.routing import answered, as_target, for_each_target
 
 
 class SourceAndTarget(NamedTuple):
     matrix: Matrix
-    """It has the names and the categories of both parts' columns."""
+    """It has the names and the categories of all parts' columns."""
     source: Part
-    target: Part | None
+    targets: list[Part]
+    """A part's ``y`` may also be a dict from positions to labels."""
     used: Any
     """A mask of the rows of X that are in ``source``, or None if all are."""
 
 
 def split_domains(
-    model: Any, X: Any, y: Any, X_target: Any, y_target: Any, sample_domain: Any, weights: Any
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_domain: Any,
+    weights: Any,
+    X_target: Any = None,
+    y_target: Any = None,
+    target_domain: Any = None,
 ) -> SourceAndTarget:
-    """The source rows that the fit used, and the target's rows with their labels. Both are lazy."""
+    """The source rows that the fit used, and the targets' rows with their labels. All are lazy."""
     matrix = fitted_matrix(model, X)
     given = gather_inputs(matrix, y, None, sample_domain, weights, classify=is_classifier(model))
     whole = given.parts[0]
@@ -44,16 +63,22 @@ def split_domains(
         raise InputError(f"A report shows one output, but y has {whole.y.shape[1]}.")
     with reporting_to(Progress()):  # the fit has said already which rows it leaves out
         usable = usable_rows(given, use_target=False, missing=model.missing)
-    if X_target is not None:
-        x = known_lengths(fitted_matrix(model, X_target).values)
-    elif (is_source := source_mask(whole.domain)) is not None:
-        x = select(whole.x, ~is_source)
-    elif y_target is not None:
+    parts = list(gather_targets(X_target, target_domain, partial(fitted_matrix, model)).parts)
+    if not parts and (is_source := source_mask(whole.domain)) is not None:
+        parts = [
+            Part("X_target", select(whole.x, ~is_source), None, select(whole.domain, ~is_source))
+        ]
+    if not parts and y_target is not None:
         raise InputError("y_target was given without a target. Give X_target too.")
-    else:
-        return SourceAndTarget(matrix, usable.parts[0], None, usable.used)
-    labels = np.nan if y_target is None else as_column(y_target, "y_target", x.shape[0])
-    return SourceAndTarget(matrix, usable.parts[0], Part("X_target", x, labels, None), usable.used)
+    if is_dict(X_target) and not isinstance(y_target, Mapping | None):
+        raise InputError("With a dict of targets, y_target is a dict from their names to labels.")
+    targets = []
+    for part in parts:
+        labels = (y_target or {}).get(part.domain) if is_dict(X_target) else y_target
+        if not isinstance(labels, Mapping | None):
+            labels = as_column(labels, "y_target", part.x.shape[0])
+        targets.append(replace(part, y=np.nan if labels is None else labels))
+    return SourceAndTarget(matrix, usable.parts[0], targets, usable.used)
 
 
 @dataclass(frozen=True)
@@ -68,24 +93,44 @@ class Sample:
     weight: np.ndarray
 
     @classmethod
-    def draw(cls, model: Any, like: Matrix, part: Part, seed: int) -> Sample:
+    def draw(cls, model: Any, like: Matrix, part: Part, seed: int, share: float = 1) -> Sample:
+        """``share`` is the part's share of all the rows that are sampled together."""
         n_rows, n_columns = part.x.shape
         n_indicators = sum(map(len, like.categories.values()))
-        places = sample_places(n_rows, sample_rows(n_columns + n_indicators), seed)
+        places = sample_places(
+            n_rows, math.ceil(share * sample_rows(n_columns + n_indicators)), seed
+        )
+        labels = np.nan if isinstance(part.y, Mapping) else part.y
         x, y, domain, weight = (
             take(field, places) if getattr(field, "shape", ()) else np.full(len(places), field)
-            for field in (part.x, part.y, part.domain, part.weight)
+            for field in (part.x, labels, part.domain, part.weight)
         )
+        if isinstance(part.y, Mapping):
+            y = np.array([part.y.get(place) for place in places.tolist()], dtype=object)
         if not is_classifier(model):
             y = _as_outputs(y, part.name)
         sample = cls(n_rows, places, replace(like, values=x), y, domain, weight)
-        return sample._only(np.isfinite(x).all(axis=1)) if model.missing == "drop" else sample
+        return sample.only(np.isfinite(x).all(axis=1)) if model.missing == "drop" else sample
+
+    @classmethod
+    def of_targets(cls, model: Any, like: Matrix, parts: Sequence[Part]) -> Sample:
+        """One sample of all, whose ``domain`` names each row's target. Answers are no labels."""
+        firsts = np.cumsum([0, *(part.x.shape[0] for part in parts)]).tolist()
+        each = [cls.draw(model, like, part, 1, part.x.shape[0] / firsts[-1]) for part in parts]
+        x = replace(like, values=np.concatenate([own.x.values for own in each]))
+        places = np.concatenate([own.places + at for own, at in zip(each, firsts, strict=False)])
+        names = np.array([as_target(model, n) for own in each for n in own.domain.tolist()], object)
+        y = np.concatenate(
+            [own.y.astype(object if is_classifier(model) else float) for own in each]
+        )
+        y[for_each_target(answered, model, x, names)] = np.nan
+        return cls(firsts[-1], places, x, y, names, np.ones(len(y)))
 
     def thinned(self, most: int) -> Sample:
         n_sampled = len(self.places)
-        return self if n_sampled <= most else self._only(sample_places(n_sampled, most, seed=2))
+        return self if n_sampled <= most else self.only(sample_places(n_sampled, most, seed=2))
 
-    def encoded(self) -> np.ndarray:
+    def encoded(self, model: Any) -> np.ndarray:
         """With an indicator for each category, and a column's mean in place of a missing value."""
         x = self.x.values
         known = {column: values[:-1] for column, values in self.x.categories.items()}
@@ -95,10 +140,33 @@ class Sample:
         with_gaps = np.ma.masked_invalid(x)
         return with_gaps.filled(with_gaps.mean(axis=0).filled(0))
 
-    def _only(self, rows: np.ndarray) -> Sample:
-        x = replace(self.x, values=self.x.values[rows])
-        others = (field[rows] for field in (self.y, self.domain, self.weight))
-        return Sample(self.n_rows, self.places[rows], x, *others)
+    def mapped(self, model: Any, *, is_source: bool) -> np.ndarray:
+        """The selected features, or for a landmark model the class scores."""
+        if hasattr(model, "transform"):
+            return np.asarray(model.transform(self.x, self.domain if is_source else None))
+        return model.decision_function(self.x).reshape(len(self.places), -1)
+
+    def only(self, rows: np.ndarray) -> Sample:
+        fields = {name: getattr(self, name)[rows] for name in ("places", "y", "domain", "weight")}
+        return replace(self, x=replace(self.x, values=self.x.values[rows]), **fields)
+
+
+class KeptSample(Sample):
+    """The source rows that a model keeps in order to adapt. They are encoded already."""
+
+    @classmethod
+    def of(cls, model: Any) -> KeptSample:
+        rows = model._kept_source().rows
+        y = np.array(model._coded_classes, object)[rows.y] if is_classifier(model) else rows.y[:, 0]
+        domain, n_rows = np.array(model.sources_, object)[rows.domain], round(rows.weight.sum())
+        return cls(n_rows, rows.place, Matrix(rows.x.astype(float)), y, domain, rows.weight)
+
+    def encoded(self, model: Any) -> np.ndarray:
+        return self.x.values + model._schema.encoded_offsets
+
+    def mapped(self, model: Any, *, is_source: bool) -> np.ndarray:
+        codes = pd.Index(model.sources_, dtype=object).get_indexer(self.domain)
+        return model._model.features(self.x.values, codes)
 
 
 def count_unknown_categories(fitted: Matrix) -> dict[str, int]:

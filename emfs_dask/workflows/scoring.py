@@ -1,4 +1,7 @@
-"""Comparing a model's predictions with the labels of all the rows in a store, on the workers."""
+"""Comparing a model's predictions with the labels of all the rows in a store, on the workers.
+
+A row whose label the fit was given as an answer counts as unlabelled.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +25,13 @@ from emfs_dask.report.regression import measure_errors, merge_errors, sum_errors
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.table.columns import Coded, Matrix
 from emfs_dask.workflows.metrics import count_outcomes, measure
+from emfs_dask.workflows.routing import answered, model_for
 
 _TASK_CELLS = 2**23
 
 _Tally = Callable[[Any, Matrix, np.ndarray], Any]
 """From a model, some rows, and their label codes or outputs, to sums."""
+_Combine = Callable[[Sequence[Any]], Any]
 
 
 def score_store(model: Any, store: RowStore, domain: int | None = None) -> dict[str, Any] | None:
@@ -36,18 +41,28 @@ def score_store(model: Any, store: RowStore, domain: int | None = None) -> dict[
     """
     if store.labels is None:
         return None
-    if not is_classifier(model):
-        return measure_errors(_reduce(model, store, _sum_errors, merge_errors, domain))
-    numbers = number_labels(store.categories["label"].values, model.classes_)
-    totals, histograms = _reduce(model, store, partial(_count_outcomes, numbers), add_up, domain)
-    n_labelled = int(totals[0].sum())
-    return {"labelled_rows": n_labelled, **measure(totals, histograms)} if n_labelled else None
+    codes = None if domain is None else store.categories["domain"].codes
+    (tally, combine, finish), code = _scorer(model, store), domain or 0
+    sums = _reduce({code: model}, store, codes, tally, combine)
+    return finish(sums[code]) if sums else None
 
 
-def count_predictions(model: Any, store: RowStore) -> np.ndarray:
+def score_targets(model: Any, store: RowStore, targets: Coded) -> tuple[Any, dict[Any, Any]]:
+    """As `score_store` for all rows, each with its target's model; and the score of each target."""
+    if store.labels is None:
+        return None, {}
+    tally, combine, finish = _scorer(model, store, with_auc=False)
+    sums = _reduce(_models(model, targets), store, targets.codes, tally, combine)
+    each = {targets.values[code]: finish(own) for code, own in sums.items()}
+    return finish(_combined(combine, list(sums.values()))), each
+
+
+def count_predictions(model: Any, store: RowStore, targets: Coded) -> np.ndarray:
     """(the store's labels + 1, the model's classes) counts. The last row is for no label."""
     n_labels = len(store.labels.values) if isinstance(store.labels, Coded) else 0
-    return _reduce(model, store, partial(_count_predictions, n_labels), add_up, None)
+    tally = partial(_count_predictions, n_labels, model.classes_)
+    counts = _reduce(_models(model, targets), store, targets.codes, tally, add_up)
+    return np.sum(list(counts.values()), axis=0)
 
 
 def warn_if_one_class(predicted_rows: Mapping[Any, int]) -> None:
@@ -56,45 +71,65 @@ def warn_if_one_class(predicted_rows: Mapping[Any, int]) -> None:
     if len(counts) == 1 and sum(counts.values()) >= LEAST_ROWS_TO_JUDGE:
         current_progress().note(
             f"warning: Every row gets the class {next(iter(counts))!r}. If you expected several, "
-            "these rows may differ too much from the source. `emfs fit` can adapt to them."
+            "these rows may differ too much from the source. `emfs adapt` adapts to them."
         )
 
 
+def _models(model: Any, targets: Coded) -> dict[int, Any]:
+    return {code: model_for(model, name) for code, name in enumerate(targets.values)}
+
+
+def _scorer(
+    model: Any, store: RowStore, *, with_auc: bool = True
+) -> tuple[_Tally, _Combine, Callable[[Any], dict[str, Any] | None]]:
+    """How to sum some rows, how to add sums, and how to make a score of them."""
+    if not is_classifier(model):
+        return _sum_errors, merge_errors, measure_errors
+    numbers = number_labels(store.categories["label"].values, model.classes_)
+    if with_auc:
+        return partial(_count_outcomes, numbers), add_up, _measure_outcomes
+    return partial(_count_right, numbers, model.classes_), add_up, _measure_accuracy
+
+
 def _reduce(
-    model: Any,
-    store: RowStore,
-    tally: _Tally,
-    combine: Callable[[Sequence[Any]], Any],
-    domain: int | None,
-) -> Any:
-    width = max(store.shape[1], len(getattr(model, "classes_", ())))
-    pieces = list(steps(0, store.shape[0], max(1, _TASK_CELLS // width)))
+    models: Mapping[int, Any], store: RowStore, codes: Any, tally: _Tally, combine: _Combine
+) -> dict[int, Any]:
+    """The sums of the rows with each code that has a model. Without ``codes``, all rows have 0."""
+    n_classes = max(len(getattr(model, "classes_", ())) for model in models.values())
+    step = max(1, _TASK_CELLS // max(store.shape[1], n_classes))
+    pieces = list(steps(0, store.shape[0], step))
 
     def build(graph: Graph) -> Delayed:
-        task = graph.tasks("score", partial(_tally_rows, tally, model, store, domain))
-        add = graph.tasks("add", partial(_combine_present, combine))
+        task = graph.tasks("score", partial(_tally_rows, tally, models, store, codes))
+        add = graph.tasks("add", partial(_combine_by_code, combine))
         return tree(add, [task(rows.start, rows.stop) for rows in pieces])
 
-    return Runner(active_client(), Progress()).run("Scoring", build)
+    return dict(Runner(active_client(), Progress()).run("Scoring", build))
 
 
 def _tally_rows(
-    tally: _Tally, model: Any, store: RowStore, domain: int | None, start: int, stop: int
-) -> Any:
-    """None if none of these rows is in the domain."""
-    rows, wanted = slice(start, stop), np.ones(stop - start, dtype=bool)
-    if domain is not None:
-        wanted = store.categories["domain"].codes[rows] == domain
-    if not wanted.any():
-        return None
+    tally: _Tally, models: Mapping[int, Any], store: RowStore, codes: Any, start: int, stop: int
+) -> dict[int, Any]:
+    rows, sums = slice(start, stop), {}
+    of_row = np.zeros(stop - start, dtype=int) if codes is None else codes[rows]
+    if not (present := [code for code in np.unique(of_row).tolist() if code in models]):
+        return {}
     column = store.labels.codes if isinstance(store.labels, Coded) else store.labels
-    labels = np.full(len(wanted), -1) if column is None else column[rows]
-    return tally(model, replace(store.matrix, values=store.x[rows][wanted]), labels[wanted])
+    values, labels = store.x[rows], np.full(stop - start, -1) if column is None else column[rows]
+    no_label = np.nan if labels.dtype.kind == "f" else -1
+    for code in present:
+        model, x = models[code], replace(store.matrix, values=values[of_row == code])
+        sums[code] = tally(model, x, np.where(answered(model, x), no_label, labels[of_row == code]))
+    return sums
 
 
-def _combine_present(combine: Callable[[Sequence[Any]], Any], tallies: Sequence[Any]) -> Any:
-    present = [tally for tally in tallies if tally is not None]
-    return combine(present) if len(present) > 1 else next(iter(present), None)
+def _combine_by_code(combine: _Combine, tallies: Sequence[dict[int, Any]]) -> dict[int, Any]:
+    codes = sorted({code for sums in tallies for code in sums})
+    return {c: _combined(combine, [sums[c] for sums in tallies if c in sums]) for c in codes}
+
+
+def _combined(combine: _Combine, sums: Sequence[Any]) -> Any:
+    return combine(sums) if len(sums) > 1 else sums[0]
 
 
 def _sum_errors(model: Any, x: Matrix, outputs: np.ndarray) -> Any:
@@ -106,7 +141,27 @@ def _count_outcomes(numbers: np.ndarray, model: Any, x: Matrix, codes: np.ndarra
     return count_outcomes(model.predict_proba(x), np.append(numbers, -1)[codes], n_classes)
 
 
-def _count_predictions(n_labels: int, model: Any, x: Matrix, codes: np.ndarray) -> np.ndarray:
-    counts = np.zeros((n_labels + 1, len(model.classes_)), dtype=int)
-    np.add.at(counts, (codes, pd.Index(model.classes_).get_indexer(model.predict(x))), 1)
+def _measure_outcomes(sums: tuple[np.ndarray, np.ndarray]) -> dict[str, Any] | None:
+    n_labelled = int(sums[0][0].sum())
+    return {"labelled_rows": n_labelled, **measure(*sums)} if n_labelled else None
+
+
+def _count_right(
+    numbers: np.ndarray, classes: np.ndarray, model: Any, x: Matrix, codes: np.ndarray
+) -> np.ndarray:
+    truth = np.append(numbers, -1)[codes]
+    right = truth == pd.Index(classes).get_indexer(model.predict(x))
+    return np.array([(truth >= 0).sum(), right.sum()])
+
+
+def _measure_accuracy(counts: np.ndarray) -> dict[str, Any] | None:
+    n_labelled, n_right = counts.tolist()
+    return {"labelled_rows": n_labelled, "accuracy": n_right / n_labelled} if n_labelled else None
+
+
+def _count_predictions(
+    n_labels: int, classes: np.ndarray, model: Any, x: Matrix, codes: np.ndarray
+) -> np.ndarray:
+    counts = np.zeros((n_labels + 1, len(classes)), dtype=int)
+    np.add.at(counts, (codes, pd.Index(classes).get_indexer(model.predict(x))), 1)
     return counts

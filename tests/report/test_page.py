@@ -48,7 +48,7 @@ def test_names_stay_text_and_the_page_stands_alone(awkward, tmp_path):
     assert "script" not in page.tags
     assert all(link.startswith(("data:", "#")) for link in page.links)
     assert [link[1:] for link in page.links if link.startswith("#")] == page.sections
-    assert len(page.sections) == 9
+    assert len(page.sections) == 10
     for name in (SCRIPT, MATHS, "加速度", "{{ 7*7 }}"):
         assert name in page.text
         assert name in page.pictures["Mean and standard deviation"]
@@ -102,7 +102,7 @@ def test_many_classes_and_columns(tmp_path):
 def test_no_target(tmp_path):
     xs, ys, _, _ = shifted_blobs()
     page = page_of(fit_and_examine(xs, ys), tmp_path)
-    assert page.sections == ["domains", "classes", "rounds", "features", "settings"]
+    assert page.sections == ["verdict", "domains", "classes", "rounds", "features", "settings"]
     assert "Marginal distance" not in page.pictures
 
 

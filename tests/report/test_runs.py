@@ -70,7 +70,7 @@ def test_the_report_needs_only_the_model_and_the_summary(fit, tmp_path):
 @pytest.mark.usefixtures("no_drawing")
 def test_a_failed_report_hides_no_model_and_leaves_nothing_stale(fit, monkeypatch):
     fit()
-    monkeypatch.setattr(reports, "examine", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(reports, "examine_run", lambda *_, **__: 1 / 0)
     with pytest.warns(UserWarning, match="saved, but its report failed: ZeroDivisionError"):
         figures = json.loads(fit("--degree", "1", "--json").stdout)
     assert figures["report"] is None

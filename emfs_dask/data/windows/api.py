@@ -28,8 +28,10 @@ from emfs_dask.data.windows.recipe import Columns, WindowRecipe, check_settings
 from emfs_dask.data.windows.recordings import Recordings
 from emfs_dask.data.windows.sources import Source
 from emfs_dask.errors import InputError
+from emfs_dask.storage.format import open_generation, read_header
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.storage.workspace import Workspace
 
 _DIALECT = ("delimiter", "decimal", "encoding", "header", "first_row", "key", "layout")
 _TRIAL_GAP = 1.0  # seconds
@@ -98,7 +100,7 @@ def cut_windows(
     multiply: Mapping[str, float] | None = None,
     options: str | os.PathLike[str] | None = None,
     by_label: bool = True,
-    like: WindowRecipe | PathLike | None = None,
+    like: Any = None,
     store: PathLike | None = None,
     **reading: Any,
 ) -> Windows:
@@ -129,7 +131,8 @@ def cut_windows(
     options : a YAML file of the command's options. Keywords win over it.
     by_label : True for training windows, which stop at label changes and skip unlabelled rows.
         False for target and test windows, which are cut by time alone.
-    like : the recipe or the store of earlier windows, whose features these must match
+    like : the recipe or the store of earlier windows, whose features these must match; or a run,
+        a model file or a loaded model that a command fitted on windows
     store : where to keep the raw rows, which the workers must see. By default a temporary folder,
         until Python exits.
     **reading : ``label``, ``domain``, ``drop``, ``pattern``, ``exclude``, ``rename`` and the
@@ -156,19 +159,38 @@ def cut_windows(
     is_path = isinstance(data, str | os.PathLike | Location)
     if isinstance(like, str | os.PathLike | Location):
         like = stored_recipe(Location.parse(like, how.storage_options))
+    elif hasattr(like, "predict"):
+        like = _recipe_in(getattr(like, "input_recipe_", None), "This model")
     elif not isinstance(like, WindowRecipe | None):
         raise InputError(
-            f"like must be the recipe or the path of earlier windows, not a {type(like).__name__}."
+            "like must be the recipe or the path of earlier windows, or a run or a model, not a "
+            f"{type(like).__name__}."
         )
     with keeping_downloads(), nullcontext(data) if is_path else as_file(data) as path:
         return read_windows(path, settings, how, by_label=by_label, like=like, store=store)
 
 
 def stored_recipe(location: Location) -> WindowRecipe:
+    """That of a store of windows, or of the model in a run or a model file."""
+    kind = (read_header(location) or {}).get("kind")
+    if kind in ("run", "model"):
+        header, _ = open_generation(
+            Workspace(location).model if kind == "run" else location, "model"
+        )
+        return _recipe_in(header["content"]["input_recipe"], str(location))
     info = RowStore.open(location).info
     if "windows" not in info:
         raise InputError(f"{location} holds no windows. `emfs windows` writes such a store.")
     return WindowRecipe.from_json(info["windows"])
+
+
+def _recipe_in(input_recipe: Mapping[str, Any] | None, model: str) -> WindowRecipe:
+    if not (input_recipe and input_recipe.get("windows")):
+        raise InputError(
+            f"{model} was not fitted on windows by `emfs fit` or `emfs landmarks`, so it has no "
+            "recipe. Give the windows that it was fitted on."
+        )
+    return WindowRecipe.from_json(input_recipe["windows"])
 
 
 def window_batches(

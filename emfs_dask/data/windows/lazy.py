@@ -165,6 +165,7 @@ class Windows:
                 "windows": self.recipe.to_json(),
                 "cut_by": cut_by,
                 "window_counts": self.counts,
+                "timestamps": bool(self._recordings.store.info.get("timestamps")),
             }
             return writer.finish(info)
 

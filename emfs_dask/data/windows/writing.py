@@ -14,6 +14,7 @@ from emfs_dask.data.readers.files import PathLike, find_files
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.api import WindowSettings, read_windows, stored_recipe
+from emfs_dask.data.windows.recipe import WindowRecipe
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
@@ -27,7 +28,7 @@ def write_windows(
     options: ReadOptions,
     *,
     by_label: bool,
-    like: PathLike | None,
+    like: WindowRecipe | PathLike | None,
     client: Client | None,
     progress: Callable[[str], AbstractContextManager[OnRows]],
 ) -> RowStore:
@@ -35,9 +36,10 @@ def write_windows(
     location = Location.parse(output, options.storage_options)
     paths = [path, *outside_paths(options)]
     inputs = [file.location for one in paths for file in find_files(one, options.storage_options)]
-    model = None if like is None else Location.parse(like, options.storage_options)
-    refuse_overwriting(location, inputs if model is None else [*inputs, model])
-    recipe = None if model is None else stored_recipe(model)
+    if not isinstance(like, WindowRecipe | None):
+        inputs.append(model := Location.parse(like, options.storage_options))
+        like = stored_recipe(model)
+    refuse_overwriting(location, inputs)
     if client:
         check_workers(client, [])
     # The raw rows wait inside the output, where the workers can read. They are named like an
@@ -53,7 +55,7 @@ def write_windows(
                     settings,
                     options,
                     by_label=by_label,
-                    like=recipe,
+                    like=like,
                     store=raw,
                     progress=report,
                 )

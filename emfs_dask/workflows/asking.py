@@ -1,0 +1,131 @@
+"""Choosing rows for a person to label: those that teach most, or random ones for an audit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from emfs_dask.data.answers import MOST_ANSWERS, is_unanswered, question_table
+from emfs_dask.data.predictions import PredictionWriter
+from emfs_dask.data.readers import ReadOptions, label_text
+from emfs_dask.data.windows import WindowSettings
+from emfs_dask.engine.progress import current_progress
+from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
+from emfs_dask.table.columns import Matrix
+from emfs_dask.workflows.adapting import (
+    adapted,
+    classes_of,
+    load_estimator,
+    require_adaptable,
+    require_source,
+)
+from emfs_dask.workflows.answering import AnswerFiles, answered_rows, row_keys
+from emfs_dask.workflows.display import Display
+from emfs_dask.workflows.records import Record
+from emfs_dask.workflows.routing import Routing, answered, model_for
+from emfs_dask.workflows.targets import TargetRows
+
+
+@dataclass(frozen=True)
+class Questions:
+    """``n_rows`` is for each target. ``seed`` decides an audit's rows."""
+
+    n_rows: int
+    audit: bool
+    seed: int
+
+
+def ask(
+    run: str,
+    data: str | None,
+    output: str,
+    options: ReadOptions,
+    questions: Questions,
+    *,
+    target_name: str | None,
+    answers: AnswerFiles,
+    windows: WindowSettings,
+    display: Display,
+) -> dict[str, Any]:
+    """Write the file to fill in, and return what it holds as JSON values. The run is only read."""
+    location = Location.parse(run, options.storage_options)
+    model = load_estimator(location)
+    if not questions.audit:
+        require_adaptable(model, location)
+    record = Record.read(location, model)
+    given = record.choose_input(location, model, data, options, windows)
+    typed = answers.read(options, regression=not is_classifier(model))
+    typed = answers.as_classes(typed, classes_of(model))
+    writer = PredictionWriter(output, inputs=[given.path], storage_options=options.storage_options)
+    _refuse_filled_in(output, options)
+    with given.read_temporarily(model, display) as rows, display.stages():
+        routing = Routing(model, rows.default_group, target_name)
+        rows = rows.with_targets(routing.targets_of(rows.group_sizes))
+        if questions.n_rows * len(rows.sizes) > MOST_ANSWERS:
+            raise InputError(
+                f"{questions.n_rows:,} rows of {len(rows.sizes):,} target(s) are more than the "
+                f"{MOST_ANSWERS:,} that a file of answers may hold. Lower -n."
+            )
+        if typed and not questions.audit:
+            require_source(model, location)
+            model, used = adapted(model, rows, typed, record)
+        else:
+            used = answered_rows(typed, rows)
+            routing.warn_of_unknown(rows.group_sizes)
+        current_progress().start("Choosing rows")
+        known = np.array([one.position for one in used], dtype=np.int64)
+        chosen = dict(_choose(model, rows, questions, known, len(record.answers)))
+        if not len(positions := np.concatenate(list(chosen.values()))):
+            raise InputError(f"Every row of {rows.title} has an answer already.")
+        keys = row_keys(rows, positions, audit=questions.audit)
+        table = question_table(rows.row_numbers(positions).tolist(), rows.describe(positions), keys)
+    _refuse_filled_in(output, options)  # it may have been saved in the meantime
+    with writer:
+        writer.write_table(table)
+    classes = classes_of(model)
+    return {
+        "file": output if output == "-" else str(Location.parse(output)),
+        "audit": questions.audit,
+        "rows": len(positions),
+        "targets": [{"name": name, "rows": len(own)} for name, own in chosen.items()],
+        "classes": classes and list(map(label_text, classes)),
+    }
+
+
+def _choose(
+    model: Any, rows: TargetRows, questions: Questions, known: np.ndarray, n_used: int
+) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each target's positions: the most useful first, or an audit's in the order of the draw.
+
+    Any first part of an audit's lines is then a random sample too.
+    """
+    rng = np.random.default_rng([questions.seed, 1])
+    enough = questions.n_rows + len(known) + n_used
+    for name, positions, x in rows.samples(seed=questions.seed, at_least=enough):
+        own = model_for(model, name)
+        is_open = ~(np.isin(positions, known) | answered(own, x))
+        positions, n_rows = positions[is_open], min(questions.n_rows, int(is_open.sum()))
+        if questions.audit or not n_rows:
+            yield name, rng.permutation(positions)[:n_rows]
+        else:
+            candidates: Matrix = replace(x, values=x.values[is_open])
+            yield name, positions[own.suggest(candidates, n_rows)]
+
+
+def _refuse_filled_in(output: str, options: ReadOptions) -> None:
+    location = Location.parse(output, options.storage_options)
+    if output == "-" or not location.exists():
+        return
+    with location.errors("read"):
+        filesystem, path = location.filesystem()
+        has_content = filesystem.size(path)
+    if has_content and not is_unanswered(output, options):
+        raise InputError(
+            f"{location} holds answers or other content, which is never overwritten. Name a new "
+            "file with -o."
+        )

@@ -1,0 +1,103 @@
+"""The verdict on each batch of new rows, with the accuracy that an audit's answers give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from emfs_dask.data.answers import Answer
+from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.windows import WindowSettings
+from emfs_dask.engine.progress import current_progress
+from emfs_dask.report.findings import Section
+from emfs_dask.storage.location import Location
+from emfs_dask.workflows.adapting import classes_of, load_estimator
+from emfs_dask.workflows.answering import (
+    AnswerFiles,
+    Located,
+    locate,
+    one_for_each_row,
+    require_located,
+)
+from emfs_dask.workflows.display import Display
+from emfs_dask.workflows.records import Record
+from emfs_dask.workflows.reports import add_audits
+from emfs_dask.workflows.routing import Routing
+from emfs_dask.workflows.verdicts import judge
+
+
+@dataclass(frozen=True)
+class Checks:
+    """``batches`` has each one's verdicts, and ``page`` is the report if an audit went into it."""
+
+    model: Any
+    batches: list[list[Section]]
+    page: Location | None
+
+
+def check_batches(
+    run: str,
+    batches: Sequence[str | None],
+    options: ReadOptions,
+    *,
+    target_name: str | None,
+    answers: AnswerFiles,
+    windows: WindowSettings,
+    display: Display,
+) -> Checks:
+    """A label column in the data is never read as an audit: nothing says that it is random."""
+    location = Location.parse(run, options.storage_options)
+    model = load_estimator(location)
+    record = Record.read(location, model)
+    for path in filter(None, batches):  # a misspelt last batch should not cost the others' time
+        find_files(path, options.storage_options)
+    typed = answers.read(options, regression=not is_classifier(model))
+    typed = answers.as_classes(typed, classes_of(model))
+    verdicts: list[list[Section]] = []
+    located: list[Located] = []
+    titles = []
+    for path in batches:
+        given = record.choose_input(location, model, path, options, windows)
+        with given.read_temporarily(model, display) as rows, display.stages():
+            routing = Routing(model, rows.default_group, target_name)
+            rows = rows.with_targets(routing.targets_of(rows.group_sizes))
+            routing.warn_of_unknown(rows.group_sizes)
+            located += (own := locate(typed, rows))
+            audit = one_for_each_row(one for one in own if one.answer.is_audit)
+            titles.append(rows.title)
+            current_progress().start(f"Checking {rows.title}")
+            verdicts.append(judge(model, rows, audit, is_last=path is None))
+    require_located(typed, located, " or ".join(titles))
+    with display.stages():
+        _note_unused(typed, [entry for batch in verdicts for entry in batch])
+        audited = [e for batch in verdicts for e in batch if e["audit"] and e["known"]]
+        return Checks(model, verdicts, add_audits(location, model, audited) if audited else None)
+
+
+def _note_unused(typed: Sequence[Answer], verdicts: Sequence[Section]) -> None:
+    """Only random rows that the fit has not seen give an accuracy."""
+    note = current_progress().note
+    filled = {answer.key for answer in typed if answer.label is not None and answer.is_audit}
+    blank = {answer.key for answer in typed if answer.is_audit} - filled
+    n_chosen = sum(answer.label is not None and not answer.is_audit for answer in typed)
+    n_seen = len(filled) - sum(entry["audit"]["rows"] for entry in verdicts if entry["audit"])
+    if n_chosen:
+        note(
+            f"warning: {n_chosen:,} answer(s) are about rows that were chosen, not drawn at "
+            "random, so they measure nothing. They are for `emfs adapt`. `emfs ask --audit` draws "
+            "rows to check with."
+        )
+    if n_seen > 0:
+        note(
+            f"warning: The model has learnt from {n_seen:,} of the audit's answers, so those do "
+            "not count. `emfs ask --audit` draws other rows."
+        )
+    if blank and filled:
+        note(
+            f"warning: {len(blank):,} of the audit's {len(blank | filled):,} rows have no answer. "
+            "If the hard ones were skipped, the result is too good."
+        )

@@ -1,0 +1,188 @@
+"""Stored rows without labels to learn from, and the target that each of them belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfs_dask.data.readers import label_text
+from emfs_dask.data.readers.stored import INPUT_ROW
+from emfs_dask.emfs.plan import sample_rows
+from emfs_dask.engine.columns import count_values, take
+from emfs_dask.errors import InputError
+from emfs_dask.model.base import steps
+from emfs_dask.storage.rows import RowStore
+from emfs_dask.table.arrays import derive
+from emfs_dask.table.columns import Coded, Matrix
+
+_SAMPLED_CELLS_A_PASS = 2**25
+_SIDE_ROWS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What ``--target-name`` and ``--pool`` gave."""
+
+    name: str | None = None
+    pool: bool = False
+
+    def pooled_name(self, rows: TargetRows) -> str | None:
+        """The one target of all the rows, or None if each group is a target."""
+        if self.name is not None and not self.name.strip():
+            raise InputError("--target-name is empty.")
+        return self.name or (rows.default_group if self.pool else None)
+
+
+@dataclass(frozen=True)
+class TargetRows:
+    """One input, as a row store.
+
+    A row's *group* is its domain, or the input's name if it has none. A group is a target of
+    that name, unless ``renamed`` says otherwise.
+
+    Attributes
+    ----------
+    origin : the store of windows that knows where each one lies, or else ``store`` itself
+    title : the input as messages and printed commands name it
+    default_group : the group of rows without a domain
+    renamed : the target of some groups. Those with the same target are pooled.
+    """
+
+    store: RowStore
+    origin: RowStore
+    title: str
+    default_group: str
+    renamed: Mapping[str, Any]
+    group_sizes: Mapping[str, int]
+
+    @classmethod
+    def of(cls, store: RowStore, origin: RowStore, title: str, default_group: str) -> TargetRows:
+        sizes: dict[str, int] = {}
+        counted = {} if store.domains is None else count_values(store.domains)
+        rest = store.shape[0] - sum(counted.values())
+        for group, n_rows in [*counted.items(), (default_group, rest)]:
+            if n_rows:
+                sizes[label_text(group)] = sizes.get(label_text(group), 0) + n_rows
+        return cls(store, origin, title, default_group, {}, sizes)
+
+    def with_targets(self, renamed: Mapping[str, Any]) -> TargetRows:
+        return replace(self, renamed=renamed)
+
+    def target_of(self, group: str) -> Any:
+        return self.renamed.get(group, group)
+
+    @cached_property
+    def sizes(self) -> dict[Any, int]:
+        """The number of rows of each target."""
+        sizes: dict[Any, int] = {}
+        for group, n_rows in self.group_sizes.items():
+            sizes[self.target_of(group)] = sizes.get(self.target_of(group), 0) + n_rows
+        return sizes
+
+    @cached_property
+    def column(self) -> Coded:
+        """Each row's target, read only when it is sliced."""
+        names, domains = list(self.sizes), self.store.domains
+        if domains is None:
+            return Coded(np.broadcast_to(np.int32(0), self.store.shape[:1]), names)
+        codes = {name: code for code, name in enumerate(names)}
+        groups = [*map(label_text, domains.values), self.default_group]
+        lookup = np.array([codes.get(self.target_of(group), 0) for group in groups], np.int32)
+        return Coded(derive(partial(np.take, lookup), domains.codes, np.int32), names)
+
+    @property
+    def domain_argument(self) -> Any:
+        """The ``target_domain`` of a fit: one name, or a column of them."""
+        return self.column if len(self.sizes) > 1 else next(iter(self.sizes))
+
+    def matrix_at(self, positions: np.ndarray) -> Matrix:
+        """The features of the rows at these sorted positions."""
+        return replace(self.store.matrix, values=take(self.store.x, positions))
+
+    def samples(
+        self, *, seed: int = 0, at_least: int = 0, including: np.ndarray | None = None
+    ) -> Iterator[tuple[Any, np.ndarray, Matrix]]:
+        """For each target, the sorted positions of a uniform sample of its rows, and those rows.
+
+        The positions in ``including`` join their targets' samples. One pass over the store serves
+        as many targets as a bounded amount of memory holds.
+        """
+        width = self.store.shape[1]
+        most = max(at_least, sample_rows(width))
+        drawn = self._draw(most, seed)
+        if including is not None and len(including):
+            owners = read_at(self.column, including)
+            drawn = {
+                name: np.union1d(own, including[owners == name]) for name, own in drawn.items()
+            }
+        names = list(drawn)
+        longest = max(map(len, drawn.values()))
+        for some in steps(0, len(names), max(1, _SAMPLED_CELLS_A_PASS // (longest * width))):
+            positions = np.sort(np.concatenate([drawn[name] for name in names[some]]))
+            matrix = self.matrix_at(positions)
+            for name in names[some]:
+                own = matrix.values[np.searchsorted(positions, drawn[name])]
+                yield name, drawn[name], replace(matrix, values=own)
+
+    def row_numbers(self, positions: np.ndarray) -> np.ndarray:
+        """Where stored rows were in the input, from 1 and counting the dropped ones."""
+        numbers = self.store.numbers.get(INPUT_ROW)
+        return 1 + (positions if numbers is None else read_at(numbers, positions).astype(np.int64))
+
+    def positions_of(self, row_numbers: np.ndarray) -> np.ndarray:
+        """The inverse of `row_numbers`, with -1 for a row that is not stored."""
+        numbers, n_rows = self.store.numbers.get(INPUT_ROW), self.store.shape[0]
+        if numbers is None:
+            return np.where(row_numbers <= n_rows, row_numbers - 1, -1)
+        positions = np.full(len(row_numbers), -1)
+        for rows in steps(0, n_rows, _SIDE_ROWS_AT_ONCE):
+            found = pd.Index(numbers[rows].astype(np.int64)).get_indexer(row_numbers - 1)
+            positions[found >= 0] = rows.start + found[found >= 0]
+        return positions
+
+    def describe(self, positions: np.ndarray) -> pd.DataFrame:
+        """What a person knows these rows by: domain, kept columns, and where a window lies."""
+        places, origin = self.row_numbers(positions) - 1, self.origin
+        columns = {name: read_at(texts, places) for name, texts in self.store.texts.items()}
+        if self.store.domains is not None:
+            columns = {"domain": read_at(self.store.domains, positions)} | columns
+        if "first_row" in origin.numbers:
+            if "recording" in origin.categories:
+                columns["recording"] = read_at(origin.categories["recording"], places)
+            for name in ("first_row", "last_row"):
+                columns[name] = read_at(origin.numbers[name], places).astype(np.int64)
+            for name in ("start", "end"):
+                columns[name] = seconds = read_at(origin.numbers[name], places).round(6)
+                if origin.info.get("timestamps"):
+                    microseconds = np.rint(seconds * 1e6).astype(np.int64)
+                    columns[name] = pd.to_datetime(microseconds, unit="us", utc=True)
+        return pd.DataFrame(columns, index=range(len(positions)))
+
+    def _draw(self, most: int, seed: int) -> dict[Any, np.ndarray]:
+        """Draw which of each target's rows to take, and then find where those are."""
+        rng = np.random.default_rng(seed)
+        wanted = [np.sort(rng.choice(n, min(n, most), replace=False)) for n in self.sizes.values()]
+        found: list[list[np.ndarray]] = [[] for _ in wanted]
+        seen = [0] * len(wanted)
+        for rows in steps(0, self.store.shape[0], _SIDE_ROWS_AT_ONCE):
+            codes = self.column.codes[rows]
+            for code, places in pd.Series(codes).groupby(codes).indices.items():
+                low, high = np.searchsorted(wanted[code], [seen[code], seen[code] + len(places)])
+                found[code].append(rows.start + places[wanted[code][low:high] - seen[code]])
+                seen[code] += len(places)
+        return dict(zip(self.sizes, map(np.concatenate, found), strict=True))
+
+
+def read_at(column: Any, positions: np.ndarray, step: int = 2**15) -> np.ndarray:
+    """A stored column at a few positions, in any order. Only ranges that hold one are read."""
+    values = np.empty(len(positions), dtype=getattr(column, "dtype", object))
+    values = values if values.dtype.kind in "if" else values.astype(object)
+    for at in pd.Series(positions).groupby(positions // step).indices.values():
+        first, last = int(positions[at].min()), int(positions[at].max())
+        values[at] = column[first : last + 1][positions[at] - first]
+    return values

@@ -1,0 +1,77 @@
+"""Each target's verdict, as the JSON values that commands print and the report shows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from emfs_dask.report.findings import Section
+from emfs_dask.table.columns import Matrix
+from emfs_dask.workflows.answering import Located
+from emfs_dask.workflows.routing import UNNAMED, can_adapt, known_targets, model_for
+from emfs_dask.workflows.targets import TargetRows
+
+
+def judge(
+    model: Any, rows: TargetRows, audit: Sequence[Located] = (), *, is_last: bool
+) -> list[Section]:
+    """A verdict for each target of ``rows``, from a sample and from the ``audit``'s answers.
+
+    ``is_last`` says that these are the rows that the run last adapted to.
+    """
+    verdicts = []
+    audited = np.array([one.position for one in audit], dtype=np.int64)
+    for name, positions, x in rows.samples(including=audited):
+        labels = {
+            int(np.searchsorted(positions, one.position)): one.answer.label
+            for one in audit
+            if one.target == name
+        }
+        found = verdict_on(model, name, x, rows.sizes[name], labels)
+        title = rows.default_group if name == UNNAMED else found["title"]
+        verdicts.append(found | {"title": title, "data": rows.title, "is_last": is_last})
+    return verdicts
+
+
+def verdict_on(
+    model: Any, name: Any, x: Matrix, n_rows: int, labels: Mapping[int, Any] | None = None
+) -> Section:
+    """``x`` is a uniform sample of the target's ``n_rows`` rows."""
+    own, figure = model_for(model, name), "accuracy" if is_classifier(model) else "error"
+    found, audit = own.check(x, labels or None), None
+    if found.n_labelled:
+        audit = {
+            "rows": found.n_labelled,
+            figure: getattr(found, figure),
+            "interval": [end if math.isfinite(end) else None for end in found.interval],
+            f"unadapted_{figure}": getattr(found, f"unadapted_{figure}"),
+        }
+    return {
+        "name": name,
+        "title": "target" if name == UNNAMED else str(name),
+        "known": name in known_targets(model),
+        "rows": n_rows,
+        "answers": len(own._result().answered) if can_adapt(model) else 0,
+        "risk": found.risk,
+        "verdict": found.verdict,
+        "reasons": list(found.reasons),
+        "drifted": found.drifted,
+        "audit": audit,
+        "score": None,
+    }
+
+
+def verdict_section(model: Any, verdicts: Sequence[Section], run: str | None) -> Section:
+    """The ``verdict`` of `Findings`. Without a ``run``, the page advises Python."""
+    return source_quality(model) | {"targets": verdicts, "run": run, "can_adapt": can_adapt(model)}
+
+
+def source_quality(model: Any) -> Section:
+    """The ``source_accuracy`` or ``source_error`` on held-out rows. It is None if unknown."""
+    figure = "accuracy" if is_classifier(model) else "error"
+    profile = model._result().profile if hasattr(model, "_result") else model._profile
+    return {f"source_{figure}": profile and getattr(profile.held_out, figure)}
