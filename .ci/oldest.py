@@ -6,6 +6,7 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
-for requirement in (*project["dependencies"], *extras["hdf5"], *extras["download"]):
+tested = [*project["dependencies"], *extras["hdf5"], *extras["download"], *extras["onnx"]]
+for requirement in tested:
     name, lowest = re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement).groups()
     print(f"{name}=={lowest}")
