@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 from reading import read, write
 from sensor_data import collect, recording
 from typer.testing import CliRunner
@@ -289,3 +290,20 @@ def test_a_table_takes_columns_from_its_paths_and_new_names(tmp_path):
     found = read(tmp_path, **settings, first_row=3)
     assert (found.labels, found.domains) == (["sit", "run"], ["north", "south"])
     assert found.x.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_file_without_a_header_has_the_time_and_recordings_of_the_source(tmp_path):
+    frame = pd.concat([recording(2, 40, start=50, take=1), recording(2, start=50, take=2)])
+    windows = cut_windows(frame, length=2, time="t", recording="take", by_label=False)
+    frame.to_csv(tmp_path / "a.csv", header=False, index=False)
+    x, where = collect(cut(tmp_path / "a.csv", length=2, like=windows.recipe))
+    np.testing.assert_allclose(x, windows.X, rtol=1e-6)
+    assert where[["recording", "start"]].to_numpy().tolist() == [["1", 50], ["2", 50]]
+
+
+def test_a_matrix_with_its_labels_in_another_file(tmp_path):
+    signals = recording(2)[["acc_x", "acc_y"]].set_axis(["1", "2"], axis=1)
+    scipy.io.savemat(tmp_path / "a.mat", {"x": signals.to_numpy().T})
+    labels = write(tmp_path, "sit\n" * 20 + "run\n" * 20, "labels.txt")
+    where = assert_means(cut(tmp_path / "a.mat", rate=20, label=str(labels)), signals, 2)
+    assert where["label"].tolist() == ["sit", "run"]

@@ -50,6 +50,11 @@ def test_a_timestamp(text, settings):
     assert seconds(text, **settings)[0] == pytest.approx(MOMENT, abs=1e-5, rel=0)
 
 
+def test_numbers_in_any_spelling():
+    np.testing.assert_array_equal(seconds("1.5", "2e1", None, "nan"), [1.5, 20, np.nan, np.nan])
+    np.testing.assert_array_equal(seconds(" 1,5", "\uff12", ""), [1.5, 2, np.nan])
+
+
 def test_a_clock_of_twelve_hours_with_and_without_fractions():
     found = seconds("12:00:01 AM", "11:59:59.5 AM", "12:00:00 PM", None, "1:00 PM")
     np.testing.assert_array_equal(found, [1, 43199.5, 43200, np.nan, 46800])
@@ -64,6 +69,7 @@ def test_a_clock_of_twelve_hours_with_and_without_fractions():
         (["2022-07-24 10:00:00", "10:00:01"], {}, "row 3.*not a time"),
         (["2022-07-24 10:00:00 IST"], {}, "several meanings.*--time-zone"),
         (["2022-10-30 02:30:00"], {"time_zone": "Europe/Paris"}, "twice or never"),
+        (["1", "inf"], {}, "row 3.*not a time"),
         (["30:05.2"], {}, "--time-format"),
         (["2022-07-24"], {"time_format": "%d.%m.%Y"}, "does not fit --time-format"),
         (["2022-07-24"], {"time_format": "%Q"}, "--time-format cannot be used"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -47,14 +47,15 @@ class FileGroup:
         recording = [*([FILE_COLUMN] if by_file else []), *columns.recording, *columns.trial]
         keep = filter(None, [columns.time, columns.sensor, *recording])
         self._options, self._expected = replace(options, keep=tuple(keep)), expected
-        self._n_times = len(layouts[0].find(columns.time))  # a date and a time of day may be apart
+        # A date and a time of day may be two columns.
+        self._n_times = max(1, len(layouts[0].find(columns.time))) if columns.time else 0
         self._n_before = self._n_times + bool(columns.sensor)
         self._rate = rate
         self._rows_seen: Counter[Hashable] = Counter()
         self.times = TimeParser(columns, self._time_columns, inherited=inherited_format)
         self.origins: dict[Hashable, Origin] = {}
 
-    def read(self) -> Iterator[tuple[Layout, Batch, Readings, np.ndarray]]:
+    def read(self) -> Generator[tuple[Layout, Batch, Readings, np.ndarray], None, None]:
         """Each batch with its file and its readings, and each reading's sensor or None."""
         for batch in self._batches():
             layout, usable = self._layouts[batch.file], np.flatnonzero(~batch.dropped)

@@ -91,7 +91,9 @@ class Input:
         return [file.location for file in (*(one.file for one in self.layouts), *self.intervals)]
 
     def has(self, column: str | None) -> bool:
-        return bool(self.layouts[0].find(column))
+        """A file without a header may have the columns of the earlier input."""
+        first, earlier = self.layouts[0], self.options.recipe.get("header", ())
+        return bool(first.find(column)) or (not first.table.names and column in earlier)
 
 
 def store_recordings(

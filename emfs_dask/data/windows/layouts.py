@@ -12,7 +12,8 @@ from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.formats import detect, open_file
 from emfs_dask.data.readers.names import fold
-from emfs_dask.data.readers.opened import Columns, OpenFile, Request
+from emfs_dask.data.readers.opened import OpenFile, Request
+from emfs_dask.data.readers.outside import outside_columns
 from emfs_dask.data.readers.patterns import name_skipped
 from emfs_dask.errors import InputError
 
@@ -45,8 +46,10 @@ class Layout:
         return [old.get(fold(title), title) for title in titles]
 
 
-def read_layout(file: InputFile, options: ReadOptions, expected: Columns | None = None) -> Layout:
-    with open_file(file, Request(options, [file], expected), detect(file)) as table:
+def read_layout(file: InputFile, options: ReadOptions, n_rows: int | None = None) -> Layout:
+    """``n_rows`` are those that a file of labels implies, which may tell an array's layout."""
+    request = Request(options, [file], options.expected_columns(None), n_rows)
+    with open_file(file, request, detect(file)) as table:
         return Layout(file, replace(table, pieces=None))  # type: ignore[arg-type]
 
 
@@ -55,7 +58,9 @@ def read_layouts(
 ) -> list[Layout]:
     full = [file for file in files if not (skip_empty and _is_empty(file))] or files
     name_skipped(files, full)
-    return [read_layout(file, options, options.expected_columns(None)) for file in full]
+    with outside_columns(options) as (outside, inside):
+        n_rows = next((column.size for own in outside.values() for column in own.values()), None)
+        return [read_layout(file, inside, n_rows) for file in full]
 
 
 def without_notes(layouts: list[Layout], time: str | None, *, joined: bool) -> list[Layout]:

@@ -99,7 +99,7 @@ class Source:
             options = self._own_options(self.layouts[0])
         drop = self.layouts[0].find(*options.drop)
         group = self._group(layouts or self.layouts, replace(options, drop=tuple(drop)))
-        self.origins, aliases = group.origins, set()
+        self.origins, aliases = group.origins, set[str]()
         for layout, batch, readings, sensors in group.read():
             self._note(batch, batch.done)
             columns = _columns_of(layout, batch.recipe["features"])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from emfs_dask.data.readers.cells import MISSING, decimal_evidence
 from emfs_dask.data.readers.names import quoted
@@ -65,6 +67,11 @@ class TimeParser:
 
         ``decimal`` is the mark of the file's other numbers. It settles times such as 1,234.
         """
+        may_be_plain = not self._format and self._kind in (None, "number")
+        if may_be_plain and column.dtype.kind == "O" and self._marks.get(file, decimal) != ",":
+            with suppress(pa.ArrowException):  # the quick way, for nothing but plain numbers
+                numbers = pa.array(column, pa.string()).cast(pa.float64())
+                column = pd.Series(numbers.to_numpy(zero_copy_only=False), name=column.name)
         is_text = column.dtype.kind not in "iufmM"
         if is_text or (self._format and column.dtype.kind in "iu"):
             column, is_text = column.astype("string").str.strip(), True
@@ -118,6 +125,7 @@ class TimeParser:
             return text
         if self._kind != "number":
             return text.str.replace(r"(:\d\d:\d\d)(?:,(\d)|:(\d{3}))", r"\1.\2\3", regex=True)
+        text = text.str.normalize("NFKC") if text.str.contains("[\uff10-\uff19]").any() else text
         if file not in self._marks:
             marked = text[text.str.contains("[.,]", na=False)]
             if own := decimal_evidence(marked.iloc[:_JUDGED_CELLS])[0]:
