@@ -192,7 +192,7 @@ def _write(
             numbers = {INPUT_ROW: tally.input_rows + np.flatnonzero(~batch.dropped)}
             for role, dtype in roles.items():
                 # Among a target's files, some may have labels and others none.
-                values = _by_role(batch).get(role, np.full(len(batch.x), np.nan))
+                values = _by_role(batch).get(role, np.full(batch.x.shape[0], np.nan))
                 (numbers if dtype.kind == "f" else categories)[role] = values
             writer.append(batch.matrix, categories, numbers)
             kept = as_frame(batch.kept).astype("string").fillna("")
@@ -221,7 +221,7 @@ class _Tally:
 
     def add(self, batch: Batch) -> None:
         self.recipe = batch.recipe
-        self.rows += len(batch.x)
+        self.rows += batch.x.shape[0]
         self.input_rows += len(batch.dropped)
         self._filled += batch.filled
         empty = [pd.isna(values) for values in _by_role(batch).values()]

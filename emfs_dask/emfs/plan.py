@@ -55,7 +55,7 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
 
     # A block holds its rows as read and as float32, and its lifted rows and residuals twice.
     prepared_row = 4 * (largest.lifted_width + data.n_outputs) + 16
-    row_bytes = 8 * data.n_columns + 2 * prepared_row + 32
+    row_bytes = 8 * data.n_columns + 2 * prepared_row + 32 + data.reducing_row_bytes
     block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
     if not data.stored:
         block_rows = planning.in_whole_chunks(block_rows, data.chunk_rows, row_bytes, resources)
@@ -90,6 +90,7 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     n_routed = recipe.rules * min(block_rows, 4 * ROW_STEP) * recipe.constants.forest.n_trees
     scratch = band_scratch + tile_buffers + max(picked_features, _ROUTED_ROW_BYTES * n_routed)
     task_bytes = block_rows * row_bytes + scratch + 2 * largest.parameter_bytes + 16 * MIB
+    task_bytes += data.reduction_bytes
     n_sampled = min(data.n_rows, 2 * sample_rows(data.n_columns))
     sample_bytes = 4 * n_sampled * data.n_columns
     waiting_sums = planning.waiting_partials(n_blocks) * max(sum_bytes, gram_bytes)
@@ -115,7 +116,8 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
         PROCESS_BYTES
         + data.held_bytes
         + sample_copies
-        + max(principal_axes, square_matrices + other_grams + self_training)
+        + max(principal_axes, square_matrices + other_grams + self_training, data.learning_bytes)
+        + data.reduction_bytes
         + 3 * largest.parameter_bytes
         + _TASK_BYTES * tasks
     )

@@ -13,6 +13,7 @@ from emfs_dask.engine.digest import digest_of, hash_rows
 from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
+from emfs_dask.table.arrays import require_finite
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
 
@@ -137,20 +138,6 @@ def block_check(table: Table) -> Callable[[Block], None]:
         _check_block,
         [(part.name, part.x.shape[0]) for part in table.parts],
         table.schema.numeric.tolist() if names is None else table.schema.encoded_names(names),
-    )
-
-
-def require_finite(x: np.ndarray, name: str, first_row: int, columns: Sequence[object]) -> None:
-    """``columns`` are what the error calls the columns of ``x``."""
-    finite = np.isfinite(x)
-    if finite.all():
-        return
-    row, column = np.unravel_index(finite.argmin(), finite.shape)
-    what = "NaN" if np.isnan(x[row, column]) else "infinity, or a number too large for float32,"
-    raise InputError(
-        f"{name} contains {what} at row {first_row + row} (counting from 0), column "
-        f'{columns[column]!r}. Give the estimator missing="mean", "zero" or "drop" (--missing on '
-        "the command line), or fill such values first."
     )
 
 

@@ -14,11 +14,14 @@ import pandas as pd
 from emfs_dask.deferred import da, dask
 from emfs_dask.engine.graph import tree
 from emfs_dask.engine.runner import compute
-from emfs_dask.table.arrays import as_dask, as_dense, in_memory
+from emfs_dask.model.base import steps
+from emfs_dask.table.arrays import as_dask, as_dense, as_sparse, in_memory, join_rows
 from emfs_dask.table.columns import Coded
 from emfs_dask.table.table import Part
 
 Check = Callable[[Counter[Any]], None]
+_RUNS, _RUN_ROWS, _MOST_PROBED_CELLS = 8, 32, 2**20
+_TAKEN_CELLS = 2**22
 
 
 def reduce_rows(
@@ -58,19 +61,34 @@ def factorize(values: Any) -> tuple[np.ndarray, list[Any]]:
     return codes, [value.item() if isinstance(value, is_plain) else value for value in distinct]
 
 
-def take(values: Any, rows: np.ndarray) -> np.ndarray:
+def take(values: Any, rows: np.ndarray, *, as_sparse_rows: bool = False) -> Any:
     """The sorted ``rows`` of an array of any kind. Only they leave the workers."""
     if isinstance(values, Coded):
         return replace(values, codes=take(values.codes, rows))[:]
-    if in_memory(values):
+    if in_memory(values) and not as_sparse_rows:
         return as_dense(values[rows])
+    if isinstance(values, np.ndarray):
+        pieces = steps(0, len(rows), max(1, _TAKEN_CELLS // values.shape[1]))
+        return join_rows([as_sparse(values[rows[piece]]) for piece in pieces])
+    if in_memory(values):
+        return as_sparse(values[rows])
     lazy, picked, first = as_dask(values), [], 0
     for piece, length in zip(lazy.to_delayed().ravel(), lazy.chunks[0], strict=True):
         low, high = np.searchsorted(rows, [first, first + length])
         if high > low:
-            picked.append(dask.delayed(take)(piece, rows[low:high] - first))
+            own = rows[low:high] - first
+            picked.append(dask.delayed(take)(piece, own, as_sparse_rows=as_sparse_rows))
         first += length
-    return compute(tree(dask.delayed(np.concatenate), picked))[0]
+    return compute(tree(dask.delayed(join_rows), picked))[0]
+
+
+def probe_rows(values: Any) -> Any:
+    """A few runs of rows from all over a matrix, as a CSR array."""
+    n_rows, n_columns = values.shape
+    length = max(2, min(_RUN_ROWS, _MOST_PROBED_CELLS // (_RUNS * n_columns)))
+    starts = np.linspace(0, n_rows - length, _RUNS).astype(int)
+    rows = np.unique((starts[:, None] + np.arange(length)).clip(0, n_rows - 1))
+    return take(values, rows, as_sparse_rows=True)
 
 
 def select(values: Any, keep: Any) -> Any:

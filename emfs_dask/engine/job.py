@@ -42,6 +42,7 @@ class Job:
             stored=self.workspace is not None and self.max_store > 0,
             n_target_rows=table.n_unlabelled_rows,
             chunk_rows=table.parts[0].chunk_rows,
+            nonzeros_per_row=table.nonzeros_per_row,
         )
 
     def start(self, plan: Plan) -> tuple[Job, Census, Checkpoints]:

@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 
 from emfs_dask.cluster.resources import USABLE_SHARE, Resources
 from emfs_dask.errors import PlanError
+from emfs_dask.model.reduction import MOST_POOLED, N_AXES
 
 MIB = 2**20
 FAN_IN = 4
 """Partial results that one task of a tree reduction combines."""
 PROCESS_BYTES = 260 * MIB
 """Python with Dask, Zarr, pandas and scikit-learn loaded, and BLAS's buffers."""
+REDUCTION_NONZEROS = 2**21
+"""Of the sampled rows from which the reduction of a sparse table is learnt."""
 MOST_TASKS = 1_000_000
 MOST_DAYS = 30
 _FLOPS_PER_THREAD = 5e10
+_NONZERO_BYTES = 12  # a float64 and its column
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,25 @@ class DataShape:
     """Of ``n_rows``, those that are known to be the target's."""
     chunk_rows: int = 1
     """Of the store that holds the rows. A block that cuts a chunk reads all of it."""
+    nonzeros_per_row: float = 0
+    """Of a wide, sparse table, which is reduced to ``n_columns`` as it loads. Else 0."""
+
+    @property
+    def reducing_row_bytes(self) -> int:
+        """A row's non-zeros as read, checked and picked, and its float64 columns twice."""
+        nonzeros = self.nonzeros_per_row
+        return int(4 * _NONZERO_BYTES * nonzeros + 16 * self.n_columns) if nonzeros else 0
+
+    @property
+    def reduction_bytes(self) -> int:
+        """The float32 axes as sent and as unpacked, and as float64 while they multiply."""
+        return (4 + 4 + 8) * MOST_POOLED * N_AXES if self.nonzeros_per_row else 0
+
+    @property
+    def learning_bytes(self) -> int:
+        """The copies of the reduction's sample, and of its axes while they are found."""
+        sampled = min(self.n_rows * self.nonzeros_per_row, REDUCTION_NONZEROS)
+        return int(6 * _NONZERO_BYTES * sampled) + 2 * self.reduction_bytes
 
 
 @dataclass(frozen=True)

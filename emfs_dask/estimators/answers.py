@@ -18,7 +18,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import recode
 from emfs_dask.estimators.inputs import Inputs, as_column, is_target_id, plain_id
 from emfs_dask.estimators.missing import complete_rows
-from emfs_dask.table.arrays import in_memory
+from emfs_dask.table.arrays import filled, in_memory
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part, Table
 
@@ -95,9 +95,10 @@ def gather_answers(
                 f"is {MOST_ANSWERS:,}. So many make a source: add them to X, with a sample_domain."
             )
         y = as_outputs(labels, n_outputs) if classes is None else _codes(labels, rows, classes)
-        x = recode(replace(matrix, values=take(part.x, rows)), table.schema.categories).values
+        x = take(part.x, rows, as_sparse_rows=bool(table.schema.reduction))
+        x = recode(replace(matrix, values=x), table.schema.categories).values
         if table.fills is not None:
-            x = np.where(np.isfinite(x), x, table.fills[len(table.sources) + codes])
+            x = filled(x, table.fills, len(table.sources) + codes)
         x = table.schema.encode(x, np.float32)
         if not (is_whole := np.isfinite(x).all(axis=1)).all():
             raise InputError(

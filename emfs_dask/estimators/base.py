@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ from emfs_dask.estimators.missing import POLICIES, with_fills
 from emfs_dask.estimators.raw_samples import PredictsWindows
 from emfs_dask.estimators.rowwise import RowFunction, fitted_matrix, map_rows
 from emfs_dask.estimators.tables import make_table
+from emfs_dask.model.reduction import N_AXES, N_KEPT, is_wide_and_sparse
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import open_workspace
 
@@ -79,9 +81,11 @@ class EngineEstimator(PredictsWindows, BaseEstimator):
             )
             resources = Resources.of(runner.client)
             # The smallest that the job can be, so that a hopeless one is refused unread.
-            self._plan(DataShape(*given.parts[0].x.shape), resources).require_fit(resources)
+            least = self._as_encoded(DataShape(*given.parts[0].x.shape, nonzeros_per_row=1))
+            self._plan(least, resources).require_fit(resources)
             used = usable_rows(given, use_target=use_target, missing=missing)
-            table = with_fills(runner, make_table(used, classify=is_classifier(self)), missing)
+            table = make_table(used, classify=is_classifier(self), may_reduce=self._may_reduce())
+            table = with_fills(runner, table, missing)
             yield Job(table, runner, resources, workspace, max_store), used
 
     def _runner(self, stores: list[Location | None]) -> Runner:
@@ -89,6 +93,17 @@ class EngineEstimator(PredictsWindows, BaseEstimator):
         if (client := active_client()) is None:
             return Runner(None)
         return Runner(client, check=check_workers(client, [s for s in stores if s is not None]))
+
+    def _may_reduce(self) -> bool:
+        """Whether a wide, sparse table gets a `Reduction`, or its rows are made dense."""
+        return True
+
+    def _as_encoded(self, shape: DataShape) -> DataShape:
+        """From the shape of an input, to that which a plan takes."""
+        nonzeros = shape.nonzeros_per_row
+        if nonzeros and self._may_reduce() and is_wide_and_sparse(shape.n_columns, nonzeros):
+            return replace(shape, n_columns=N_KEPT + N_AXES)
+        return replace(shape, nonzeros_per_row=0)
 
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
         raise NotImplementedError

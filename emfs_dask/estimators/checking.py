@@ -13,7 +13,6 @@ from emfs_dask.checking.profile import HeldOutClasses, HeldOutOutputs, Profile
 from emfs_dask.checking.signs import LEAST_ROWS, read_signs
 from emfs_dask.checking.verdict import Check, Evidence, counted, judge, listed
 from emfs_dask.emfs.targets import row_keys
-from emfs_dask.engine.census import require_finite
 from emfs_dask.engine.columns import count_values, take
 from emfs_dask.engine.sample import sample_places
 from emfs_dask.errors import InputError
@@ -21,9 +20,11 @@ from emfs_dask.estimators.answers import as_outputs, labelled_rows
 from emfs_dask.estimators.categories import MOST_INDICATORS, category_text
 from emfs_dask.estimators.inputs import as_ids, plain_id
 from emfs_dask.estimators.matrices import known_lengths
+from emfs_dask.estimators.reduction import sampled_row_cells
 from emfs_dask.estimators.rowwise import RowFunction, encoded_names, fitted_matrix
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.schema import Schema
+from emfs_dask.table.arrays import find_gaps, finite_rows, require_finite
 from emfs_dask.table.columns import Matrix
 
 _SAMPLE_ROWS = 5000  # give any share of the rows to within 1.5 points
@@ -63,8 +64,7 @@ def batch_of(estimator: Any, X: Any, sample_domain: Any) -> tuple[Matrix, Any]:
 
 
 def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain_id: Any) -> Check:
-    n_rows, n_columns = matrix.shape
-    widest = max(n_columns, estimator._schema.n_encoded)
+    n_rows, widest = matrix.shape[0], sampled_row_cells(estimator._schema, matrix.values)
     most, notes = max(_LEAST_WIDE_ROWS, _CELLS // widest), []
     sampled = sample_places(n_rows, min(most, _SAMPLE_ROWS), seed=0)
     labelled = np.zeros(0, dtype=np.intp)
@@ -77,7 +77,7 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
         elif not labels:
             notes.append("y holds no label.")
     rows = np.union1d(sampled, labelled)
-    raw = take(matrix.values, rows)
+    raw = take(matrix.values, rows, as_sparse_rows=bool(estimator._schema.reduction))
     x = encode_rows(estimator, replace(matrix, values=raw), rows, domain_id)
     is_whole = np.isfinite(x).all(axis=1)
     in_sample, has_label = (np.isin(rows, some) for some in (sampled, labelled))
@@ -103,9 +103,8 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
 def encode_rows(estimator: Any, some: Matrix, rows: np.ndarray, domain_id: Any) -> np.ndarray:
     """Exactly as a prediction sees them. A row that ``missing="drop"`` leaves out is NaN."""
     if estimator.missing == "error":  # here, so that the error counts the batch's own rows
-        first = int(np.isfinite(some.values).all(axis=1).argmin())
-        columns = estimator._schema.names or range(some.shape[1])
-        require_finite(some.values[[first]], "X", rows[first], columns)
+        first = int(finite_rows(some.values).argmin())
+        require_finite(some.values[[first]], "X", rows[first], estimator._schema.titles)
     return estimator._map_rows(lambda x, domain: x, some, domain_id)
 
 
@@ -159,7 +158,7 @@ def _spelling(label: Any) -> str:
     return category_text(plain_id(label)).strip().lower()
 
 
-def _odd_cells(schema: Schema, raw: np.ndarray) -> list[str]:
+def _odd_cells(schema: Schema, raw: Any) -> list[str]:
     """What encoding hides: cells that are filled in or dropped, and categories that are new."""
     unseen = np.zeros(raw.shape[1])
     for column, values in schema.categories.items():
@@ -168,7 +167,7 @@ def _odd_cells(schema: Schema, raw: np.ndarray) -> list[str]:
     names, notes = schema.names or [f"x{column}" for column in range(raw.shape[1])], []
     for what, shares in [
         ("Categories that the source never had are in", unseen),
-        ("Values are missing in", 1 - np.isfinite(raw).mean(axis=0)),
+        ("Values are missing in", np.bincount(find_gaps(raw)[1]) / raw.shape[0]),
     ]:
         worst = np.argsort(-shares, kind="stable")[: (shares >= _NOTABLE_CELLS).sum()]
         if found := [f"{names[c]!r} ({shares[c]:.0%} of the rows)" for c in worst]:

@@ -84,6 +84,9 @@ class EMFSEstimator(TransformerMixin, TargetedEstimator):
     def _plan(self, shape: DataShape, resources: Resources) -> Plan:
         return plan_emfs(shape, self._recipe(), resources)
 
+    def _may_reduce(self) -> bool:
+        return self.basis != "input" and not self._is_paper()
+
     def _is_paper(self) -> bool:
         return False
 

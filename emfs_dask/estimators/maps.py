@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from emfs_dask.cluster.resources import machine_memory
 from emfs_dask.deferred import da, is_dask_array
-from emfs_dask.engine.census import require_finite
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.plan import format_size
 from emfs_dask.errors import InputError, PlanError
@@ -22,7 +21,7 @@ from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
 from emfs_dask.model.catalog import restore_map
 from emfs_dask.model.kernels import FourierKernel, Kernel, PolynomialKernel, TaylorKernel
 from emfs_dask.model.schema import Schema
-from emfs_dask.table.arrays import as_dense, in_memory
+from emfs_dask.table.arrays import as_dense, in_memory, require_finite
 
 MOST_DEGREE = 100
 """The factorials in the coefficients overflow soon after."""

@@ -23,10 +23,11 @@ from emfs_dask.model.schema import Schema
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, StoredArray
 from emfs_dask.storage.shards import count_unwritten_chunks
-from emfs_dask.table.arrays import Derived, as_dask, in_memory
+from emfs_dask.table.arrays import Derived, as_dask, in_memory, is_sparse, sparse_rows
 from emfs_dask.table.columns import Matrix
 
 MOST_COLUMNS = 100_000
+MOST_SPARSE_COLUMNS = 2**21
 
 
 def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
@@ -41,9 +42,11 @@ def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
         matrix = frame_matrix(X, name, like)
     elif isinstance(X, zarr.Array):
         matrix = Matrix(checked_zarr(X, name))
+    elif is_dask_array(X):
+        matrix = Matrix(sparse_rows(X) if is_sparse(X) and X.ndim == 2 else X)
     else:
-        matrix = Matrix(X if is_dask_array(X) else _in_memory(X, name))
-    matrix = _checked(matrix, name)
+        matrix = Matrix(_in_memory(X, name))
+    matrix = _checked(matrix, name, like.n_columns if like else 0)
     return recode(matrix, like.categories) if like and like.n_columns == matrix.shape[1] else matrix
 
 
@@ -137,7 +140,7 @@ def _picked(matrix: Matrix, names: list[str], name: str) -> Matrix:
     return Matrix(values[:, order], names, categories)
 
 
-def _checked(matrix: Matrix, name: str) -> Matrix:
+def _checked(matrix: Matrix, name: str, fitted_columns: int) -> Matrix:
     values = matrix.values
     if len(values.shape) != 2:
         raise InputError(
@@ -150,9 +153,10 @@ def _checked(matrix: Matrix, name: str) -> Matrix:
         raise InputError(f"{name} must hold real numbers, not {values.dtype}.")
     if 0 in matrix.values.shape:
         raise InputError(f"{name} is empty: its shape is {matrix.values.shape}.")
-    if matrix.shape[1] > MOST_COLUMNS:
+    limit = MOST_SPARSE_COLUMNS if is_sparse(values) else MOST_COLUMNS
+    if matrix.shape[1] > max(limit, fitted_columns):
         raise InputError(
-            f"{name} has {matrix.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            f"{name} has {matrix.shape[1]:,} columns, and the limit is {limit:,}. "
             "Reduce them first, for instance with sklearn.decomposition.TruncatedSVD."
         )
     return matrix

@@ -12,7 +12,7 @@ import pandas as pd
 from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
-from emfs_dask.table.arrays import as_dask, as_dense, in_memory
+from emfs_dask.table.arrays import as_dask, as_sparse, finite_rows, in_memory, is_sparse
 from emfs_dask.table.block import Block
 from emfs_dask.table.columns import Coded
 from emfs_dask.table.table import Table
@@ -42,9 +42,9 @@ def with_fills(runner: Runner, table: Table, policy: str) -> Table:
         return replace(table, fills=fills) if policy == "zero" else table
     numeric, offsets = schema.numeric, schema.encoded_offsets[: len(schema.numeric)]
     chunk = partial(_sum_finite, len(numeric), n_sources, n_targets)
-    sums, counts = runner.reduce(
-        "Averaging the columns", replace(table, pools_targets=False), chunk
-    )
+    with_gaps = replace(table, fills=np.full_like(fills, np.nan), pools_targets=False)
+    block_rows = min(table.block_rows, max(1, 2 * _CELLS // schema.n_encoded))
+    sums, counts = runner.reduce("Averaging the columns", with_gaps.in_blocks_of(block_rows), chunk)
     means = sums / np.maximum(counts, 1) + offsets
     if schema.means is not None:
         means[0] = schema.means[numeric]
@@ -62,10 +62,12 @@ def with_fills(runner: Runner, table: Table, policy: str) -> Table:
 
 
 def _complete(values: Any) -> np.ndarray:
+    if is_sparse(values):
+        return finite_rows(as_sparse(values))
     width = int(np.prod(values.shape[1:]))
     out = np.empty(values.shape[0], dtype=bool)
     for rows in steps(0, len(out), max(1, _CELLS // width)):
-        cells = as_dense(values[rows]).reshape(-1, width)
+        cells = np.asarray(values[rows]).reshape(-1, width)
         out[rows] = (np.isfinite(cells) if cells.dtype.kind == "f" else pd.notna(cells)).all(axis=1)
     return out
 

@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.deferred import da, dask, is_dask_array
-from emfs_dask.engine.census import require_finite
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.inputs import as_ids
 from emfs_dask.estimators.matrices import as_matrix, known_lengths
@@ -18,7 +17,16 @@ from emfs_dask.estimators.routes import Routes
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.schema import Schema
 from emfs_dask.solvers.blas import single_blas_thread
-from emfs_dask.table.arrays import as_dask, as_dense
+from emfs_dask.table.arrays import (
+    as_dask,
+    as_dense,
+    as_sparse,
+    filled,
+    finite_rows,
+    in_memory,
+    require_finite,
+    sparse_rows,
+)
 from emfs_dask.table.columns import Matrix
 
 RowFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -116,23 +124,28 @@ class _Applier:
     def __call__(self, x: Any, ids: Any, first_row: int | None) -> np.ndarray:
         example, schema = self.example(), self.schema
         out = np.empty((x.shape[0], *example.shape[1:]), dtype=example.dtype)
-        fill: Any = schema.means if self.missing == "mean" else 0
         where = "a chunk of X" if first_row is None else "X"
         columns = schema.encoded_names(schema.names) if schema.names else schema.numeric.tolist()
+        if schema.reduction and not in_memory(x):
+            x = sparse_rows(x)
         for piece in steps(0, x.shape[0], max(1, 2**22 // schema.n_encoded)):
-            raw = as_dense(x[piece], np.float64)
-            domain = self.routes.codes(None if ids is None else ids[piece], len(raw))
-            if self.missing == "mean" and self.routes.means is not None:
-                fill = self.routes.means[domain]
+            raw = as_sparse(x[piece]) if schema.reduction else as_dense(x[piece], np.float64)
+            domain = self.routes.codes(None if ids is None else ids[piece], raw.shape[0])
             if self.missing != "error":
-                present = np.isfinite(raw)
-                raw = np.where(present, raw, fill)
+                raw, is_whole = self._filled(raw, domain), finite_rows(raw)
+            first = (first_row or 0) + piece.start
+            if schema.reduction:
+                require_finite(raw, where, first, schema.titles)
             block = schema.encode(raw, np.float64)
-            require_finite(
-                as_dense(block, np.float32), where, (first_row or 0) + piece.start, columns
-            )
+            require_finite(block, where, first, columns)
             for rows in steps(0, len(block), ROW_STEP):
                 out[piece][rows] = self.function(block[rows], domain[rows])
             if self.missing == "drop":
-                out[piece][~present.all(axis=1)] = np.nan
+                out[piece][~is_whole] = np.nan
         return out
+
+    def _filled(self, raw: Any, domain: np.ndarray) -> Any:
+        if self.missing == "mean" and self.routes.means is not None:
+            return filled(raw, self.routes.means, domain)
+        fills: Any = self.schema.means if self.missing == "mean" else np.zeros(raw.shape[1])
+        return filled(raw, fills[None], np.zeros_like(domain))

@@ -18,6 +18,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.answers import MOST_ANSWERS
 from emfs_dask.estimators.checking import batch_of, encode_rows
+from emfs_dask.estimators.reduction import sampled_row_cells
 
 
 def suggest_rows(estimator: Any, X: Any, n: int, sample_domain: Any, answered: Any) -> np.ndarray:
@@ -35,9 +36,10 @@ def suggest_rows(estimator: Any, X: Any, n: int, sample_domain: Any, answered: A
         (used,) = compute(mask.nonzero()[0])
         taken = np.append(taken, used[:MOST_ANSWERS])
     taken = taken.astype(np.intp)
-    most = max(sample_rows(matrix.shape[1]), count + len(taken))
+    most = max(sample_rows(sampled_row_cells(estimator._schema, matrix.values)), count + len(taken))
     rows = np.union1d(sample_places(n_rows, most, seed), taken)
-    x = encode_rows(estimator, replace(matrix, values=take(matrix.values, rows)), rows, name)
+    raw = take(matrix.values, rows, as_sparse_rows=bool(estimator._schema.reduction))
+    x = encode_rows(estimator, replace(matrix, values=raw), rows, name)
     is_whole = np.isfinite(x).all(axis=1)
     rows, x = rows[is_whole], x[is_whole].astype(np.float32)
     if len(rows) == 0:

@@ -15,6 +15,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import choose_categories, recode
 from emfs_dask.estimators.inputs import TARGET_ID, Inputs, is_target_id, plain_id, source_mask
 from emfs_dask.estimators.offsets import find_offsets
+from emfs_dask.estimators.reduction import find_reduction, sparse_nonzeros
 from emfs_dask.model.schema import Schema
 from emfs_dask.table.arrays import derive
 from emfs_dask.table.columns import Coded
@@ -28,7 +29,7 @@ _Selector = Callable[[Any], Any]
 """From a field of X to the entries of its source rows."""
 
 
-def make_table(inputs: Inputs, *, classify: bool) -> Table:
+def make_table(inputs: Inputs, *, classify: bool, may_reduce: bool = True) -> Table:
     """Lazy labels, domains, weights and categories are each read once, to learn their values."""
     first, *others = inputs.parts
     is_source = source_mask(first.domain)
@@ -50,11 +51,15 @@ def make_table(inputs: Inputs, *, classify: bool) -> Table:
     categories = choose_categories(source_matrix)
     x, *other_x = (recode(matrix, categories).values for matrix in matrices)
     schema = Schema(x.shape[1], matrices[0].names, categories, find_offsets(source_matrix))
+    if nonzeros := sparse_nonzeros(source_matrix) if may_reduce else 0:
+        found = find_reduction(source_matrix.values, sources(labels), nonzeros, classify=classify)
+        schema = replace(schema, reduction=found)
     domain = code_column(first.domain, codes, plain_id)
     weights = _relative_weights(first.weight, sources)
     parts = [Part(first.name, x, labels, domain, weights, has_targets=is_source is not None)]
     parts += [_coded(p, x, targets, len(names)) for p, x in zip(others, other_x, strict=True)]
-    return Table(schema, classes, _domains(names, targets), tuple(parts), targets=targets)
+    domains = _domains(names, targets)
+    return Table(schema, classes, domains, tuple(parts), targets=targets, nonzeros_per_row=nonzeros)
 
 
 def code_column(

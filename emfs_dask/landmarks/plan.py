@@ -56,6 +56,7 @@ class _Memory:
         self.n_gathered = 0 if recipe.is_ridge else n_landmarks
         self.row = _row_bytes(data.n_columns)
         self.loaded_row = 2 * self.row + 48  # as read and as encoded, with its results
+        self.loaded_row += data.reducing_row_bytes
         self.mapped_row = _FLOAT32 * h
         n_filter_models = recipe.constants.judge_folds + 2
         n_vectors = data.n_columns + n_filter_models * data.n_outputs + data.n_sources
@@ -71,7 +72,9 @@ class _Memory:
         piece = piece_rows * (4 * self.mapped_row + 3 * self.row + 4 * _FLOAT64 * data.n_outputs)
 
         result = max(self.class_sums, self.gram)
-        running = min(resources.threads, n_blocks) * (block + piece + 2 * result)
+        running = min(resources.threads, n_blocks) * (
+            block + piece + 2 * result + data.reduction_bytes
+        )
         waiting = planning.waiting_partials(n_blocks) * result + 2 * self.n_gathered * self.row
 
         n_batched = max(self.n_sampled, batch_rows(data.n_columns))
@@ -101,7 +104,8 @@ class _Memory:
         # 1-NN sorts a copy. liblinear takes float64 values, each with its index.
         head_copies = 2 if self.recipe.head == "knn" else 7
         training = self.n_gathered * (3 * self.row + head_copies * self.mapped_row) + 4 * self.gram
-        return _BASE_BYTES + held + sample + learnt + max(scaling, validating, training)
+        stage = max(data.learning_bytes, scaling, validating, training)
+        return _BASE_BYTES + held + sample + learnt + data.reduction_bytes + stage
 
 
 def _row_bytes(n_columns: int) -> int:

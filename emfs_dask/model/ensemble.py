@@ -100,7 +100,8 @@ def _names(model: LinearModel, columns: list[str], schema: Schema) -> list[str]:
     embedding = model.embedding
     if isinstance(model.map, RuleMap):
         origin, spreads = embedding.origins[-1] + schema.encoded_offsets, embedding.target_spreads
-        wording = partial(_condition, columns, len(schema.numeric), origin, spreads)
+        n_numeric = schema.n_encoded - schema.n_indicators
+        wording = partial(_condition, columns, n_numeric, origin, spreads)
         return model.map.worded(model.indices, wording)
     if embedding.axes is not None:
         columns = [f"pc{axis}" for axis in range(embedding.n_coordinates)]

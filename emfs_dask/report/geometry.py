@@ -28,7 +28,7 @@ def project(values: np.ndarray, *, standardize: bool) -> Section:
     """The rows on their first two principal axes, and each axis's share of the variance."""
     centred = values - values.mean(axis=0, dtype=np.float64)
     if standardize:
-        deviations = centred.std(axis=0)
+        deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
         centred /= np.where(deviations > 0, deviations, 1)
     plane, shares = np.zeros((len(values), 2), dtype=np.float32), np.zeros(2)
     if total := np.vdot(centred, centred):
@@ -92,22 +92,27 @@ def most_shifted(columns: Section, most: int) -> list[Section]:
 
 
 def pixel_grid(columns: Section, shape: tuple[int, int] | None = None) -> np.ndarray | None:
-    """(height, width) column numbers, or None if the columns do not seem to form an image."""
-    count, names = columns["means"].shape[1], columns["names"]
+    """(height, width) column numbers, or None if the columns do not seem to form an image.
+
+    Of a sparse table only the kept columns are described. The other pixels have the number -1.
+    """
+    count, names = columns.get("n_inputs", columns["means"].shape[1]), columns["names"]
     if shape is not None:
         if min(shape) < 1 or math.prod(shape) != count:
             raise InputError(
                 f"An image of {shape[0]}x{shape[1]} has {math.prod(shape):,} pixels, but the data "
                 f"have {count:,} columns."
             )
-        return np.arange(count).reshape(shape)
+        kept, numbers = columns.get("kept", np.arange(count)), np.full(count, -1)
+        numbers[kept] = np.arange(len(kept))
+        return numbers.reshape(shape)
     side = math.isqrt(count)
     if names is None:
         is_square = side**2 == count and side >= _LEAST_GUESSED_SIDE
         return np.arange(count).reshape(side, side) if is_square else None
-    if (numbers := _numbers_in(names, _NUMBERED_PIXEL)) is not None:
-        is_square = side**2 == count and side > 1
-        return np.argsort(numbers[:, 0]).reshape(side, side) if is_square else None
+    if (found := _numbers_in(names, _NUMBERED_PIXEL)) is not None:
+        is_square = side**2 == count == len(names) and side > 1
+        return np.argsort(found[:, 0]).reshape(side, side) if is_square else None
     if (places := _numbers_in(names, _ROW_AND_COLUMN)) is None:
         return None
     places -= places.min(axis=0)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import zarr
+from scipy import sparse
 from zarr.codecs import Crc32cCodec
 
 from emfs_dask.errors import InputError, StoreError
@@ -17,11 +18,13 @@ from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.offsets import Offsets
+from emfs_dask.table.arrays import as_dense, as_sparse, cells_per_row
 from emfs_dask.table.columns import Coded, Matrix
 
 MOST_CATEGORIES = 100_000
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
+_CHUNK_NONZEROS = 2**18
 _NO_TEXT = "\uffff"  # what an absent chunk reads as: Unicode keeps it out of texts
 
 Category = str | int | float | bool
@@ -64,6 +67,40 @@ class StoredWithOffsets(StoredArray):
         return values
 
 
+@dataclass(frozen=True)
+class StoredSparse(StoredArray):
+    """Rows that read as a CSR array. ``array`` says where each row's non-zeros end."""
+
+    values: StoredArray
+    columns: StoredArray
+    n_columns: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape[0], self.n_columns
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        return self.values.shape[0]
+
+    def __getitem__(self, rows: slice) -> sparse.csr_array:
+        start, stop, _ = rows.indices(self.shape[0])
+        bounds = super().__getitem__(slice(max(0, start - 1), stop))
+        bounds = bounds if start else np.append(0, bounds)
+        own = slice(int(bounds[0]), int(bounds[-1]))
+        parts = self.values[own], self.columns[own], bounds - bounds[0]
+        try:
+            x = sparse.csr_array(parts, shape=(len(bounds) - 1, self.n_columns))
+            x.check_format()  # SciPy's loops trust the indices
+        except ValueError as error:
+            raise StoreError(f"The sparse rows of {self.location} are damaged: {error}") from None
+        return x
+
+
 class StoredNumbers(StoredArray):
     """float64 values. An empty cell is stored as infinity, because NaN means a lost chunk."""
 
@@ -89,7 +126,7 @@ class RowStore:
 
     Attributes
     ----------
-    x : (rows, columns) float32, or float64 if a column needed an offset
+    x : (rows, columns) float32, or float64 if a column needed an offset or the rows are sparse
     names : the columns' names, or None if the input had none
     categories : side columns with few distinct values, such as classes and domains
     numbers : float64 side columns, such as times, weights and a regression's labels
@@ -114,9 +151,14 @@ class RowStore:
         def array(name: str) -> tuple[Location, zarr.Array]:
             return folder / name, fmt.open_array(folder / name)
 
-        x = StoredArray(*array("x"))
-        if header.get("offsets"):
-            x = StoredWithOffsets(x.location, x.array, StoredArray(*array("offsets")))
+        x: StoredArray
+        if header.get("sparse_columns"):
+            values, columns = (StoredArray(*array(name)) for name in ("values", "columns"))
+            x = StoredSparse(*array("ends"), values, columns, header["sparse_columns"])
+        elif header.get("offsets"):
+            x = StoredWithOffsets(*array("x"), StoredArray(*array("offsets")))
+        else:
+            x = StoredArray(*array("x"))
         categories = {
             entry["name"]: Coded(StoredArray(*array(f"category{i}")), entry["values"])
             for i, entry in enumerate(header["categories"])
@@ -168,7 +210,7 @@ class RowStore:
 
 
 class RowWriter:
-    """Append batches of any size in bounded memory.
+    """Append batches of any size in bounded memory. If the first is sparse, the store is.
 
     Rows that were at ``location`` stay readable until `finish` replaces them.
     """
@@ -178,7 +220,9 @@ class RowWriter:
         self._location = location
         self._generation = fmt.start_generation(location)
         self._names = None if names is None else list(names)
-        self._chunk_rows = max(1, min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // (4 * max(1, n_columns))))
+        self._n_columns, self._chunk_rows = n_columns, _chunk_rows(n_columns)
+        self._nonzeros: dict[str, np.ndarray] = {}
+        self._n_nonzeros = 0
         self._vocabularies: dict[str, dict[Category, int]] = {}
         self._feature_vocabularies: dict[int, dict[Category, int]] = {}
         self._numbers: list[str] = []
@@ -195,7 +239,14 @@ class RowWriter:
         numbers: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         """Add finite rows. Every batch has the same side columns; None or NaN is an empty cell."""
-        batch = {"x": self._recode(x) if isinstance(x, Matrix) else np.asarray(x)}
+        rows = self._recode(x) if isinstance(x, Matrix) else np.asarray(x)
+        if sparse.issparse(rows) and not self._chunk and not self._nonzeros:
+            self._chunk_rows = _chunk_rows(cells_per_row(rows))
+            self._nonzeros = {"values": np.zeros(0), "columns": np.zeros(0, dtype=np.int32)}
+        if self._nonzeros:
+            batch = {"ends": self._add_nonzeros(as_sparse(rows))}
+        else:
+            batch = {"x": rows if rows.dtype == np.float32 else rows.astype(float, copy=False)}
         for i, (name, values) in enumerate((categories or {}).items()):
             codes, distinct = pd.factorize(np.asarray(values))
             vocabulary = self._vocabularies.setdefault(name, {})
@@ -205,14 +256,13 @@ class RowWriter:
         self._numbers = list(numbers or {})
         for i, values in enumerate((numbers or {}).values()):
             batch[f"number{i}"] = np.where(np.isnan(values), np.inf, values).astype(np.float64)
-        if batch["x"].dtype != np.float32:
-            batch["x"] = batch["x"].astype(np.float64, copy=False)
-        while len(batch["x"]):
+        first = self.n_rows
+        while (done := self.n_rows - first) < rows.shape[0]:
             filled = self.n_rows % self._chunk_rows
-            count = min(len(batch["x"]), self._chunk_rows - filled)
+            count = min(rows.shape[0] - done, self._chunk_rows - filled)
             for name, values in batch.items():
-                self._chunk_for(name, values)[filled : filled + count] = values[:count]
-                batch[name] = values[count:]
+                own = as_dense(values[done : done + count])
+                self._chunk_for(name, own)[filled : filled + count] = own
             self.n_rows += count
             if filled + count == self._chunk_rows:
                 self._write_chunk(self._chunk_rows)
@@ -237,12 +287,15 @@ class RowWriter:
         if rest:
             self._write_chunk(rest)
         self._flush_texts(whole_chunks=False)
+        for name, values in self._nonzeros.items():
+            self._extend_array(name, values, min(_CHUNK_NONZEROS, self._n_nonzeros))
         fmt.finish_generation(
             self._location,
             "rows",
             self._generation,
             names=self._names,
             offsets="offsets" in self._arrays,
+            sparse_columns=self._n_columns if self._nonzeros else None,
             categorical=[
                 {"column": k, "values": list(v)} for k, v in self._feature_vocabularies.items()
             ],
@@ -253,7 +306,18 @@ class RowWriter:
         )
         return RowStore.open(self._location)
 
-    def _recode(self, matrix: Matrix) -> np.ndarray:
+    def _add_nonzeros(self, x: sparse.csr_array) -> np.ndarray:
+        """Write the chunks that they fill, and return where each row's end."""
+        for name, new in {"values": x.data, "columns": x.indices}.items():
+            waiting = np.concatenate([self._nonzeros[name], new], dtype=self._nonzeros[name].dtype)
+            if n_whole := len(waiting) - len(waiting) % _CHUNK_NONZEROS:
+                self._extend_array(name, waiting[:n_whole], _CHUNK_NONZEROS)
+            self._nonzeros[name] = waiting[n_whole:]
+        ends = self._n_nonzeros + x.indptr[1:].astype(np.int64)
+        self._n_nonzeros += x.nnz
+        return ends
+
+    def _recode(self, matrix: Matrix) -> Any:
         """The values, with each categorical column's codes as indices into the store's list."""
         x = matrix.values.copy() if matrix.categories else matrix.values
         for i, values in matrix.categories.items():
@@ -272,14 +336,20 @@ class RowWriter:
 
     def _write_chunk(self, n_rows: int) -> None:
         chunk = {name: values[:n_rows] for name, values in self._chunk.items()}
-        chunk["x"], offsets = self._offsets.subtract(chunk["x"])
+        if "x" in chunk:
+            chunk["x"] = self._write_offsets(chunk["x"])
+        for name, values in chunk.items():
+            self._extend_array(name, values, self._chunk_rows)
+
+    def _write_offsets(self, x: np.ndarray) -> np.ndarray:
+        """The chunk as float32, without them."""
+        x, offsets = self._offsets.subtract(x)
         if offsets.any() and "offsets" not in self._arrays:
-            for _ in range((self.n_rows - n_rows) // self._chunk_rows):  # the earlier chunks
+            for _ in range((self.n_rows - len(x)) // self._chunk_rows):  # the earlier chunks
                 self._extend_array("offsets", np.zeros((1, len(offsets))), 1)
         if offsets.any() or "offsets" in self._arrays:
             self._extend_array("offsets", offsets[None], 1)
-        for name, values in chunk.items():
-            self._extend_array(name, values, self._chunk_rows)
+        return x
 
     def _extend_array(self, name: str, values: np.ndarray, chunk_rows: int) -> None:
         place, width = self._location / self._generation / name, values.shape[1:]
@@ -308,6 +378,10 @@ class RowWriter:
                     )
                 self._arrays[name].append(np.array(pending[:count], np.dtypes.StringDType()))
             del pending[:count]
+
+
+def _chunk_rows(row_cells: int) -> int:
+    return max(1, min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // (4 * max(1, row_cells))))
 
 
 def _extend(vocabulary: dict[Category, int], values: Sequence[Any], title: str) -> np.ndarray:

@@ -13,7 +13,14 @@ from emfs_dask.deferred import is_dask_array
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
 from emfs_dask.model.schema import Schema
-from emfs_dask.table.arrays import as_dense, in_memory
+from emfs_dask.table.arrays import (
+    as_dense,
+    filled,
+    in_memory,
+    rechunked,
+    require_finite,
+    sparse_rows,
+)
 from emfs_dask.table.block import Block
 
 Reference = list[list[Any]]
@@ -53,7 +60,9 @@ class Part:
         """The size of the rows if they are in the driver's memory."""
         if not in_memory(self.x):
             return 0
-        return self.x.nbytes if isinstance(self.x, np.ndarray) else 2 * self.x.data.nbytes
+        if isinstance(self.x, np.ndarray):
+            return self.x.nbytes
+        return 2 * (self.x.data.nbytes + self.x.indices.nbytes)  # a block of them is a copy
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,7 @@ class Table:
     ignored : the places of rows that load with the weight 0
     targets : their names. In the parts, their codes follow those of the sources.
     pools_targets : whether every target's rows load with the code of the last domain
+    nonzeros_per_row : an estimate, if the schema has a reduction; or else 0
     """
 
     schema: Schema
@@ -79,6 +89,7 @@ class Table:
     ignored: np.ndarray | None = None
     targets: list[Any] = field(default_factory=list)
     pools_targets: bool = True
+    nonzeros_per_row: float = 0
 
     @property
     def n_rows(self) -> int:
@@ -126,8 +137,10 @@ class Table:
         """What a task needs besides its `Reference`. It holds no rows."""
         has_outputs = self.classes is None and self.parts[0].y is not None
         n_outputs = self.n_outputs if has_outputs else None
+        sizes = [(part.name, part.x.shape[0]) for part in self.parts]
+        n_sources = len(self.sources)
         return BlockLoader(
-            self.schema, self.fills, len(self.sources), n_outputs, self.ignored, self.pools_targets
+            self.schema, self.fills, n_sources, n_outputs, self.ignored, self.pools_targets, sizes
         )
 
     def references(self, send: Callable[[list[Any]], list[Any]] = list) -> list[Reference]:
@@ -146,7 +159,8 @@ class Table:
         first = 0
         for part in self.parts:
             cuts = list(_cuts(first, part.x.shape[0], self.block_rows))
-            fields = [_split(value, cuts) for value in (part.x, part.y, part.domain, part.weight)]
+            x = sparse_rows(part.x) if self.schema.reduction else part.x
+            fields = [_split(value, cuts) for value in (x, part.y, part.domain, part.weight)]
             for rows, *pieces in zip(cuts, *fields, strict=True):
                 place = first + rows.start
                 blocks[place // self.block_rows].append([place, *pieces])
@@ -163,6 +177,8 @@ class BlockLoader:
     """None if ``y`` holds classes."""
     ignored: np.ndarray | None
     pools_targets: bool
+    parts: list[tuple[str, int]]
+    """Their names and numbers of rows."""
 
     def __call__(self, reference: Reference) -> Block:
         return Block.join([self._load(place, *map(_read, fields)) for place, *fields in reference])
@@ -171,9 +187,12 @@ class BlockLoader:
         n_rows = x.shape[0]
         domain = np.broadcast_to(domain, n_rows).astype(np.intp)
         labelled = domain < self.n_sources
-        x = as_dense(x, np.float32 if self.schema.offsets is None else np.float64)
+        if not self.schema.reduction:
+            x = as_dense(x, np.float32 if self.schema.offsets is None else np.float64)
         if self.fills is not None:
-            x = np.where(np.isfinite(x), x, self.fills[domain])
+            x = filled(x, self.fills, domain)
+        elif self.schema.reduction:  # the census sees only what the reduction leaves
+            require_finite(x, *self._row_in_part(place), self.schema.titles)
         places, weight = place + np.arange(n_rows), np.where(labelled, weight, 1).astype(np.float32)
         if self.ignored is not None:
             weight[np.isin(places, self.ignored)] = 0
@@ -185,6 +204,11 @@ class BlockLoader:
             labelled,
             places,
         )
+
+    def _row_in_part(self, place: int) -> tuple[str, int]:
+        starts = np.cumsum([0, *(n_rows for _, n_rows in self.parts)])
+        number = int(np.searchsorted(starts, place, side="right")) - 1
+        return self.parts[number][0], place - int(starts[number])
 
     def _labels(self, y: Any, labelled: np.ndarray) -> np.ndarray:
         """Whatever an unlabelled row holds goes no further than here."""
@@ -219,7 +243,7 @@ def _split(field: Any, cuts: list[slice]) -> list[Any]:
         return [field] * len(cuts)
     if is_dask_array(field):
         lengths = tuple(rows.stop - rows.start for rows in cuts)
-        return list(field.rechunk((lengths, *field.shape[1:])).to_delayed().ravel())
+        return list(rechunked(field, (lengths, *field.shape[1:])).to_delayed().ravel())
     return [field[rows] if in_memory(field) else _Unread(field, rows) for rows in cuts]
 
 

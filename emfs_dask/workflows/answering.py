@@ -15,6 +15,7 @@ from emfs_dask.data.readers import ReadOptions, label_text, match_labels
 from emfs_dask.data.readers.names import listing
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import AdaptationWarning, InputError
+from emfs_dask.table.arrays import as_dense
 from emfs_dask.workflows.targets import TargetRows, read_at
 
 
@@ -66,7 +67,8 @@ def row_keys(rows: TargetRows, positions: np.ndarray, *, audit: bool) -> list[st
     distinct, places = np.unique(positions, return_inverse=True)
     matrix, keys = rows.matrix_at(distinct), []
     numbers, targets = rows.row_numbers(distinct), read_at(rows.column, distinct)
-    for values, number, target in zip(matrix.values, numbers, targets, strict=True):
+    for row, number, target in zip(matrix.values, numbers, targets, strict=True):
+        values = as_dense(row)  # so that a key does not depend on the file's format
         texts = [
             own[int(values[c])] if values[c] >= 0 else "" for c, own in matrix.categories.items()
         ]

@@ -201,9 +201,14 @@ def _findings(
         features=features,
     )
     if shown:
-        names = encoded_names(model) if shown.x.names is not None or shown.x.categories else None
+        schema = model._schema
+        is_named = shown.x.names is not None or schema.categories or schema.reduction
+        names = encoded_names(model) if is_named else None
         sides = source.sample.encoded(model), shown.encoded(model)
-        findings = replace(findings, columns=describe_columns(*sides, names, source.sample.weight))
+        columns = describe_columns(*sides, names, source.sample.weight)
+        if schema.reduction:
+            columns |= {"kept": schema.numeric, "n_inputs": schema.n_columns}
+        findings = replace(findings, columns=columns)
     compare = bool(getattr(model, "targets_", None)) and not isinstance(source.sample, KeptSample)
     baseline = (
         _predict_without_adapting(model, source.sample, target) if target and compare else None
@@ -326,7 +331,7 @@ def _describe_map(
     model: Any, source: Sample, target: Sample | None, used: Any
 ) -> tuple[Section, Section | None]:
     """A few rows in a plane, before and after the map, and the features' weights on those rows."""
-    most = min(_DRAWN_ROWS, _DRAWN_CELLS // model.n_features_in_) // (2 if target else 1)
+    most = min(_DRAWN_ROWS, _DRAWN_CELLS // model._schema.n_encoded) // (2 if target else 1)
     source = source.thinned(most)
     encoded, mapped = [source.encoded(model)], [source.mapped(model, is_source=True)]
     labels = list(source.y)
@@ -390,7 +395,7 @@ def _predict_without_adapting(model: Any, source: Sample, target: Sample) -> tup
     current_progress().start("Fitting without adaptation, to compare")
     baseline = clone(model).set_params(adapt=False, store=None, storage_options=None)
     n_outputs = len(model.classes_) if is_classifier(model) else 1
-    shape = DataShape(len(source.places), len(encoded_names(model)), n_outputs)
+    shape = DataShape(len(source.places), model._schema.n_encoded, n_outputs)
     flops = make_plan(baseline, shape, Resources.of(active_client())).flops
     source = source.thinned(max(_LEAST_BASELINE_ROWS, int(shape.n_rows * _BASELINE_FLOPS / flops)))
     if is_classifier(model) and len(pd.unique(source.y)) < n_outputs:

@@ -17,7 +17,7 @@ from emfs_dask.engine.runner import compute
 from emfs_dask.estimators.landmark_classifier import LandmarkClassifier
 from emfs_dask.model.base import steps
 from emfs_dask.storage.rows import RowStore
-from emfs_dask.table.arrays import as_dask
+from emfs_dask.table.arrays import as_dask, rechunked
 
 _BLOCKS_AT_ONCE = 4
 
@@ -32,7 +32,9 @@ def write_rows(writer: PredictionWriter, model: LandmarkClassifier, store: RowSt
     """List each fitted row with the model's prediction, its weight, and what became of it."""
     results = {"weight": model.weights_, "landmark": model.landmarks_, "suspect": model.suspects_}
     sizes = model.weights_.chunks[0]
-    predicted = model.predict(replace(store.matrix, values=as_dask(store.x).rechunk((sizes, -1))))
+    predicted = model.predict(
+        replace(store.matrix, values=rechunked(as_dask(store.x), (sizes, -1)))
+    )
     ends = np.cumsum([0, *sizes]).tolist()
     with writer:
         for some in steps(0, len(sizes), _BLOCKS_AT_ONCE):

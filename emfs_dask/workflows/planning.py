@@ -23,6 +23,7 @@ from emfs_dask.estimators.categories import EMPTY, MOST_INDICATORS
 from emfs_dask.estimators.settings import byte_count
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
+from emfs_dask.table.arrays import is_sparse
 from emfs_dask.workflows.small_jobs import is_small
 
 
@@ -32,7 +33,7 @@ def check_settings(model: Any) -> None:
 
 
 def make_plan(model: Any, shape: DataShape, resources: Resources) -> Plan:
-    return model._plan(shape, resources)
+    return model._plan(model._as_encoded(shape), resources)
 
 
 def require_feasible(model: Any, shape: DataShape, resources: Resources) -> None:
@@ -67,7 +68,8 @@ def peek_shape(path: str, options: ReadOptions) -> DataShape:
         batch = next(batches)
     if batch.labels is None:
         raise InputError(f"Say where the labels of {batch.file} are, with --label COLUMN.")
-    return DataShape(max(1, len(batch.x)), batch.x.shape[1])
+    n_rows = max(1, batch.x.shape[0])
+    return DataShape(n_rows, batch.x.shape[1], nonzeros_per_row=_count_nonzeros(batch.x) / n_rows)
 
 
 def plan_files(
@@ -82,12 +84,13 @@ def plan_files(
     """`plan_shape` for what the files hold. Each category counts as a column."""
     for_source = source_options(source, options) if target else options
     require_feasible(model, peek_shape(source, for_source), resources)
-    n_rows = 0
+    n_rows = n_nonzeros = 0
     classes: set[Any] = set()
     domains: set[Any] = set()
     categories: dict[int, set[str]] = {}
     for batch in read_batches(source, _for_counting(for_source)):
-        n_rows += len(batch.x)
+        n_rows += batch.x.shape[0]
+        n_nonzeros += _count_nonzeros(batch.x)
         classes.update(batch.labels if is_classifier(model) and batch.labels is not None else ())
         domains.update(() if batch.domains is None else batch.domains)
         for column, values in batch.categories.items():
@@ -97,13 +100,15 @@ def plan_files(
                     categories[column].add(EMPTY)
     n_indicators = sum(min(len(values), MOST_INDICATORS) for values in categories.values())
     n_columns = batch.x.shape[1] - len(categories) + n_indicators
+    nonzeros_per_row = n_nonzeros / max(1, n_rows)
     adapts = target is not None and model.adapt
     if target is not None and adapts:
         for_target = options.for_target(batch.recipe, label=target_label)
         for_target = _for_counting(replace(for_target, domain=batch.recipe.get("domain")))
-        n_rows += sum(len(rows.x) for rows in read_batches(target, for_target))
+        n_rows += sum(rows.x.shape[0] for rows in read_batches(target, for_target))
     n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
     shape = DataShape(max(1, n_rows), n_columns, n_classes, n_sources, adapts)
+    shape = replace(shape, nonzeros_per_row=nonzeros_per_row)
     return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
 
 
@@ -114,6 +119,8 @@ def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location
     plan.require_fit(resources)
     streamed = why_streamed(plan, max_store, Workspace(run))
     tiling, row_bytes = plan.tiling, 4 * shape.n_rows * shape.n_columns
+    if shape.nonzeros_per_row:
+        row_bytes = int(shape.n_rows * (12 * shape.nonzeros_per_row + 8))
     return {
         "rows": shape.n_rows,
         "columns": shape.n_columns,
@@ -136,6 +143,11 @@ def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location
         "driver_peak_bytes": plan.driver_bytes,
         "driver_memory_bytes": resources.driver_memory,
     }
+
+
+def _count_nonzeros(x: Any) -> int:
+    """0 for dense rows. A fit may still find them sparse, and then needs less than its plan."""
+    return x.nnz if is_sparse(x) else 0
 
 
 def _for_counting(options: ReadOptions) -> ReadOptions:

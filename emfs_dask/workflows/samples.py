@@ -28,8 +28,9 @@ from emfs_dask.estimators.inputs import (
     source_mask,
     usable_rows,
 )
+from emfs_dask.estimators.reduction import sampled_row_cells
 from emfs_dask.estimators.rowwise import fitted_matrix
-from emfs_dask.model.schema import Schema
+from emfs_dask.table.arrays import finite_rows, join_rows
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part
 from emfs_dask.workflows.routing import answered, as_target, for_each_target
@@ -95,29 +96,27 @@ class Sample:
     @classmethod
     def draw(cls, model: Any, like: Matrix, part: Part, seed: int, share: float = 1) -> Sample:
         """``share`` is the part's share of all the rows that are sampled together."""
-        n_rows, n_columns = part.x.shape
-        n_indicators = sum(map(len, like.categories.values()))
-        places = sample_places(
-            n_rows, math.ceil(share * sample_rows(n_columns + n_indicators)), seed
-        )
+        n_rows, most = part.x.shape[0], sample_rows(sampled_row_cells(model._schema, part.x))
+        places = sample_places(n_rows, math.ceil(share * most), seed)
+        x = take(part.x, places, as_sparse_rows=bool(model._schema.reduction))
         labels = np.nan if isinstance(part.y, Mapping) else part.y
-        x, y, domain, weight = (
+        y, domain, weight = (
             take(field, places) if getattr(field, "shape", ()) else np.full(len(places), field)
-            for field in (part.x, labels, part.domain, part.weight)
+            for field in (labels, part.domain, part.weight)
         )
         if isinstance(part.y, Mapping):
             y = np.array([part.y.get(place) for place in places.tolist()], dtype=object)
         if not is_classifier(model):
             y = _as_outputs(y, part.name)
         sample = cls(n_rows, places, replace(like, values=x), y, domain, weight)
-        return sample.only(np.isfinite(x).all(axis=1)) if model.missing == "drop" else sample
+        return sample.only(finite_rows(x)) if model.missing == "drop" else sample
 
     @classmethod
     def of_targets(cls, model: Any, like: Matrix, parts: Sequence[Part]) -> Sample:
         """One sample of all, whose ``domain`` names each row's target. Answers are no labels."""
         firsts = np.cumsum([0, *(part.x.shape[0] for part in parts)]).tolist()
         each = [cls.draw(model, like, part, 1, part.x.shape[0] / firsts[-1]) for part in parts]
-        x = replace(like, values=np.concatenate([own.x.values for own in each]))
+        x = replace(like, values=join_rows([own.x.values for own in each]))
         places = np.concatenate([own.places + at for own, at in zip(each, firsts, strict=False)])
         names = np.array([as_target(model, n) for own in each for n in own.domain.tolist()], object)
         y = np.concatenate(
@@ -131,10 +130,9 @@ class Sample:
         return self if n_sampled <= most else self.only(sample_places(n_sampled, most, seed=2))
 
     def encoded(self, model: Any) -> np.ndarray:
-        """With an indicator for each category, and a column's mean in place of a missing value."""
+        """The model's encoded columns in their own units, with means for missing values."""
         x = self.x.values
-        known = {column: values[:-1] for column, values in self.x.categories.items()}
-        x = Schema(x.shape[1], categories=known).encode(x, np.result_type(x, np.float32).type)
+        x = replace(model._schema, offsets=None).encode(x, np.result_type(x.dtype, np.float32).type)
         if np.isfinite(x).all():
             return x
         with_gaps = np.ma.masked_invalid(x)

@@ -23,6 +23,7 @@ from emfs_dask.model.base import steps
 from emfs_dask.report.classification import number_labels
 from emfs_dask.report.regression import measure_errors, merge_errors, sum_errors
 from emfs_dask.storage.rows import RowStore
+from emfs_dask.table.arrays import cells_per_row
 from emfs_dask.table.columns import Coded, Matrix
 from emfs_dask.workflows.metrics import count_outcomes, measure
 from emfs_dask.workflows.routing import answered, model_for
@@ -96,7 +97,7 @@ def _reduce(
 ) -> dict[int, Any]:
     """The sums of the rows with each code that has a model. Without ``codes``, all rows have 0."""
     n_classes = max(len(getattr(model, "classes_", ())) for model in models.values())
-    step = max(1, _TASK_CELLS // max(store.shape[1], n_classes))
+    step = max(1, _TASK_CELLS // max(cells_per_row(store.x), n_classes))
     pieces = list(steps(0, store.shape[0], step))
 
     def build(graph: Graph) -> Delayed:

@@ -17,7 +17,7 @@ from emfs_dask.engine.columns import count_values, take
 from emfs_dask.errors import InputError
 from emfs_dask.model.base import steps
 from emfs_dask.storage.rows import RowStore
-from emfs_dask.table.arrays import derive
+from emfs_dask.table.arrays import cells_per_row, derive, is_sparse
 from emfs_dask.table.columns import Coded, Matrix
 
 _SAMPLED_CELLS_A_PASS = 2**25
@@ -102,7 +102,8 @@ class TargetRows:
 
     def matrix_at(self, positions: np.ndarray) -> Matrix:
         """The features of the rows at these sorted positions."""
-        return replace(self.store.matrix, values=take(self.store.x, positions))
+        x = take(self.store.x, positions, as_sparse_rows=is_sparse(self.store.x))
+        return replace(self.store.matrix, values=x)
 
     def samples(
         self, *, seed: int = 0, at_least: int = 0, including: np.ndarray | None = None
@@ -112,7 +113,7 @@ class TargetRows:
         The positions in ``including`` join their targets' samples. One pass over the store serves
         as many targets as a bounded amount of memory holds.
         """
-        width = self.store.shape[1]
+        width = cells_per_row(self.store.x)
         most = max(at_least, sample_rows(width))
         drawn = self._draw(most, seed)
         if including is not None and len(including):

@@ -9,6 +9,7 @@ import pytest
 from samples import shifted_blobs
 from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
+from word_counts import word_counts
 
 from emfs_dask import (
     EMFSClassifier,
@@ -248,3 +249,10 @@ def test_what_cannot_be_exported(tmp_path):
         with pytest.raises(InputError, match="exists and is not an exported model"):
             export(model, taken)
     assert path.read_text() == "my notes on emfs-dask"
+
+
+def test_the_reduction_of_a_sparse_table_is_inside(exported):
+    x, y = word_counts(300)
+    model = EMFSClassifier(kernel="poly", degree=1).fit(x, y)
+    rows = word_counts(20, seed=1)[0].toarray()
+    assert_agree(exported(model)(rows), model, rows)

@@ -21,9 +21,11 @@ from emfs_dask.data.readers.opened import (
     as_floats,
     batch_rows,
     check_width,
+    column_of,
 )
 from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.errors import InputError
+from emfs_dask.table.arrays import as_sparse
 
 _NAME_KEYS = ("feature_names", "columns")
 _NUMBER_KINDS = "biuf"
@@ -32,19 +34,23 @@ _MOST_BATCHES_A_READ = 8
 
 @dataclass(frozen=True)
 class Array:
-    """An array that is read only when it is sliced. ``read`` takes a slice for each axis."""
+    """An array that is read only when it is sliced. ``read`` takes a slice for each axis.
+
+    A sparse matrix knows its number of non-zeros, ``nnz``, and reads as a SciPy array.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[tuple[slice, ...]], np.ndarray]
+    read: Callable[[tuple[slice, ...]], Any]
     chunks: tuple[int, ...] | None = None
+    nnz: int | None = None
 
     @classmethod
     def of(cls, values: Any) -> Array:
         """From a NumPy, h5py or SciPy sparse array."""
         if hasattr(values, "tocsr"):
             matrix = values.tocsr()
-            return cls(matrix.shape, matrix.dtype, lambda where: matrix[where].toarray())
+            return cls(matrix.shape, matrix.dtype, matrix.__getitem__, nnz=matrix.nnz)
         return cls(values.shape, values.dtype, values.__getitem__, getattr(values, "chunks", None))
 
     @property
@@ -61,20 +67,24 @@ class Array:
 
     def samples_per_read(self, axis: int) -> int:
         """Whole chunks where memory allows, since a read decodes every chunk that it touches."""
+        if self.nnz is not None:
+            return batch_rows(self.nnz // self.shape[axis])
         usual = batch_rows(self.width(axis))
         chunk = self.chunks[axis] if self.chunks else 1
         return usual - usual % chunk if chunk <= usual else min(chunk, _MOST_BATCHES_A_READ * usual)
 
-    def samples(self, rows: slice, axis: int) -> np.ndarray:
+    def samples(self, rows: slice, axis: int) -> Any:
         """Some samples, each flattened into a row."""
         where = [slice(None)] * len(self.shape)
         where[axis] = rows
+        if self.nnz is not None:
+            return as_sparse(self.read(tuple(where)).T if axis else self.read(tuple(where)))
         values = np.moveaxis(np.asarray(self.read(tuple(where))), axis, 0)
         return values.reshape(len(values), -1)
 
     def entries(self, rows: slice) -> pa.Array:
         """A part of a vector."""
-        return _to_arrow(self.samples(rows, int(np.argmax(self.shape)))[:, 0])
+        return _to_arrow(column_of(self.samples(rows, int(np.argmax(self.shape))), 0))
 
 
 def array_file(
@@ -117,9 +127,11 @@ def array_file(
                 columns = [values[name][:, 0] for name in fields]
                 x = np.reshape([columns[i] for i in features], (len(features), len(values))).T
             else:
-                columns, x = values.T, values.take(features, axis=1)  # type: ignore[assignment]
+                x = values.take(features, axis=1) if matrix.nnz is None else values[:, features]
             beside = {
-                i: others[i].entries(rows) if isinstance(i, str) else _to_arrow(columns[i])
+                i: others[i].entries(rows)
+                if isinstance(i, str)
+                else _to_arrow(columns[i] if fields else column_of(values, i))
                 for i in side
             }
             yield FileRows(

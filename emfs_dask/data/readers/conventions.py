@@ -93,11 +93,11 @@ def _sparse(shape: tuple[int, ...], kind: str, data: Array, indices: Array, indp
     def transposed() -> Any:
         return lines(slice(None), shape[1], shape[0]).T.tocsr()
 
-    def read(where: tuple[slice, ...]) -> np.ndarray:
+    def read(where: tuple[slice, ...]) -> Any:
         rows = lines(where[0], *shape) if kind == "csr_matrix" else transposed()[where[0]]
-        return rows[:, where[1]].toarray()
+        return rows[:, where[1]]
 
-    return Array(shape, data.dtype, read)
+    return Array(shape, data.dtype, read, nnz=data.size)
 
 
 def _categorical(codes: Array, categories: Array) -> Array:

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from emfs_dask.data.readers.decoding import read_blocks, read_lines
 from emfs_dask.data.readers.files import InputFile
@@ -20,12 +21,17 @@ from emfs_dask.data.readers.opened import (
     Request,
     batch_rows,
     check_width,
+    column_of,
 )
 from emfs_dask.errors import InputError
 
 _LINE = re.compile(rb"([^\s:,]+\s+)?(qid:\d+\s+)?(\d+:[-+.\w]+(\s+|$))+")
 _INDEX = re.compile(r"(?<!\S)([0-9]+):")
 _FIRST_INDEX = {"zero-based": 0, "one-based": 1}
+_BATCH_CHARACTERS = 2**22
+
+_Row = tuple[int, str, str, float]
+"""A row's line, label and pairs, and the share of the file that has been read."""
 
 
 def looks_like_libsvm(start: bytes) -> bool:
@@ -44,11 +50,10 @@ def open_libsvm(file: InputFile, request: Request) -> OpenFile:
     check_width(width, file)
 
     def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
-        rows = _rows(file, request)
-        while part := list(islice(rows, batch_rows(2 * width))):
+        for part in _batches(_rows(file, request)):
             lines, labels, pairs, done = zip(*part, strict=True)
-            x = _dense(pairs, lines, first, width, file)
-            others = {i: pa.array(labels if isinstance(i, str) else x[:, i]) for i in side}
+            x = _parse(pairs, lines, first, width, file)
+            others = {i: pa.array(labels if isinstance(i, str) else column_of(x, i)) for i in side}
             yield FileRows(x[:, features], others, np.array(lines), done[-1])
 
     return OpenFile(
@@ -93,17 +98,28 @@ def _extent(file: InputFile, request: Request) -> tuple[int, int]:
     return first, max(highest + 1 - first, expected)
 
 
-def _rows(file: InputFile, request: Request) -> Iterator[tuple[int, str, str, float]]:
-    """Each row's line, label and pairs, and the share that has been read."""
+def _rows(file: InputFile, request: Request) -> Iterator[_Row]:
     for line, text, done in read_lines(file, request.options.encoding):
         if words := text.partition("#")[0].split(None, 1):
             label = "" if ":" in words[0] else words.pop(0)
             yield line, label, " ".join(words), done
 
 
-def _dense(
+def _batches(rows: Iterator[_Row]) -> Iterator[list[_Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[2])
+        if size >= _BATCH_CHARACTERS or len(batch) == batch_rows(1):
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _parse(
     pairs: Sequence[str], lines: Sequence[int], first: int, width: int, file: InputFile
-) -> np.ndarray:
+) -> sparse.csr_array:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     text = "".join(f"0 {row}\n" for row in pairs)
@@ -117,8 +133,8 @@ def _dense(
                 f"with indices rising from {first} ({error}).{advice if first else ''}"
             ) from None
         half = len(pairs) // 2  # halve the lines until the faulty one is alone
-        _dense(pairs[:half], lines[:half], first, width, file)
-        _dense(pairs[half:], lines[half:], first, width, file)
+        _parse(pairs[:half], lines[:half], first, width, file)
+        _parse(pairs[half:], lines[half:], first, width, file)
         raise
     matrix.resize(len(pairs), width)
-    return matrix.toarray()
+    return sparse.csr_array(matrix)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from emfs_dask.data.readers.columns import Roles
 from emfs_dask.data.readers.names import quoted
 from emfs_dask.data.readers.opened import FileRows
 from emfs_dask.data.readers.options import ReadOptions
 from emfs_dask.errors import InputError
+from emfs_dask.table.arrays import find_gaps
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -18,18 +20,19 @@ def treat_missing(
 ) -> int:
     """Fill ``piece.x`` or add to ``dropped``, and return how many values were filled."""
     x, policy = piece.x, options.missing or "error"
-    if x.min(initial=0) >= -_LARGEST and x.max(initial=0) <= _LARGEST:  # false with any NaN
+    cells = x.data if sparse.issparse(x) else x
+    if cells.min(initial=0) >= -_LARGEST and cells.max(initial=0) <= _LARGEST:  # false with any NaN
         return 0
-    x[np.abs(x) > _LARGEST] = np.inf
-    bad = ~np.isfinite(x)
-    bad[dropped] = False
-    if policy == "pass" or not bad.any():
+    cells[np.abs(cells) > _LARGEST] = np.inf
+    rows, places = find_gaps(x)
+    rows, places = rows[~dropped[rows]], places[~dropped[rows]]
+    if policy == "pass" or not len(rows):
         return 0
     if policy == "drop":
-        dropped |= bad.any(axis=1)
+        dropped[rows] = True
         return 0
     if policy == "error":
-        row, place = np.unravel_index(bad.argmax(), bad.shape)
+        row, place = rows[0], places[0]
         what = "missing" if np.isnan(x[row, place]) else "infinite or beyond 3.4e38"
         title = roles.titles[roles.numeric[place]]
         raise InputError(
@@ -38,5 +41,5 @@ def treat_missing(
             "values, or --missing drop to leave their rows out."
         )
     means = options.fill if policy == "mean" else None
-    np.copyto(x, 0 if means is None else np.delete(means, list(roles.categorical)), where=bad)
-    return int(bad.sum())
+    x[rows, places] = 0 if means is None else np.delete(means, list(roles.categorical))[places]
+    return len(rows)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from emfs_dask.data.readers.names import quoted
 from emfs_dask.data.readers.options import Columns, ReadOptions
 from emfs_dask.errors import InputError
+from emfs_dask.model.base import steps
+from emfs_dask.model.reduction import is_wide_and_sparse
+from emfs_dask.table.arrays import as_dense
 
 if TYPE_CHECKING:
     from emfs_dask.data.readers.files import InputFile
@@ -32,7 +36,7 @@ class FileRows:
 
     Attributes
     ----------
-    x : (rows, features) float32 or float64, with NaN for a missing value
+    x : (rows, features) float32 or float64, dense or CSR, with NaN for a missing value
     side : the other columns that were asked for
     rows : the numbers by which a user finds the rows in the file, from 1
     done : the share of the file that has been read
@@ -40,7 +44,7 @@ class FileRows:
     decimal : a text file's decimal mark, if it has shown one
     """
 
-    x: np.ndarray
+    x: Any
     side: dict[Column, pa.Array]
     rows: np.ndarray
     done: float
@@ -117,6 +121,26 @@ def batch_rows(width: int) -> int:
     return max(1, min(_MOST_BATCH_ROWS, _BATCH_VALUES // max(1, width)))
 
 
+def in_best_form(pieces: Iterable[FileRows], *, dense: bool) -> Iterator[FileRows]:
+    """Sparse rows stay so if they are wide and mostly zeros, unless they are wanted ``dense``."""
+    for piece in pieces:
+        x, (n_rows, width) = piece.x, piece.x.shape
+        if not sparse.issparse(x) or (not dense and is_wide_and_sparse(width, x.nnz / n_rows)):
+            yield piece
+            continue
+        for rows in steps(0, n_rows, batch_rows(width)):
+            side = {column: values[rows] for column, values in piece.side.items()}
+            absent = None if piece.absent is None else piece.absent[rows]
+            yield replace(
+                piece, x=x[rows].toarray(), side=side, rows=piece.rows[rows], absent=absent
+            )
+
+
+def column_of(x: Any, column: int) -> np.ndarray:
+    """Of dense or CSR rows."""
+    return as_dense(x[:, column : column + 1])[:, 0]
+
+
 def check_width(width: int, file: object) -> None:
     if width > MOST_COLUMNS:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
@@ -137,10 +161,10 @@ def uneven_list(file: object, row: int, name: str, length: int, expected: int) -
     )
 
 
-def as_floats(values: np.ndarray) -> np.ndarray:
+def as_floats(values: Any) -> Any:
     """Writable values, as float32 if that holds every value of their type, or else as float64."""
-    fits = np.can_cast(values.dtype, np.float32)
-    return np.require(values, np.float32 if fits else np.float64, "W")
+    dtype = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+    return values.astype(dtype) if sparse.issparse(values) else np.require(values, dtype, "W")
 
 
 def advice_for_text(name: str, options: ReadOptions) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from emfs_dask.data.readers.files import InputFile
-from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
+from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, column_of
 from emfs_dask.data.readers.options import ROLES
 from emfs_dask.storage.rows import RowStore, StoredText
 
@@ -53,12 +54,11 @@ def open_stored(file: InputFile, request: Request) -> OpenFile:
 
     def pieces(features: list[int], side: list[Column]) -> Generator[FileRows, None, None]:
         for rows, inputs, present in _ranges(store, n_inputs):
-            x = np.zeros((len(present), store.shape[1]), dtype=store.x.dtype)
-            x[present] = store.x[rows]
+            x = _with_absent_rows(store.x[rows], present)
             others = {
                 i: beside(i, rows, inputs, present)
                 if isinstance(i, str)
-                else inside(i, x[:, i], present)
+                else inside(i, column_of(x, i), present)
                 for i in side
             }
             numbers = np.arange(inputs.start, inputs.stop) + 1
@@ -75,6 +75,16 @@ def open_stored(file: InputFile, request: Request) -> OpenFile:
         renamable=not recipe,
         facts=facts,
     )
+
+
+def _with_absent_rows(x: Any, present: np.ndarray) -> Any:
+    """A row of zeros wherever the mask is false."""
+    if sparse.issparse(x):
+        starts = x.indptr[np.append(0, np.cumsum(present))]
+        return sparse.csr_array((x.data, x.indices, starts), shape=(len(present), x.shape[1]))
+    spread = np.zeros((len(present), x.shape[1]), dtype=x.dtype)
+    spread[present] = x
+    return spread
 
 
 def _ranges(store: RowStore, n_inputs: int) -> Iterator[tuple[slice, slice, np.ndarray]]:

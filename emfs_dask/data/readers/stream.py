@@ -18,7 +18,7 @@ from emfs_dask.data.readers.formats import detect, open_file, takes_key
 from emfs_dask.data.readers.labels import Classes, as_categories, combinations
 from emfs_dask.data.readers.missing import treat_missing
 from emfs_dask.data.readers.names import listing, quoted
-from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request
+from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, in_best_form
 from emfs_dask.data.readers.options import ROLES, Columns, ReadOptions
 from emfs_dask.data.readers.outside import outside_columns
 from emfs_dask.data.readers.patterns import choose_files
@@ -26,6 +26,7 @@ from emfs_dask.data.readers.quantities import Quantities
 from emfs_dask.data.readers.suspects import refuse_ids_and_times, refuse_numeric_preamble
 from emfs_dask.errors import InputError
 from emfs_dask.storage.rows import MOST_CATEGORIES
+from emfs_dask.table.arrays import filled, find_gaps
 from emfs_dask.table.columns import Matrix
 
 OnRows = Callable[[int, float], None]
@@ -41,7 +42,8 @@ class Batch:
 
     Attributes
     ----------
-    x : (rows, features) float32, or float64 if the file's values need it
+    x : (rows, features) float32, or float64 if the file's values need it. It is a CSR array
+        if the file is sparse, and these rows are wide and mostly zeros.
     names : the features' names, or None if they have none
     labels, domains : objects, with None for an empty cell; or None if there is no such column.
         A regression's labels are float64, with NaN for an empty cell.
@@ -57,7 +59,7 @@ class Batch:
     weights : float64, or None
     """
 
-    x: np.ndarray
+    x: Any
     names: list[str] | None
     labels: np.ndarray | None
     kept: pa.Table
@@ -116,9 +118,9 @@ def _column_means(
     sums: Any = 0.0
     counts: Any = 0
     for batch in read_batches(path, replace(options, missing="pass"), columns=columns):
-        finite = np.isfinite(batch.x)
-        sums += batch.x.sum(axis=0, where=finite, dtype=np.float64)
-        counts += finite.sum(axis=0)
+        n_rows, width = batch.x.shape
+        sums += filled(batch.x, np.zeros((1, width)), np.zeros(n_rows, dtype=int)).sum(axis=0)
+        counts += n_rows - np.bincount(find_gaps(batch.x)[1], minlength=width)
     if not counts.all():
         empty = np.array(batch.recipe["features"])[counts == 0].tolist()
         raise InputError(
@@ -174,8 +176,9 @@ class _Reading:
                 inside = [c for c in roles.side if isinstance(c, int) or c in table.vectors]
                 quantities = Quantities(self._options.decimal, table.facts.get("delimiter"))
                 with closing(table.pieces(roles.numeric, inside)) as pieces:
-                    for piece in pieces:
-                        if not len(piece.x):
+                    dense = self._options.for_windows or bool(roles.categorical)
+                    for piece in in_best_form(pieces, dense=dense):
+                        if not len(piece.rows):
                             continue
                         if at_top:
                             refuse_numeric_preamble(piece, file)
@@ -183,7 +186,7 @@ class _Reading:
                         if judge:
                             refuse_ids_and_times(piece.x, roles, file, self._options)
                             judge = False
-                        n_rows += len(piece.x)
+                        n_rows += len(piece.rows)
                         done = (before + piece.done * file.size) / total
                         yield self._batch(piece, roles, file, quantities, done)
             before += file.size
@@ -246,7 +249,7 @@ class _Reading:
     def _batch(
         self, piece: FileRows, roles: Roles, file: InputFile, quantities: Quantities, done: float
     ) -> Batch:
-        n_rows = len(piece.x)
+        n_rows = len(piece.rows)
 
         def values(column: Column) -> pa.Array:
             if column in piece.side:
@@ -261,7 +264,7 @@ class _Reading:
                 columns |= {roles.title(c): values(c) for c in roles.beside.get(role, [])}
             if columns:
                 beside[role] = self._read_role(role, columns, piece, file, quantities, dropped)
-        filled = treat_missing(piece, dropped, roles, file, self._options)
+        n_filled = treat_missing(piece, dropped, roles, file, self._options)
         usable = ~dropped if dropped.any() else slice(None)
         x, categories = piece.x[usable], {}
         if roles.categorical:
@@ -287,7 +290,7 @@ class _Reading:
             file=str(file),
             rows=piece.rows,
             decimal=piece.decimal,
-            filled=filled,
+            filled=n_filled,
             done=done,
             recipe=self._recipe,
             categories=categories,

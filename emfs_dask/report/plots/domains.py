@@ -92,10 +92,10 @@ def plot_pixels(
         raise InputError("The columns do not seem to form an image. If they do, give image_shape.")
     ax = drawing.new_axes(ax, 3.7, 2.7)
     if show == "shift":
-        image = ax.imshow(column_shifts(columns)[0][grid], "Oranges", vmin=0)
+        image = ax.imshow(np.append(column_shifts(columns)[0], np.nan)[grid], "Oranges", vmin=0)
     else:
         means = columns["means"]
-        mean = means[int(show == "target")][grid]
+        mean = np.append(means[int(show == "target")], np.nan)[grid]
         image = ax.imshow(mean, "gray", vmin=means.min(), vmax=means.max())
     image.set_interpolation("nearest")
     ax.set(xticks=[], yticks=[])

@@ -29,6 +29,11 @@ def encoded_columns(given: Tensor, predictor: Predictor) -> tuple[Tensor, Tensor
         lacks = _any(is_present.op("Not"))
     has_means = predictor.missing == "mean" and schema.means is not None
     x = is_present.choose(x, np.asarray(schema.means)[numeric] if has_means else 0.0)
+    if reduction := schema.reduction:
+        columns = [_less_offsets(x.take(reduction.kept, 1), schema)]
+        if reduction.n_axes:
+            columns.append(x.take(reduction.pooled, 1) @ reduction.axes.astype(float))
+        return graph.join(columns, 1), lacks
     return graph.join([_less_offsets(x, schema), *indicators], 1), lacks
 
 
