@@ -12,6 +12,8 @@ _INVISIBLE = "\u200c\u200d\u200e"  # the joiners that some scripts need, and the
 
 def shorten(name: str, most: int) -> str:
     """One printable line, at most ``most`` narrow letters wide, that keeps both of its ends."""
+    if len(name) <= most and name.isascii() and name.isprintable():
+        return name
     letters = [c if c.isprintable() or c in _INVISIBLE else " " for c in name]
     widths = np.array([1 + (unicodedata.east_asian_width(c) in "WF") for c in letters], dtype=int)
     if widths.sum() <= most:

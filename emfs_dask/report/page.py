@@ -12,6 +12,7 @@ from typing import Any
 
 import jinja2
 import matplotlib.style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 
 from emfs_dask.errors import InputError
 from emfs_dask.report import advice, plots
@@ -108,7 +109,8 @@ def _measured(rounds: list[Section]) -> dict[str, str]:
 def _picture(findings: Findings, plot: str, *arguments: Any, **options: Any) -> dict[str, Any]:
     figure = getattr(plots, f"plot_{plot}")(findings, *arguments, **options).figure
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", dpi=2 * _PIXELS_PER_INCH, metadata={"Date": None})
+    figure.set_dpi(2 * _PIXELS_PER_INCH)
+    FigureCanvasSVG(figure).print_svg(svg, metadata={"Date": None})  # `savefig` would draw twice
     width, height = (round(_PIXELS_PER_INCH * inches) for inches in figure.get_size_inches())
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
     return {"source": source, "width": width, "height": height}
