@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from emfs_dask.deferred import dask
 from emfs_dask.errors import InputError
@@ -56,6 +55,8 @@ def byte_count(name: str, value: Any) -> int:
 
 
 def seed_from(random_state: Any) -> int:
+    from sklearn.utils import check_random_state  # the plots need no scikit-learn
+
     if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
         return int(random_state)
     try:

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
-from emfs_dask.engine.census import Moments
 from emfs_dask.errors import InputError
 from emfs_dask.report.findings import Section
 
+_BINS = 30
 MOST_SHIFT = 100.0
 _LEAST_GUESSED_SIDE = 8
 _ROW_AND_COLUMN = re.compile(
@@ -26,6 +25,8 @@ _NUMBERED_PIXEL = re.compile(r"(?:pixel|pix|px)[_ .-]?(\d{1,9})", re.IGNORECASE)
 
 def project(values: np.ndarray, *, standardize: bool) -> Section:
     """The rows on their first two principal axes, and each axis's share of the variance."""
+    from sklearn.utils.extmath import randomized_svd  # the plots need no scikit-learn
+
     centred = values - values.mean(axis=0, dtype=np.float64)
     if standardize:
         deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
@@ -38,10 +39,19 @@ def project(values: np.ndarray, *, standardize: bool) -> Section:
     return {"xy": plane, "variance": shares.tolist()}
 
 
+def histogram_edges(values: np.ndarray) -> np.ndarray:
+    """They span the middle 99%, so that one far value does not squeeze the rest into one bin."""
+    low, high = np.quantile(values, [0.005, 0.995])
+    margin = max((high - low) / _BINS, 1e-12 * abs(high)) if high > low else 0.5
+    return np.linspace(low - margin, high + margin, _BINS + 1)
+
+
 def describe_columns(
     source: np.ndarray, target: np.ndarray, names: list[str] | None, weights: Any = 1.0
 ) -> Section:
     """``weights`` are those of the source's rows."""
+    from emfs_dask.engine.census import Moments  # the plots need no engine
+
     sides = [
         Moments.of(source, np.broadcast_to(weights, len(source))),
         Moments.of(target, np.ones(len(target))),

@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import os
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import jinja2
-import matplotlib.style
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 
 from emfs_dask.errors import InputError
-from emfs_dask.report import advice, plots
+from emfs_dask.report import advice
 from emfs_dask.report.cautions import cautions
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.formatting import rounded, shorten
 from emfs_dask.report.geometry import marginal_distance, most_shifted, pixel_grid
+from emfs_dask.report.pictures import draw
 from emfs_dask.report.plots import domains, fitting, outputs, predictions
+from emfs_dask.report.second_core import Picture, Request, draw_all
 from emfs_dask.storage.location import Location
 
 _GENERATOR_TAG = b'<meta name="generator" content="emfs-dask'
 _MOST_TABLE_ROWS = 500
-_PIXELS_PER_INCH = 100
-_STYLE = {
-    "svg.fonttype": "none",  # the browser draws the text, and has fonts for every script
-    "svg.hashsalt": "emfs",
-    "font.size": 9,
-    "axes.edgecolor": "#aab2bd",
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), "#39414d"),
-}
 
 
 def write_report(
@@ -54,7 +43,7 @@ def write_report(
 
 
 def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None) -> str:
-    shape = None if image_shape is None or isinstance(image_shape, bool) else image_shape
+    shape = None if image_shape is None or isinstance(image_shape, bool) else (*image_shape,)
     columns, grid = findings.columns, None
     if shape and not columns:
         raise InputError("A pixel map compares a source with a target, and this fit has no target.")
@@ -77,43 +66,40 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
         worst_first=advice.worst_first,
         name=lambda name, most=64: shorten(name, most),
     )
-    # The user's matplotlibrc does not shape the page, and is back in force afterwards.
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        return environment.get_template("report.html").render(
-            vars(findings),
-            findings=findings,
-            next_step=advice.next_step,
-            cautions=cautions(findings),
-            shifted=most_shifted(columns, _MOST_TABLE_ROWS) if columns else [],
-            input_distance=marginal_distance(columns) if columns else None,
-            grid=grid,
-            image_shape=shape,
-            picture=partial(_picture, findings),
-            measures=_measured(findings.rounds),
-            most={
-                "table": _MOST_TABLE_ROWS,
-                "sources": domains.MOST_SOURCES,
-                "classes": predictions.MOST_CLASSES,
-                "confused": predictions.MOST_CONFUSED,
-            },
-        )
+    fill_in = partial(
+        environment.get_template("report.html").render,
+        vars(findings),
+        findings=findings,
+        next_step=advice.next_step,
+        cautions=cautions(findings),
+        shifted=most_shifted(columns, _MOST_TABLE_ROWS) if columns else [],
+        input_distance=marginal_distance(columns) if columns else None,
+        grid=grid,
+        image_shape=shape,
+        measures=_measured(findings.rounds),
+        most={
+            "table": _MOST_TABLE_ROWS,
+            "sources": domains.MOST_SOURCES,
+            "classes": predictions.MOST_CLASSES,
+            "confused": predictions.MOST_CONFUSED,
+        },
+    )
+    # The template is filled in twice, since the first time tells which pictures it shows.
+    drawn: dict[Request, Picture] = {}
+
+    def picture(plot: str, *arguments: Any, **options: Any) -> Picture:
+        request = plot, arguments, tuple(options.items())
+        return drawn.setdefault(request, {"source": "", "width": 0, "height": 0})
+
+    fill_in(picture=picture)
+    drawn |= draw_all(findings, list(drawn), draw)
+    return fill_in(picture=picture)
 
 
 def _measured(rounds: list[Section]) -> dict[str, str]:
     """The titles of what the rounds measured. The page plots the first three."""
     last = rounds[-1] if rounds else {}
     return {name: title for name, title in fitting.MEASURES.items() if last.get(name) is not None}
-
-
-def _picture(findings: Findings, plot: str, *arguments: Any, **options: Any) -> dict[str, Any]:
-    figure = getattr(plots, f"plot_{plot}")(findings, *arguments, **options).figure
-    svg = io.BytesIO()
-    figure.set_dpi(2 * _PIXELS_PER_INCH)
-    FigureCanvasSVG(figure).print_svg(svg, metadata={"Date": None})  # `savefig` would draw twice
-    width, height = (round(_PIXELS_PER_INCH * inches) for inches in figure.get_size_inches())
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-    return {"source": source, "width": width, "height": height}
 
 
 def _is_report(location: Location) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 
 from emfs_dask.engine.census import Moments
 from emfs_dask.report.findings import Section
+from emfs_dask.report.geometry import histogram_edges
 
 METRICS = ("rmse", "mae", "r2")
-_BINS = 30
 _MOST_POINTS = 1000
 _MOST_EXAMPLES = 200
 
@@ -64,13 +64,6 @@ def describe_outputs(source: np.ndarray, predicted: np.ndarray, labels: np.ndarr
         ],
         "pairs": _some_points(labels[labelled], predicted[labelled]) if labelled.any() else None,
     }
-
-
-def histogram_edges(values: np.ndarray) -> np.ndarray:
-    """They span the middle 99%, so that one far value does not squeeze the rest into one bin."""
-    low, high = np.quantile(values, [0.005, 0.995])
-    margin = max((high - low) / _BINS, 1e-12 * abs(high)) if high > low else 0.5
-    return np.linspace(low - margin, high + margin, _BINS + 1)
 
 
 def describe_changes(

@@ -82,7 +82,7 @@ def run(fitted, tmp_path, monkeypatch):
     shutil.copytree(fitted[0], tmp_path, dirs_exist_ok=True)
     shutil.rmtree(tmp_path / "run" / "source.zarr")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(page, "_picture", lambda *_, **__: NO_PICTURE)
+    monkeypatch.setattr(page, "draw", lambda *_, **__: NO_PICTURE)
 
 
 NO_PICTURE = {"source": "data:,PHN2Zy8+", "width": 1, "height": 1}
@@ -292,7 +292,7 @@ def test_a_model_from_python_adapts_and_predicts_files(run):
 
 def test_the_loop_of_a_regression(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(page, "_picture", lambda *_, **__: NO_PICTURE)
+    monkeypatch.setattr(page, "draw", lambda *_, **__: NO_PICTURE)
     SOURCE.assign(y=SOURCE["a"] + SOURCE["b"]).to_csv("source.csv", index=False)
     target = person("new", 0).assign(y=lambda t: t["a"] + t["b"] + 10)
     target.to_csv("new.csv", index=False)

@@ -200,7 +200,12 @@ def test_a_commands_way_with_missing_values_is_inside(tmp_path, monkeypatch):
     options = "--label y --missing mean --kernel poly --max-rounds 1 --no-report -o run"
     emfs("fit", "source.csv", "target.csv", *options.split())
     emfs("predict", "run", "target.csv", "--probabilities", "-o", "found.csv")
-    assert json.loads(emfs("export", "run", "-o", "m.onnx", "--json"))["columns"][0] == "c0"
+    assert (
+        json.loads(emfs("export", "run", "--target", "target", "-o", "m.onnx", "--json"))[
+            "columns"
+        ][0]
+        == "c0"
+    )
     expected = pd.read_csv("found.csv").iloc[:, -3:]
     np.testing.assert_allclose(running("m.onnx")(rows)["probabilities"], expected, atol=1e-4)
 

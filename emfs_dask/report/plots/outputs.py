@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import Findings
+from emfs_dask.report.geometry import histogram_edges
 from emfs_dask.report.plots import drawing
 from emfs_dask.report.plots.drawing import GOOD, SOURCE, TARGET
-from emfs_dask.report.regression import histogram_edges
 
 GROUP_TITLES = {
     "source": "source, labelled",
