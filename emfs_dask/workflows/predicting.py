@@ -70,6 +70,7 @@ def predict_files(
     score = _RunningScore(classes)
     unknown: Counter[str] = Counter()
     inputs = [path, *outside_paths(options)]
+    inputs += windows.outside_paths(options.storage_options) if windows else []
     with PredictionWriter(
         output, classes=classes, inputs=inputs, storage_options=options.storage_options
     ) as writer:

@@ -1,5 +1,7 @@
 """Sessions with a file for each sensor, and labels as intervals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,6 +102,17 @@ def test_a_recipe_reads_a_new_session_with_no_options(tmp_path):
     (tmp_path / "old" / "p-walk" / "Gyroscope.csv").unlink()
     with pytest.raises(InputError, match="lack 1 of the 3 channels: 'turn'"):
         next(window_batches(windows.recipe.to_json(), tmp_path / "old"))
+
+
+def test_a_recipe_that_needs_only_the_slow_sensor_gives_the_same_features(tmp_path):
+    sensor(tmp_path / "acc.csv", 50, 12)
+    sensor(tmp_path / "pulse.csv", 1, 12, without=(5, 7))
+    windows = cut_windows(tmp_path, **JOINED)
+    (tmp_path / "acc.csv").unlink()
+    recipe = replace(windows.recipe, channels=("pulse_y",))
+    x, where = collect(cut_windows(tmp_path, like=recipe, by_label=False))
+    np.testing.assert_allclose(x, collect(windows)[0][x.columns], rtol=1e-5, atol=1e-5)
+    assert where["start"].tolist() == [0, 2, 7, 9]
 
 
 def test_labels_may_be_in_the_slower_sensor_s_file(tmp_path):

@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -27,6 +28,7 @@ from emfs_dask.errors import InputError
 
 _TIME, _ROW, _LABEL, _VALUES = 0, 1, 2, 3  # the columns of a stored part
 _SAME_TIME = 1e-6
+_ROWS_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +100,11 @@ class Joiner:
                 rates[sensor].append(track.rate)
         return {sensor: [min(own), max(own)] for sensor, own in rates.items()}
 
-    def joined(self, names: Sequence[str]) -> Iterator[Readings]:
-        """Each recording's rows in turn, with the channels ``names`` in that order."""
+    def joined(self, names: Sequence[str], least_rate: float | None = None) -> Iterator[Readings]:
+        """Each recording's rows in turn, with the channels ``names`` in that order.
+
+        If all its sensors are slower than ``least_rate``, its rows are evenly spaced at that rate.
+        """
         place = {name: i for i, name in enumerate(names)}
         places = {
             sensor: np.array([place.get(name, -1) for name in own])
@@ -115,8 +120,7 @@ class Joiner:
             labelled = next((t for t in (lead, *tracks.values()) if t.has_labels), lead)
             for track in tracks.values():
                 self.counts["unjoined_rows"] += self._rows_outside(track, *lead.span)
-            for number, part in enumerate(lead.parts):
-                rows = self._read(lead, part)[number > 0 :]
+            for rows in self._rows(lead, least_rate):
                 x = np.empty((len(rows), len(names) + 1))  # the last column takes unused channels
                 for sensor, track in tracks.items():
                     own = rows if track is lead else self._at(track, rows[:, _TIME])
@@ -158,6 +162,25 @@ class Joiner:
         content = self._spool.read(8 * part.n_rows * track.width)
         return np.frombuffer(content).reshape(part.n_rows, track.width)
 
+    def _rows(self, track: _Track, least_rate: float | None) -> Iterator[np.ndarray]:
+        if not least_rate or track.rate >= 0.9 * least_rate:
+            yield from (self._read(track, part)[i > 0 :] for i, part in enumerate(track.parts))
+            return
+        origin, done = track.span[0], 0
+        for part in track.parts:
+            elapsed = self._read(track, part)[:, _TIME] - origin
+            gaps = np.flatnonzero(np.diff(elapsed) > self._longest_step(track))
+            for stretch in np.split(elapsed, gaps + 1):
+                first = max(done, math.ceil((stretch[0] - _SAME_TIME / 2) * least_rate))
+                done = math.floor((stretch[-1] + _SAME_TIME / 2) * least_rate) + 1
+                for start in range(first, done, _ROWS_AT_ONCE):
+                    time = origin + np.arange(start, min(done, start + _ROWS_AT_ONCE)) / least_rate
+                    yield np.column_stack([time, self._at(track, time)[:, _ROW:]])
+
+    def _longest_step(self, track: _Track) -> float:
+        """A slow sensor's usual step is no gap, however long it is."""
+        return max(self._max_gap, 1.5 / track.rate if track.rate else 0)
+
     def _complete(
         self, key: Any, found: dict[str, _Track], sensors: list[str]
     ) -> dict[str, _Track]:
@@ -198,8 +221,7 @@ class Joiner:
     def _at(self, track: _Track, time: np.ndarray) -> np.ndarray:
         """The track's rows at these times, with the label of the reading before; or else NaN."""
         found = np.full((len(time), track.width), np.nan)
-        # A slow sensor's usual step is no gap, however long it is.
-        longest_step = max(self._max_gap, 1.5 / track.rate if track.rate else 0)
+        longest_step = self._longest_step(track)
         first = bisect_left(track.parts, time[0] - _SAME_TIME, key=lambda part: part.last)
         later = (track.parts[i] for i in range(first, len(track.parts)))
         for part in takewhile(lambda part: part.first <= time[-1] + _SAME_TIME, later):

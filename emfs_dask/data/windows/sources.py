@@ -63,8 +63,13 @@ class Source:
             joiner = Joiner(spool, self.max_gap)
             (self._add_long if self.columns.sensor else self._add_sensor_files)(joiner)
             self.channels = self._joined_channels(joiner)
-            yield from joiner.joined(self.channels)
-        self.counts |= {**joiner.counts, "sensor_rates": joiner.sensor_rates()}
+            rates = joiner.sensor_rates()
+            self.reader["fastest_sensor"] = max(rates, key=rates.__getitem__, default=None)
+            # A model may not need the sensor that gave its windows their rate.
+            gave_rate = self.options.recipe.get("fastest_sensor")
+            is_absent = gave_rate and fold(gave_rate) not in map(fold, rates)
+            yield from joiner.joined(self.channels, self.rate if is_absent else None)
+        self.counts |= {**joiner.counts, "sensor_rates": rates}
 
     def _stacked(self) -> Iterator[Readings]:
         """Every file has a column for each channel, and is a recording of its own."""

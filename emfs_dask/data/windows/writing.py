@@ -13,8 +13,9 @@ from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import PathLike, find_files
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
-from emfs_dask.data.windows.api import WindowSettings, read_windows, stored_recipe
+from emfs_dask.data.windows.api import read_windows, stored_recipe
 from emfs_dask.data.windows.recipe import WindowRecipe
+from emfs_dask.data.windows.settings import WindowSettings
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
@@ -34,7 +35,7 @@ def write_windows(
 ) -> RowStore:
     """Store the windows. ``progress`` opens a bar with a title."""
     location = Location.parse(output, options.storage_options)
-    paths = [path, *outside_paths(options)]
+    paths = [path, *outside_paths(options), *settings.outside_paths(options.storage_options)]
     inputs = [file.location for one in paths for file in find_files(one, options.storage_options)]
     if not isinstance(like, WindowRecipe | None):
         inputs.append(model := Location.parse(like, options.storage_options))
