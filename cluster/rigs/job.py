@@ -1,6 +1,7 @@
-"""One small job that has several tasks in every stage, run by the real command."""
+"""Small jobs that have several tasks in every stage, run by the real command."""
 
 import itertools
+import json
 import re
 import sys
 from contextlib import ExitStack, chdir
@@ -19,32 +20,40 @@ LOCAL = ("--workers", "1", "--memory-limit", "1GB")
 TWO_WORKERS = ("--workers", "2", "--memory-limit", "1GB")
 WRITING, SCORING = "Writing the map", "Round 2: scoring features"
 COLLECTING = "Collecting the landmarks"
+SUMMING, RULES, SAMPLING_TARGETS = "Summing", "Choosing rules", "Sampling the targets"
 _COLUMNS = 12
-_ARGUMENTS = {
-    "fit": [
-        *("source.parquet", "target.parquet", "--label", "label", "--scale", "standard"),
-        *("--features-per-round", "10", "--max-rounds", "3", "--scoring", "exact"),
-    ],
-    "landmarks": [
-        *("people.parquet", "--label", "label", "--domain", "person", "--scale", "standard"),
-        *("--n-components", "64", "--sigma", "median"),
-    ],
+_SMALL = "--label label --scale standard --features-per-round 10 --max-rounds 3"
+_COMMANDS = {
+    "fit": f"fit source.parquet target.parquet {_SMALL} --scoring exact",
+    # Two targets, and a map so wide that the fit takes a working set and checks it.
+    "few passes": f"fit people.parquet newcomers.parquet {_SMALL} --domain person "
+    "--basis input --degree 4 --no-store",
+    "landmarks": "landmarks people.parquet --label label --domain person --scale standard "
+    "--n-components 64 --sigma median",
 }
 
 
 def write_inputs(folder):
-    """A source of three people, and a shifted target. Classes differ in mean and in spread."""
+    """A source of three people, and shifted targets. Classes differ in mean and in spread."""
     random = np.random.default_rng(0)
     centres = random.normal(size=(3, _COLUMNS))
-    for name, n_rows, shift in (("source", 48_000, 0.0), ("target", 900, 0.5)):
+
+    def draw(n_rows, shift):
         label = random.integers(3, size=n_rows)
         noise = random.normal(size=(n_rows, _COLUMNS)) * (1 + label[:, None] / 2)
         frame = pd.DataFrame((0.6 * centres[label] + noise + shift).astype(np.float32))
-        frame = frame.add_prefix("x").assign(label=np.array(["sit", "walk", "run"])[label])
-        frame.to_parquet(folder / f"{name}.parquet")
-        if name == "source":
-            people = np.array(["p1", "p2", "p3"])[3 * np.arange(n_rows) // n_rows]
-            frame.assign(person=people).to_parquet(folder / "people.parquet")
+        return frame.add_prefix("x").assign(label=np.array(["sit", "walk", "run"])[label])
+
+    source, target = draw(48_000, 0.0), draw(900, 0.5)
+    frames = {
+        "source": source,
+        "target": target,
+        "people": source.assign(person=np.repeat(["p1", "p2", "p3"], 16_000)),
+        "newcomers": pd.concat([target.assign(person="p4"), draw(600, -0.5).assign(person="p5")]),
+        "latecomer": draw(600, 1.0).assign(person="p6"),
+    }
+    for name, frame in frames.items():
+        frame.to_parquet(folder / f"{name}.parquet", index=False)
 
 
 class Driver(Process):
@@ -57,16 +66,22 @@ class Driver(Process):
 
 
 class Job:
-    """Starts ``emfs fit`` or ``emfs landmarks`` on the inputs, always with the same settings."""
+    """Starts one of the commands on the inputs, always with the same settings."""
 
     _numbers = itertools.count()
 
     def __init__(self, method, inputs, logs, gate):
         self._method, self.inputs, self._logs, self._gate = method, inputs, logs, gate
-        self._drivers = ExitStack()
+        self._drivers, self._is_adapting = ExitStack(), False
 
     def arguments(self, run):
-        return [self._method, *_ARGUMENTS[self._method], "--output", run]
+        if self._is_adapting:
+            return ["adapt", run, "latecomer.parquet"]
+        return [*_COMMANDS[self._method].split(), "--output", run]
+
+    def turn_to_adapting(self):
+        """From now on the command is ``emfs adapt``, which adds a target to a finished run."""
+        self._is_adapting = True
 
     def start(self, run, *options, hold_at=None, host=None, report=False):
         """With ``hold_at``, the workers will stop partway through that stage."""
@@ -120,5 +135,12 @@ def reused_tiles(output):
 
 
 def model_of(run):
-    """All that the saved model holds, to compare bit for bit with ``np.testing.assert_equal``."""
-    return read_bundle(Location.parse(run) / "model.zarr", "model")
+    """All that the saved model holds, to compare bit for bit with ``np.testing.assert_equal``.
+
+    The record of its targets has a random name, so what it says of them stands in for that.
+    """
+    model = read_bundle(Location.parse(run) / "model.zarr", "model")
+    if name := model["input_recipe"].get("record"):
+        record = json.loads((run / "targets" / f"{name}.json").read_text())
+        model["input_recipe"]["record"] = record["answers"], record["verdicts"]
+    return model

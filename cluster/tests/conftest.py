@@ -80,7 +80,7 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture
 def method():
-    """Tests that hold for ``emfs landmarks`` too override this by parametrizing it."""
+    """Tests of the other commands in `rigs.job` override this by parametrizing it."""
     return "fit"
 
 

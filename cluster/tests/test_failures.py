@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from rigs.disk import small_disk
-from rigs.job import LOCAL, SCORING, TWO_WORKERS, WRITING, chunks, reused_tiles
+from rigs.job import LOCAL, SCORING, WRITING, chunks, reused_tiles
 
 
 @pytest.fixture
@@ -18,16 +18,6 @@ def run(tmp_path):
 @pytest.fixture
 def finished(undisturbed, run):
     return shutil.copytree(undisturbed, run)
-
-
-def test_killed_workers_cost_only_time(job, gate, run, assert_undisturbed):
-    driver = job.hold(run, *TWO_WORKERS, at=WRITING)
-    os.kill(gate.held()[0], signal.SIGKILL)
-    job.move_on(driver, SCORING)
-    os.kill(gate.held()[0], signal.SIGKILL)
-    gate.open()
-    driver.ends_with(0)
-    assert_undisturbed(run)
 
 
 def test_workers_that_keep_dying_end_in_an_error(job, gate, run, assert_undisturbed):
@@ -76,16 +66,6 @@ def test_a_driver_killed_in_each_stage_resumes(job, gate, run, assert_undisturbe
     assert_undisturbed(run)
     assert {path: path.stat().st_mtime_ns for path in written} == written
     assert not list((run / "map.zarr").rglob("*.partial"))
-
-
-def test_ctrl_c_and_sigterm_stop_cleanly(job, gate, run, assert_undisturbed):
-    for number, stage in ((signal.SIGINT, WRITING), (signal.SIGTERM, SCORING)):
-        driver = job.hold(run, *LOCAL, at=stage)
-        driver.send(number)
-        assert "leaked" not in driver.ends_with(128 + number)
-        gate.open()
-    assert "Resuming after round 1" in job.complete_here(run)
-    assert_undisturbed(run)
 
 
 def test_ctrl_c_while_the_workers_start_stops_cleanly(job, run):

@@ -7,7 +7,7 @@ import uuid
 import pytest
 from processes import wait_until
 from rigs.hosts import cluster_of_hosts
-from rigs.job import COLLECTING, SCORING, WRITING, reused_tiles
+from rigs.job import COLLECTING, RULES, SAMPLING_TARGETS, SCORING, WRITING, reused_tiles
 from rigs.s3 import KEY, SECRET
 
 EVERYONE = ("scheduler", "worker1", "worker2")
@@ -109,13 +109,19 @@ def test_a_fit_outlives_the_hosts_of_all_its_workers(hosts, job, gate, run, chec
     check_run()
 
 
-def test_a_lost_scheduler_is_reported_and_a_rerun_recovers(hosts, job, gate, run, check_run):
+@pytest.mark.parametrize("method", ["few passes"])
+def test_a_lost_scheduler_is_reported_and_costs_no_finished_work(hosts, job, gate, run, check_run):
+    def lose_the_scheduler(stage):
+        driver = job.hold(run, *hosts.options, host=hosts.driver, at=stage)
+        hosts.kill("scheduler")
+        assert "connection to the scheduler was lost" in driver.ends_with(2)
+        gate.open()
+        hosts.kill(*EVERYONE)
+
     hosts.start("scheduler", "worker1")
-    driver = job.hold(run, *hosts.options, host=hosts.driver, at=SCORING)
-    hosts.kill("scheduler")
-    assert "connection to the scheduler was lost" in driver.ends_with(2)
-    gate.open()
-    hosts.kill(*EVERYONE)
+    lose_the_scheduler(RULES)
     hosts.start("scheduler", "worker1")
-    assert "Resuming after round 1" in job.complete(run, *hosts.options, host=hosts.driver)
-    check_run()
+    assert "Resuming with the sums" in job.complete(run, *hosts.options, host=hosts.driver)
+    job.turn_to_adapting()
+    lose_the_scheduler(SAMPLING_TARGETS)
+    assert len(list((check_run() / "targets").iterdir())) == 1
