@@ -26,9 +26,7 @@ def files_of(run):
     return {path: path.read_bytes() for path in files}
 
 
-def test_a_fit_outlives_ctrl_c_killed_workers_and_a_killed_driver(
-    job, gate, run, assert_undisturbed
-):
+def test_a_fit_outlives_ctrl_c_and_killed_workers_and_drivers(job, gate, run, assert_undisturbed):
     driver = job.hold(run, *LOCAL, at=SUMMING)
     driver.send(signal.SIGINT)
     assert "leaked" not in driver.ends_with(130)
@@ -74,4 +72,5 @@ def test_an_interrupted_adapt_leaves_the_run_as_it_was(job, gate, run, undisturb
     driver.ends_with(0)
     np.testing.assert_equal(model_of(run), model_of(calm))
     assert load(run).targets_ == ["p4", "p5", "p6"]
+    assert files_of(run / "kept.zarr").items() <= before.items()
     assert len(list((run / "targets").iterdir())) == len(list((calm / "targets").iterdir()))

@@ -73,8 +73,9 @@ def save_in_run(model: Any, workspace: Workspace) -> None:
     if getattr(model, "_source", None) is not None:
         state = model._kept_source().state()
         tree["source_digest"] = digest = fingerprint(state)
-        header = fmt.read_header(workspace.kept_source) or {}
-        if header.get("content", {}).get("digest") != digest:
+        try:
+            _read_source(workspace, digest)
+        except StoreError:  # it is absent, damaged, or of another fit
             fmt.discard_if_headless(workspace.kept_source)
             _write(workspace.kept_source, "checkpoint", {"digest": digest, "state": state})
     _write(workspace.model, "model", tree)

@@ -12,12 +12,15 @@ import pytest
 from samples import assert_same_model, shifted_blobs
 from threaded_cluster import threaded_cluster
 
-from emfs_dask import EMFSClassifier
+from emfs_dask import EMFSClassifier, load
 from emfs_dask.cluster.connect import ClusterOptions, connect
 from emfs_dask.cluster.waiting import Patience, set_patience
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import ClusterError, StoreError
+from emfs_dask.estimators.persistence import save_in_run
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.workspace import Workspace
 from emfs_dask.workflows import predicting
 
 XS, YS, XT, _ = shifted_blobs()
@@ -108,6 +111,17 @@ def test_a_part_whose_header_is_lost_is_rebuilt(tmp_path, header, harm):
     harm(path)
     second = fit(store=tmp_path)
     np.testing.assert_array_equal(second.decision_function(XT), first.decision_function(XT))
+
+
+@pytest.mark.parametrize("part", ["zarr.json", "g*/0/c/**/0"])
+def test_a_damaged_sample_of_the_source_is_kept_again_as_its_message_says(tmp_path, part):
+    model, workspace = fit(store=tmp_path), Workspace(Location.parse(tmp_path))
+    save_in_run(model, workspace)
+    os.truncate(max((tmp_path / "kept.zarr").glob(part)), 3)
+    with pytest.raises(StoreError, match="Repeat the command"):
+        load(tmp_path).adapt_to(XT)
+    save_in_run(model, workspace)
+    np.testing.assert_array_equal(load(tmp_path).adapt_to(XT).predict(XT), model.predict(XT))
 
 
 def test_a_part_with_no_header_and_somebody_elses_files_is_left_alone(tmp_path):
