@@ -34,7 +34,7 @@ _BASELINES = {
 
 def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str]:
     """The features and rounds are those of the only target, or of the model that targets share."""
-    source, target, report = run.source, run.target and run.target.store, run.report
+    source, target, report = run.source, run.target.store if run.target else None, run.report
     verdicts, about_targets, step = summarize_verdicts(run.model, report.verdicts, typed_run)
     model = run.model.for_target()
     changes = (report.findings and report.findings.changes) or {}

@@ -47,10 +47,10 @@ def next_step(verdicts: Sequence[Section], run: str | None, can_adapt: bool) -> 
     for own in adaptable:
         is_doubtful = own["verdict"] in ("high risk", "medium risk")
         # The signs cannot see what answers have mended, so only an audit justifies more of them.
-        if is_doubtful and (own["audit"] or not own["answers"]):
+        if is_doubtful and (own["measured"] or not own["answers"]):
             return _step("Label the rows that teach the model most.", "ask", run, own)
     for own in verdicts:
-        if not own["audit"]:
+        if not own["measured"]:
             return _step("Label random rows, to measure the model.", "audit", run, own)
     if verdicts[0]["verdict"] != "low risk":
         return _step("Label more random rows, or fit again.", "audit", run, verdicts[0])

@@ -87,10 +87,10 @@ def locate(answers: Sequence[Answer], rows: TargetRows) -> list[Located]:
     is_audit = np.array([answer.is_audit for answer in answers])
     fits = positions >= 0
     for audit in (False, True):
-        if len(own := np.flatnonzero((positions >= 0) & (is_audit == audit))):
+        if len(own := np.flatnonzero((positions >= 0) & (is_audit == audit)).tolist()):
             keys = row_keys(rows, positions[own], audit=audit)
             fits[own] = [answers[i].key in (None, key) for i, key in zip(own, keys, strict=True)]
-    found = np.flatnonzero(fits)
+    found = np.flatnonzero(fits).tolist()
     targets = read_at(rows.column, positions[found])
     return [Located(answers[i], int(positions[i]), t) for i, t in zip(found, targets, strict=True)]
 

@@ -53,8 +53,8 @@ def check_batches(
     location = Location.parse(run, options.storage_options)
     model = load_estimator(location)
     record = Record.read(location, model)
-    for path in filter(None, batches):  # a misspelt last batch should not cost the others' time
-        find_files(path, options.storage_options)
+    for named in filter(None, batches):  # a misspelt last batch should not cost the others' time
+        find_files(named, options.storage_options)
     typed = answers.read(options, regression=not is_classifier(model))
     typed = answers.as_classes(typed, classes_of(model))
     verdicts: list[list[Section]] = []

@@ -44,7 +44,7 @@ from emfs_dask.workflows.samples import (
 )
 from emfs_dask.workflows.scoring import count_predictions, score_targets
 from emfs_dask.workflows.targets import TargetRows
-from emfs_dask.workflows.verdicts import verdict_on, verdict_section
+from emfs_dask.workflows.verdicts import verdict_by_labels, verdict_section
 
 _DRAWN_ROWS = 2000
 _DRAWN_CELLS = 2**24
@@ -91,12 +91,7 @@ def examine(
         model, X, y, sample_domain, sample_weight, X_target, y_target, target_domain
     )
     target = Sample.of_targets(model, rows.matrix, rows.targets) if rows.targets else None
-    verdicts = []
-    for name in pd.unique(target.domain) if target else ():
-        own = target.only(target.domain == name)
-        n_rows = round(target.n_rows * len(own.places) / len(target.places))
-        verdict = verdict_on(model, name, own.x, n_rows)
-        verdicts.append(verdict | {"score": _score_sample(model_for(model, name), own)})
+    verdicts = _judge_sample(model, target) if target else []
     findings = _findings(model, _Source.of(model, rows), target, verdicts, None)
     return replace(findings, verdict=verdict_section(model, verdicts, None))
 
@@ -107,7 +102,8 @@ def examine_run(
     """As `examine`, but the targets are scored on all of their rows."""
     current_progress().start("Examining the fit")
     given = split_domains(model, source, source_labels(source), source_ids(source), source.weights)
-    return _findings(model, _Source.of(model, given), rows and _sample(model, rows), verdicts, rows)
+    target = _sample(model, rows) if rows else None
+    return _findings(model, _Source.of(model, given), target, verdicts, rows)
 
 
 def examine_adapted(
@@ -161,6 +157,16 @@ def _sample(model: Any, rows: TargetRows) -> Sample:
     return Sample.of_targets(model, matrix, [part])
 
 
+def _judge_sample(model: Any, target: Sample) -> list[Section]:
+    verdicts = []
+    for name in pd.unique(target.domain):
+        own = target.only(target.domain == name)
+        n_rows = round(target.n_rows * len(own.places) / len(target.places))
+        verdict = verdict_by_labels(model, name, own.x, n_rows, own.y)
+        verdicts.append(verdict | {"score": _score_sample(model_for(model, name), own)})
+    return verdicts
+
+
 def _score_sample(model: Any, own: Sample) -> Section | None:
     predicted, labelled = model.predict(own.x), pd.notna(own.y)
     if not is_classifier(model):
@@ -183,7 +189,8 @@ def _findings(
         name = next((v["name"] for v in worst_first(verdicts) if v["name"] in present), present[0])
         if len(present) > 1:
             shown = target.only(target.domain == name)
-            shown = replace(shown, n_rows=next(iter(_rows_of(name, verdicts)), len(shown.places)))
+            sizes = {verdict["name"]: verdict["rows"] for verdict in verdicts}
+            shown = replace(shown, n_rows=sizes.get(name, len(shown.places)))
     own = model_for(model, name if target else getattr(model, "_default", None))
     points, features = _describe_map(own, source.sample, shown, source.used)
     about = _about(model, source.sample, target)
@@ -218,10 +225,6 @@ def _findings(
     return _with_outputs(findings, model, source.sample, target, baseline, stored)
 
 
-def _rows_of(name: Any, verdicts: Sequence[Section]) -> list[int]:
-    return [own["rows"] for own in verdicts if own["name"] == name]
-
-
 def _with_classes(
     findings: Findings,
     model: Any,
@@ -236,10 +239,12 @@ def _with_classes(
     ]
     if target is None:
         return replace(findings, classes=classes)
-    results = (
-        predict_each(model, m, target.x, target.domain) for m in ("predict", "predict_proba")
+    found = classification.Predictions.of(
+        predict_each(model, "predict", target.x, target.domain),
+        predict_each(model, "predict_proba", target.x, target.domain),
+        target.y,
+        model.classes_,
     )
-    found = classification.Predictions.of(*results, target.y, model.classes_)
     if stored is None:
         labels, counts = classification.count_sample(target.y, found.predicted, len(classes))
     else:

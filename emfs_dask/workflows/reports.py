@@ -79,7 +79,7 @@ def report_run(
         with _warn_on_failure("its report", places):
             findings = examine_run(model, source, target, report.verdicts)
             findings.about["inputs"] = [str(Location.parse(p)).rsplit("/", 1)[-1] for p in inputs]
-            findings.about["notes"] += reading_notes(source, target and target.store)
+            findings.about["notes"] += reading_notes(source, target.store if target else None)
             report = _drawn(report, findings, model, target, report.verdicts, run.title)
     return publish(report, run.workspace, wanted=wanted)
 
@@ -153,7 +153,7 @@ def _judged(model: Any, rows: TargetRows) -> RunReport:
         current_progress().start("Scoring the target")
     score, scores = score_targets(model, rows.store, rows.column)
     current_progress().start("Checking the target")
-    verdicts = judge(model, rows, is_last=True)
+    verdicts = judge(model, rows, is_last=True, with_labels=True)
     return RunReport(score, [own | {"score": scores.get(own["name"])} for own in verdicts])
 
 

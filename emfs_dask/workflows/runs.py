@@ -68,7 +68,8 @@ class Run:
         with_source: bool = False,
     ) -> None:
         """Fit with this folder as the store, and save the model with the way to read its input."""
-        location, record, arguments = self.workspace.location, Record(), {}
+        location, record = self.workspace.location, Record()
+        arguments: dict[str, Any] = {}
         if target:
             arguments = {"X_target": target.store.matrix}
             if model.adapt and can_adapt(model):

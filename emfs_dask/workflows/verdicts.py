@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
+from emfs_dask.data.readers import match_labels
+from emfs_dask.errors import InputError
 from emfs_dask.report.findings import Section
 from emfs_dask.table.columns import Matrix
 from emfs_dask.workflows.answering import Located
-from emfs_dask.workflows.routing import UNNAMED, can_adapt, known_targets, model_for
-from emfs_dask.workflows.targets import TargetRows
+from emfs_dask.workflows.routing import UNNAMED, answered, can_adapt, known_targets, model_for
+from emfs_dask.workflows.targets import TargetRows, read_at
 
 
 def judge(
-    model: Any, rows: TargetRows, audit: Sequence[Located] = (), *, is_last: bool
+    model: Any,
+    rows: TargetRows,
+    audit: Sequence[Located] = (),
+    *,
+    is_last: bool,
+    with_labels: bool = False,
 ) -> list[Section]:
     """A verdict for each target of ``rows``, from a sample and from the ``audit``'s answers.
 
-    ``is_last`` says that these are the rows that the run last adapted to.
+    ``is_last`` says that these are the rows that the run last adapted to. ``with_labels``
+    lets the input's own labels decide, as in `verdict_by_labels`.
     """
     verdicts = []
     audited = np.array([one.position for one in audit], dtype=np.int64)
@@ -31,10 +41,28 @@ def judge(
             for one in audit
             if one.target == name
         }
-        found = verdict_on(model, name, x, rows.sizes[name], labels)
+        if with_labels and rows.store.labels is not None:
+            y = read_at(rows.store.labels, positions)
+            found = verdict_by_labels(model, name, x, rows.sizes[name], y)
+        else:
+            found = verdict_on(model, name, x, rows.sizes[name], labels)
         title = rows.default_group if name == UNNAMED else found["title"]
         verdicts.append(found | {"title": title, "data": rows.title, "is_last": is_last})
     return verdicts
+
+
+def verdict_by_labels(model: Any, name: Any, x: Matrix, n_rows: int, y: np.ndarray) -> Section:
+    """If each sampled row has a label, they are as random as an audit's, and decide the verdict.
+
+    Labels of only some rows may be those of the easy ones, so they decide nothing.
+    """
+    unseen = np.flatnonzero(~answered(model_for(model, name), x))
+    if len(unseen) and pd.notna(y[unseen]).all():
+        labels = match_labels(y, model.classes_) if is_classifier(model) else y
+        with suppress(InputError):  # they are not the model's classes, which the score shows
+            given = dict(zip(unseen.tolist(), labels[unseen].tolist(), strict=True))
+            return verdict_on(model, name, x, n_rows, given) | {"audit": None}
+    return verdict_on(model, name, x, n_rows)
 
 
 def verdict_on(
@@ -60,6 +88,7 @@ def verdict_on(
         "verdict": found.verdict,
         "reasons": list(found.reasons),
         "drifted": found.drifted,
+        "measured": audit is not None,
         "audit": audit,
         "score": None,
     }
