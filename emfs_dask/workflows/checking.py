@@ -27,7 +27,7 @@ from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.records import Record
 from emfs_dask.workflows.reports import add_audits
 from emfs_dask.workflows.routing import Routing
-from emfs_dask.workflows.verdicts import judge
+from emfs_dask.workflows.verdicts import judge, with_earlier_audit
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,10 @@ def check_batches(
     with display.stages():
         _note_unused(typed, [entry for batch in verdicts for entry in batch])
         audited = [e for batch in verdicts for e in batch if e["audit"] and e["known"]]
-        return Checks(model, verdicts, add_audits(location, model, audited) if audited else None)
+        page = add_audits(location, model, audited) if audited else None
+    recorded = record.with_verdicts(audited).verdicts
+    verdicts = [[with_earlier_audit(own, recorded) for own in batch] for batch in verdicts]
+    return Checks(model, verdicts, page)
 
 
 def _note_unused(typed: Sequence[Answer], verdicts: Sequence[Section]) -> None:

@@ -126,12 +126,12 @@ def publish(report: RunReport, workspace: Workspace, *, wanted: bool = True) -> 
 
 def add_audits(run: Location, model: Any, verdicts: Sequence[Section]) -> Location | None:
     """Let audited verdicts replace their targets' earlier ones, and return the page, if any."""
-    if (fmt.read_header(run) or {}).get("kind") != "run":
+    if (fmt.read_header(run) or {}).get("kind") != "run" or not hasattr(model, "adapt_to"):
         return None
     try:
         with writer_lock(run):
             record = Record.read(run, model)
-            if record.rows is None:  # the model was replaced meanwhile, or cannot adapt
+            if record.rows is None:  # there is no target, or the model was replaced meanwhile
                 return None
             scores = {(own["name"], own["data"]): own["score"] for own in record.verdicts}
             record = record.with_verdicts(

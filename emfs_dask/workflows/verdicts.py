@@ -11,8 +11,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from emfs_dask.checking.verdict import _AUDIT as AUDIT_ADVICE
+from emfs_dask.checking.verdict import LEAST_LABELS
+from emfs_dask.checking.verdict import _verdict as verdict_for
 from emfs_dask.data.readers import match_labels
 from emfs_dask.errors import InputError
+from emfs_dask.report.advice import short_path
 from emfs_dask.report.findings import Section
 from emfs_dask.table.columns import Matrix
 from emfs_dask.workflows.answering import Located
@@ -46,6 +50,8 @@ def judge(
             found = verdict_by_labels(model, name, x, rows.sizes[name], y)
         else:
             found = verdict_on(model, name, x, rows.sizes[name], labels)
+        if found["measured"] and labels:
+            found["risk_without_labels"] = model_for(model, name).check(x).risk
         title = rows.default_group if name == UNNAMED else found["title"]
         verdicts.append(found | {"title": title, "data": rows.title, "is_last": is_last})
     return verdicts
@@ -88,9 +94,34 @@ def verdict_on(
         "verdict": found.verdict,
         "reasons": list(found.reasons),
         "drifted": found.drifted,
-        "measured": audit is not None,
+        "measured": (found.n_labelled or 0) >= LEAST_LABELS,
         "audit": audit,
         "score": None,
+    }
+
+
+def with_earlier_audit(found: Section, recorded: Sequence[Section]) -> Section:
+    """An audit of this model still holds for rows that have not drifted from the audited ones.
+
+    So the risk is the audit's, plus however much the warning signs have grown since.
+    """
+    earlier = next((own for own in recorded if own["name"] == found["name"]), {})
+    signs_then, signs_now = earlier.get("risk_without_labels"), found["risk"]
+    if None in (signs_then, signs_now, earlier.get("risk")) or found["measured"]:
+        return found
+    if found["drifted"] or earlier["drifted"]:
+        return found
+    risk = min(1.0, earlier["risk"] + max(0.0, signs_now - signs_then))
+    reason = (
+        f"An audit of {short_path(earlier['data'])} found {earlier['verdict']}, and this batch has "
+        "not drifted from those rows."
+    )
+    reasons = [reason, *(other for other in found["reasons"] if other != AUDIT_ADVICE)]
+    return found | {
+        "risk": risk,
+        "verdict": verdict_for(risk),
+        "reasons": reasons,
+        "measured": True,
     }
 
 

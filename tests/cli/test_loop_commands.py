@@ -234,12 +234,15 @@ def test_only_an_audit_gives_an_accuracy(run):
     shutil.copy("audit.csv", "bad.csv")
     fill_in("bad.csv", LATER, wrong=True)
     assert emfs("check run --answers bad.csv --max-risk 0.5", status=3)["verdict"] == "high risk"
+    person("late", 3, seed=1).to_csv("next.csv", index=False)
+    assert emfs("check run next.csv")["verdict"] == "high risk"  # the audit still holds
     fill_in("audit.csv", LATER)
     checked = emfs("check run fleet.csv later.csv --answers audit.csv")
     audit = checked["batches"][1]["targets"][0]["audit"]
     assert (audit["rows"], audit["accuracy"]) == (30, 1)
     assert audit["interval"] == pytest.approx([0.025 ** (1 / 30), 1])
     assert audit["unadapted_accuracy"] < 0.6
+    assert emfs("check run next.csv")["verdict"] == "low risk"
     html = Page(Path("run/report.html").read_text(encoding="utf-8"))
     assert html.sections[0] == "verdict"
     assert "100.0% 95% interval 88.4% to 100.0% 30 random rows of later.csv" in html.text
