@@ -20,7 +20,7 @@ LEAST_LABELS = 10
 _NOTABLE = 0.1  # of the rows. A smaller sign is not worth a sentence.
 _TRIVIAL_ERROR = 0.98  # of the deviation. Choosing the best penalty flatters a useless model.
 _MOST_NAMES = 5
-_AUDIT = "To know how good the model is, label about 30 randomly drawn rows and check again."
+AUDIT_ADVICE = "To know how good the model is, label about 30 randomly drawn rows and check again."
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,10 +129,10 @@ def judge(evidence: Evidence) -> Check:
         reasons.insert(0, f"Even on the source, the model does no better than to predict {guess}.")
     reasons += evidence.notes
     drifted = bool(signs and signs.drifted)
-    return Check(risk, _verdict(risk), reasons, evidence.n_rows, drifted, **_figures(evidence))
+    return Check(risk, verdict_for(risk), reasons, evidence.n_rows, drifted, **_figures(evidence))
 
 
-def _verdict(risk: float | None) -> str:
+def verdict_for(risk: float | None) -> str:
     if risk is None:
         return UNKNOWN
     return HIGH if risk >= _HIGH_FROM else MEDIUM if risk >= _MEDIUM_FROM else LOW
@@ -201,7 +201,7 @@ def _what_labels_say(risk: float, *, classify: bool) -> str:
         LOW: f"By the labels, the {figure} is probably {within} the source's.",
         MEDIUM: f"The labels leave open whether the {figure} is {beyond} the source's. Label more.",
         HIGH: f"By the labels, the {figure} is probably {beyond} the source's.",
-    }[_verdict(risk)]
+    }[verdict_for(risk)]
 
 
 def _without_labels(
@@ -217,7 +217,7 @@ def _without_labels(
             reasons.append("No sign of trouble stands out, but several small ones add up.")
         if profile.was_told:
             reasons.append("These signs cannot see how much the fit gained from what you told it.")
-        reasons += [] if audit else [_AUDIT]
+        reasons += [] if audit else [AUDIT_ADVICE]
     if audit:
         reasons.append(f"The verdict does not rest on the labels: that takes {LEAST_LABELS}.")
     return reasons

@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from emfs_dask.checking.verdict import _AUDIT as AUDIT_ADVICE
-from emfs_dask.checking.verdict import LEAST_LABELS
-from emfs_dask.checking.verdict import _verdict as verdict_for
+from emfs_dask.checking.verdict import AUDIT_ADVICE, LEAST_LABELS, verdict_for
 from emfs_dask.data.readers import match_labels
 from emfs_dask.errors import InputError
 from emfs_dask.report.advice import short_path
