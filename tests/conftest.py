@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -9,6 +10,11 @@ from distributed import Client, LocalCluster
 from threaded_cluster import QUIET_WHEN_IDLE
 
 from emfs_dask.cluster.process import WORKER_ENVIRONMENT
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the million objects of the imported modules."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import numpy as np
 from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.progress import current_progress
-from emfs_dask.errors import EMFSError, StoreError
+from emfs_dask.errors import ClusterError, EMFSError, StoreError
 from emfs_dask.report.advice import short_path
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.storage import format as fmt
@@ -92,13 +92,13 @@ def prepare_adapted_report(
     ``origin`` is the run that was adapted. Its summary knows the source's name and counts.
     """
     report, places = RunReport(), [origin, rows.store.location]
-    with _warn_on_failure("checking it", places):
+    with _warn_on_failure("checking it", places, is_saved=False):
         report = _judged(model, rows)
     if wanted:
         earlier = None
         with suppress(StoreError):
             earlier = load_findings(origin)
-        with _warn_on_failure("its report", places):
+        with _warn_on_failure("its report", places, is_saved=False):
             findings = examine_adapted(model, rows, report.verdicts, earlier)
             source_name = earlier.about["inputs"][:1] if earlier else []
             findings.about["inputs"] = [*source_name, rows.title.rstrip("/").rsplit("/", 1)[-1]]
@@ -181,10 +181,15 @@ def _for_page(verdicts: Sequence[Section]) -> list[Section]:
 
 
 @contextmanager
-def _warn_on_failure(step: str, places: Sequence[Location]) -> Iterator[None]:
+def _warn_on_failure(
+    step: str, places: Sequence[Location], *, is_saved: bool = True
+) -> Iterator[None]:
+    """Before the model is saved, a lost cluster still ends the command, which can be repeated."""
     try:
         yield
     except Exception as error:  # whatever went wrong, the user must still learn of the model
+        if isinstance(error, ClusterError) and not is_saved:
+            raise
         cause = str(error) if isinstance(error, EMFSError) else repr(error)
         for place in places:
             cause = place.redact(cause)

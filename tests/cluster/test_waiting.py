@@ -1,5 +1,7 @@
 """No call waits on a cluster that is gone, and an adaptive one is asked for its workers."""
 
+import gc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -98,7 +100,9 @@ class CountsWorkers(Progress):
         self.seen |= set(self.scheduler.workers)
 
 
-def test_an_adaptive_cluster_starts_a_worker_keeps_it_for_the_fit_and_lets_it_go():
+def test_an_adaptive_cluster_starts_a_worker_keeps_it_for_the_fit_and_lets_it_go(request):
+    gc.disable()  # the worker must not have to wait for the garbage collector
+    request.addfinalizer(gc.enable)
     with threaded_cluster() as client:
         progress = CountsWorkers(client)
         client.cluster.adapt(minimum=0, maximum=1, interval="30ms", wait_count=2)
