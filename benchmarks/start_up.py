@@ -46,7 +46,9 @@ else:
     recipe = cut_windows(frame, like="train.zarr", by_label=False).recipe
     predict = lambda: model.predict(cut_windows(frame, like=recipe, by_label=False).X.compute())
 assert len(predict()) == 1
-print(min(timeit.repeat(predict, number=3, repeat=5)) / 3)
+for _ in range(2):
+    print(min(timeit.repeat(predict, number=2, repeat=8)) / 2)
+    model.get_params()  # a loaded model becomes the scikit-learn estimator
 """
 
 
@@ -82,7 +84,7 @@ def measure(checkout, folder):
     return [
         python(checkout, folder, *fit.split())[1],
         min(python(checkout, folder, "-c", FIRST_PREDICTION)[1] for _ in range(2)),
-        float(python(checkout, folder, "-c", ONE_WINDOW)[0]),
+        *map(float, python(checkout, folder, "-c", ONE_WINDOW)[0].split()),
     ]
 
 
@@ -109,6 +111,7 @@ def main():
         ("`emfs fit` on the demo's files, with the report", "s", 1),
         ("Import, load and a first prediction", "s", 1),
         ("One raw window of 128 x 6 samples", "ms", 1000),
+        ("The same, once scikit-learn is imported", "ms", 1000),
     ]
     rows = [
         [job, f"{old * scale:.3g} {unit}", f"{new * scale:.3g} {unit}", f"{old / new:.1f}x"]

@@ -122,8 +122,9 @@ class _Applier:
         return self.function(np.zeros((1, self.schema.n_encoded)), self.routes.codes(None, 1))
 
     def __call__(self, x: Any, ids: Any, first_row: int | None) -> np.ndarray:
-        example, schema = self.example(), self.schema
-        out = np.empty((x.shape[0], *example.shape[1:]), dtype=example.dtype)
+        if x.shape[0] == 0:
+            return self.example()[:0]
+        schema, out = self.schema, np.empty(0)
         where = "a chunk of X" if first_row is None else "X"
         columns = schema.encoded_names(schema.names) if schema.names else schema.numeric.tolist()
         if schema.reduction and not in_memory(x):
@@ -139,7 +140,10 @@ class _Applier:
             block = schema.encode(raw, np.float64)
             require_finite(block, where, first, columns)
             for rows in steps(0, len(block), ROW_STEP):
-                out[piece][rows] = self.function(block[rows], domain[rows])
+                found = self.function(block[rows], domain[rows])
+                if not len(out):
+                    out = np.empty((x.shape[0], *found.shape[1:]), dtype=found.dtype)
+                out[piece][rows] = found
             if self.missing == "drop":
                 out[piece][~is_whole] = np.nan
         return out

@@ -9,7 +9,7 @@ import pickle
 import sys
 import threading
 import warnings
-from typing import Any
+from contextlib import suppress
 
 import matplotlib.style
 from matplotlib.backends.backend_svg import FigureCanvasSVG
@@ -48,12 +48,13 @@ def _serve() -> None:
     idle = threading.Timer(_MOST_IDLE_SECONDS, os._exit, [0])
     idle.daemon = True
     idle.start()
-    while sys.stdin.buffer.peek(1):
+    while True:
+        task = pickle.load(sys.stdin.buffer)  # noqa: S301 (a pipe from the parent)
         idle.cancel()
-        task: Any = pickle.load(sys.stdin.buffer)  # noqa: S301 (a pipe from the parent)
         pickle.dump(draw(*task), sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    _serve()
+    with suppress(EOFError):
+        _serve()
