@@ -2,6 +2,7 @@
 
 python benchmarks/risk.py                   EMFS, for classes and regression
 python benchmarks/risk.py --landmarks       LandmarkClassifier, on the same classes
+python benchmarks/risk.py --taught          EMFS, once it has had 30 suggested labels
 python benchmarks/risk.py --cache FOLDER    keep the fitted models there, and reuse them
 """
 
@@ -75,11 +76,16 @@ def subsampled(task):
     )
 
 
-def fitted(kind, task, cache):
-    name = re.sub(r"\W+", "-", f"{kind.__name__} {task.suite} {task.name}")
+def fitted(kind, task, cache, taught=()):
+    """``taught`` are the target rows whose labels the fit gets."""
+    name = re.sub(r"\W+", "-", f"{kind.__name__} {task.suite} {task.name}{' taught' * any(taught)}")
     if cache and (cache / name).exists():
         return load(cache / name)
     target = {} if kind is LandmarkClassifier else {"X_target": task.X_target}
+    if len(taught):
+        target["y_target"] = {row: task.y_target[row] for row in taught}
+        if kind is EMFSClassifier:
+            target["new_classes"] = np.setdiff1d(task.y_target[taught], task.y_source)
     model = kind().fit(task.X_source, task.y_source, **target)
     if cache:
         save(model, cache / name)
@@ -140,10 +146,17 @@ def measure_all(options):
         task, is_regression = subsampled(task), task.suite in listing("regression")
         if options.landmarks and is_regression:
             continue
-        if np.array_equal(source, task.X_source) and not options.landmarks:
+        if np.array_equal(source, task.X_source) and not (options.landmarks or options.taught):
             yield measure(model, task, LATER)
         model = fitted(EMFSRegressor if is_regression else classifier, task, options.cache)
         source = task.X_source
+        if options.taught:
+            if task.name == UNSHIFTED or len(task.y_target) < 60:
+                continue
+            rows = model.suggest(task.X_target, n=30)
+            model = fitted(type(model), task, options.cache, rows)
+            x, y = (np.delete(values, rows, axis=0) for values in (task.X_target, task.y_target))
+            task = replace(task, X_target=x, y_target=y)
         yield measure(model, task, UNSHIFTED if task.name == UNSHIFTED else TARGET)
 
 
@@ -199,11 +212,13 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--landmarks", action="store_true")
+    parser.add_argument("--taught", action="store_true")
     parser.add_argument("--sets", nargs="+", help="only these sets")
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     results = pd.DataFrame(measure_all(options)).dropna(subset="risk")  # under 30 rows get none
     print_ranking(results)
-    print_false_alarms(results[results["role"] == UNSHIFTED])
+    if not options.taught:
+        print_false_alarms(results[results["role"] == UNSHIFTED])
     print_coverage(results[results["role"] != LATER])

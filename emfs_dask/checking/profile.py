@@ -84,7 +84,8 @@ class Profile:
     unadapted : the source's own model, or None if that is the only one there is
     target : the rows that the model was adapted to, with their predicted shares; or None
     ruled_out : the classes to which the user gave no share of the target
-    was_told : whether the fit had labels of the target, or its class shares or mean output
+    n_labels : of the target, which the fit used
+    was_told : whether the fit had such labels, or the target's class shares or mean output
     """
 
     embedding: Embedding
@@ -98,6 +99,7 @@ class Profile:
     unadapted: Ensemble | None = None
     target: Columns | None = None
     ruled_out: tuple[int, ...] = ()
+    n_labels: int = 0
     was_told: bool = False
 
     def source_with(self, shares: np.ndarray) -> Columns:

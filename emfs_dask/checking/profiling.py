@@ -90,8 +90,7 @@ def with_target(
     x: np.ndarray,
     model: Ensemble,
     known: np.ndarray | None = None,
-    *,
-    had_labels: bool = False,
+    n_labels: int = 0,
 ) -> Profile | None:
     """The profile of a ``model`` that was adapted to the encoded rows ``x``, if there are any.
 
@@ -109,4 +108,5 @@ def with_target(
         scores = model.scores(x[some], domain[some])[:, : len(profile.shares)]
         shares = shares_of(scores.argmax(axis=1), len(profile.shares))
     target = Columns.of(profile.embedding.scale(x, domain), shares)
-    return replace(profile, target=target, was_told=had_labels or known is not None)
+    was_told = n_labels > 0 or known is not None
+    return replace(profile, target=target, n_labels=n_labels, was_told=was_told)

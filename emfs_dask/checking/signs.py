@@ -29,6 +29,8 @@ _SHIFT_PER_REMAINDER = 3.0
 """A shift counts in full if aligning leaves a third of it. Of a plain offset it leaves nothing."""
 _REGRESSION_SHIFT = 0.3
 """A regression has no classes by which to know a plain offset. Any large shift is a medium risk."""
+_HALVING_LABELS = 3
+"""This many labels for each class halve what the source's view of the target counts for."""
 _MOST_STRETCH = 3.0  # as in the fit
 _FALSE_ALARMS = 1e-3  # for each test of all columns, or of all classes
 _LEAST_OUTSIDE = 0.1  # of the rows, for a column to have left its range
@@ -52,6 +54,8 @@ class Signs:
     shift : see `shift`
     most_shift : how much of a shift counts, given how well aligning explains it
     noise : the standard error of the disagreement and the splits together
+    uncorrected : the share of the disagreement and the shift that counts. Labels of the target
+        mend a shift, and do so by departing from the source's maps.
     outside : for each column that left the source's range, the share of rows that did; worst first
     drifted : the columns that moved most since the fit, if the batch has drifted
     drift : that move, measured as the shift is. The model's alignment knows nothing of it.
@@ -63,6 +67,7 @@ class Signs:
     outside: dict[int, float]
     drifted: list[int]
     drift: float
+    uncorrected: float
     most_shift: float = _REGRESSION_SHIFT
     disagreement: float = 0.0
     usual_disagreement: float = 0.0
@@ -77,8 +82,9 @@ class Signs:
 
     @property
     def total(self) -> float:
-        excess = self.disagreement - self.usual_disagreement + self.splits - self.usual_splits
-        return excess - self.noise + self.counted_shift + self.drift
+        from_source = self.disagreement - self.usual_disagreement + self.counted_shift
+        splits = self.splits - self.usual_splits
+        return self.uncorrected * from_source + splits + self.drift - self.noise
 
     @property
     def risk(self) -> float:
@@ -103,7 +109,9 @@ def read_signs(profile: Profile, model: Scorer, x: np.ndarray, domain: int) -> S
         for rows in aligned
     ]
     drifted, drift = _drift(profile, batch) if domain == len(embedding.origins) - 1 else ([], 0.0)
-    signs = Signs(shift(profile, batch), profile.usual_shift, _outside(profile, x), drifted, drift)
+    uncorrected = 1 / (1 + profile.n_labels / (_HALVING_LABELS * max(n_classes, 2)))
+    outside = _outside(profile, x)
+    signs = Signs(shift(profile, batch), profile.usual_shift, outside, drifted, drift, uncorrected)
     if isinstance(held, HeldOutOutputs):
         assert profile.unadapted is not None
         tolerance = LARGE_DROP**0.5 * np.array(held.deviations)  # on all rows, that drop of R²

@@ -20,6 +20,7 @@ LEAST_LABELS = 10
 _NOTABLE = 0.1  # of the rows. A smaller sign is not worth a sentence.
 _TRIVIAL_ERROR = 0.98  # of the deviation. Choosing the best penalty flatters a useless model.
 _MOST_NAMES = 5
+_BLIND_SPOT = "Only labels can show whether the same values now have another outcome."
 AUDIT_ADVICE = "To know how good the model is, label about 30 randomly drawn rows and check again."
 
 
@@ -210,13 +211,17 @@ def _without_labels(
     reasons = []
     if risk is None:
         reasons.append(f"There are too few rows to tell: that takes {LEAST_ROWS}.")
-    elif risk < _MEDIUM_FROM and not has_reasons:
-        reasons.append("The rows resemble the source's, and the models agree on them.")
-    elif risk >= _MEDIUM_FROM:
+    elif risk < _MEDIUM_FROM:
+        if not has_reasons:
+            reasons.append("The rows resemble the source's, and the models agree on them.")
+        reasons += [] if audit else [_BLIND_SPOT]
+    else:
         if not has_reasons:
             reasons.append("No sign of trouble stands out, but several small ones add up.")
         if profile.was_told:
-            reasons.append("These signs cannot see how much the fit gained from what you told it.")
+            reasons.append(
+                "What the fit was told of its target may have helped more than these signs show."
+            )
         reasons += [] if audit else [AUDIT_ADVICE]
     if audit:
         reasons.append(f"The verdict does not rest on the labels: that takes {LEAST_LABELS}.")

@@ -69,7 +69,7 @@ class SourceFit:
             result = self._adapt(x, constants, known, None, teach)
         else:
             result = self._unadapted
-        profile = with_target(self._profile, x, result.model, known, had_labels=answers is not None)
+        profile = with_target(self._profile, x, result.model, known, len(result.answered))
         return replace(result, profile=profile)
 
     def _adapt(

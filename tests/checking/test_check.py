@@ -78,9 +78,9 @@ def test_a_batch_that_moved_again_is_flagged_until_the_model_adapts(model):
 def test_drift_and_ranges_name_the_column():
     plain = EMFSClassifier(**QUICK).fit(*people(1), X_target=people(2)[0])
     x, _ = people(3)
-    assert plain.check(x).reasons == [
-        "The rows resemble the source's, and the models agree on them."
-    ]
+    resemblance, caveat = plain.check(x).reasons
+    assert "resemble the source's" in resemblance
+    assert "Only labels can show" in caveat
     found = plain.check(x.assign(f=x["f"] + 30))
     assert says(found, "drifted since the fit, most in 'f'.")
     assert says(found, "1 column left the source's range: 'f' (100% of the rows).")
@@ -157,6 +157,27 @@ def test_rows_whose_labels_the_fit_used_never_count(model, tmp_path):
     assert found.n_labelled == 30
     assert says(found, "20 labelled rows used by the fit")
     assert taught.check(x, dict(enumerate(y[:20]))).accuracy is None
+
+
+def test_labels_that_mend_a_model_lower_its_risk(model):
+    x, y = people(2, offset=OFFSET)
+    x = x.iloc[:, ::-1].set_axis(COLUMNS, axis=1)  # every sensor is in another's place
+    with warnings.catch_warnings(action="ignore", category=AdaptationWarning):
+        alone = model.adapt_to(x, name="p2")
+        taught = model.adapt_to(x, dict(enumerate(y[:45])), name="p2")
+    assert alone.score(x[45:], y[45:]) < 0.7 < 0.9 < taught.score(x[45:], y[45:])
+    assert taught.check(x).risk < 0.5 < alone.check(x).risk
+
+
+def test_a_class_that_labels_added_is_scored_like_the_others(model):
+    x, y = people(2, offset=OFFSET)
+    x[:60], y[:60] = x[:60] - CENTRES[np.searchsorted(CLASSES, y[:60])] + 9 * np.eye(8)[0], "jump"
+    answers = {row: y[row] for row in range(0, 300, 10)}
+    taught = model.adapt_to(x, answers, name="p2", new_classes=["jump"])
+    found, others = taught.check(x, y), np.arange(300) % 10 > 0
+    assert found.accuracy == taught.score(x[others], y[others]) > 0.9
+    assert not found.drifted
+    assert not says(found, "no class")
 
 
 def test_an_unknown_class_is_an_error_of_the_model_unless_it_is_another_spelling(model):
