@@ -161,7 +161,7 @@ def test_rows_whose_labels_the_fit_used_never_count(model, tmp_path):
 
 def test_labels_that_mend_a_model_lower_its_risk(model):
     x, y = people(2, offset=OFFSET)
-    x = x.iloc[:, ::-1].set_axis(COLUMNS, axis=1)  # every sensor is in another's place
+    x = OFFSET * 2 - x  # every sensor is mounted the wrong way round
     with warnings.catch_warnings(action="ignore", category=AdaptationWarning):
         alone = model.adapt_to(x, name="p2")
         taught = model.adapt_to(x, dict(enumerate(y[:45])), name="p2")
