@@ -46,7 +46,7 @@ def measure(folder):
     return *timed(join_and_cut, folder), peak_memory()
 
 
-def main(n_sessions=2, seconds=3600):
+def main(n_sessions=2, seconds=1800):
     rows, base = [], None
     for sessions, length in [
         (n_sessions, seconds),
