@@ -57,6 +57,25 @@ def test_intervals_beside_the_readings_are_found(tmp_path):
     assert follow_suggestion(tmp_path / "in", tmp_path / "w.zarr")["classes"] == ["sit", "walk"]
 
 
+def test_files_with_their_rates_on_top_and_notes_beside_them(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, rate in {"ACC": 32, "EDA": 4}.items():
+        values = [1_700_000_000, rate, *recording(5, rate)["acc_x"]]
+        (tmp_path / "in" / f"{name}.csv").write_text("".join(f"{value}\n" for value in values))
+    (tmp_path / "in" / "info.txt").write_text("ACC.csv\nThe readings of the accelerometer.\n")
+    found = follow_suggestion(tmp_path / "in", tmp_path / "w.zarr")
+    assert (found["rows"], found["sensor_rates"]) == (2, {"ACC": [32, 32], "EDA": [4, 4]})
+
+
+def test_the_suggestion_in_json_is_a_file_of_options(tmp_path):
+    path, options = CASES / "recordings" / "semicolon_at_the_end.txt", tmp_path / "options.yaml"
+    suggested = json.loads(run("inspect", path, "--rate", 20, "--json"))["suggested"]
+    options.write_text(json.dumps(suggested))
+    words = ["--rate", 20, "--options", options, "-o", tmp_path / "w.zarr", "--json"]
+    found = json.loads(run("windows", path, *words))
+    assert (found["channels"], found["classes"], found["domains"]) == ([*"345"], ["walk"], ["7"])
+
+
 def test_a_table(tmp_path):
     found = follow_suggestion(CASES / "text_column.csv", tmp_path / "rows.zarr")
     assert found["categorical_columns"] == ["hand"]

@@ -84,14 +84,16 @@ def test_a_recipe_reads_a_new_session_with_no_options(tmp_path):
         sensor(tmp_path / folder / "Gyroscope.csv", 10, level=3)
     sensor(tmp_path / "new" / "Light.csv", 5, note="dark")
     write(tmp_path, "", "new/Annotation.csv")
-    windows = cut_windows(
-        tmp_path / "old",
-        **JOINED,
-        pattern="{domain}-{label}/*.csv",
-        rename={"Accelerometer": "acc", "Gyroscope_x": "turn"},
-        multiply={"Gyroscope": 2},
-        drop="Gyroscope_y",
-    )
+    write(tmp_path, "t,text\n", "old/p-walk/Annotation.csv")
+    with pytest.warns(UserWarning, match="Skipped.*Annotation"):
+        windows = cut_windows(
+            tmp_path / "old",
+            **JOINED,
+            pattern="{domain}-{label}/*.csv",
+            rename={"Accelerometer": "acc", "Gyroscope_x": "turn"},
+            multiply={"Gyroscope": 2},
+            drop="Gyroscope_y",
+        )
     assert windows.recipe.channels == ("acc_x", "acc_y", "turn")
     assert collect(windows)[0]["turn_min"].tolist() == [6, 10, 14]
     assert WindowRecipe.from_json(windows.recipe.to_json()) == windows.recipe
@@ -99,7 +101,8 @@ def test_a_recipe_reads_a_new_session_with_no_options(tmp_path):
         (batch,) = window_batches(windows.recipe.to_json(), tmp_path / "new")
     assert all(any(name in str(n.message) for n in notes) for name in ("Light", "Annotation"))
     np.testing.assert_array_equal(batch.x, windows.X)
-    (tmp_path / "old" / "p-walk" / "Gyroscope.csv").unlink()
+    for name in ("Gyroscope.csv", "Annotation.csv"):
+        (tmp_path / "old" / "p-walk" / name).unlink()
     with pytest.raises(InputError, match="lack 1 of the 3 channels: 'turn'"):
         next(window_batches(windows.recipe.to_json(), tmp_path / "old"))
 

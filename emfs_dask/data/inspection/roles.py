@@ -127,8 +127,8 @@ def guess_roles(columns: list[Column], taken: set[str], *, readings: bool) -> No
             is_first = column is columns[0]
             if reason := suspicion(column.title, column.numbers, is_first, readings=readings):
                 column.role, column.reason = "drop", reason
-            elif readings and is_first and column.cells.nunique() == 1 and len(column.cells) > 9:
-                column.role, column.reason = "drop", "never changes"
+            elif readings and is_first and "domain" not in taken and _is_code(column):
+                column.role, column.reason = "domain", "seldom changes"
         elif 2 * column.cells.nunique() > len(column.cells):
             column.role, column.reason = "drop", "holds text that seldom recurs"
         else:
@@ -137,6 +137,12 @@ def guess_roles(columns: list[Column], taken: set[str], *, readings: bool) -> No
             wanted = "sensor" if readings and alternates else "label"
             column.role, column.reason = role if wanted in taken else wanted, "holds text"
             taken.add(wanted)
+
+
+def _is_code(column: Column) -> bool:
+    """Whether the column holds whole numbers that stay for fifty rows or more, as ids do."""
+    n_runs = (column.cells != column.cells.shift()).sum()
+    return _mostly(column, r"\d+$") and 50 * n_runs <= len(column.cells)
 
 
 def _mostly(column: Column, pattern: str) -> bool:

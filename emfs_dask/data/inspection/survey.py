@@ -66,6 +66,7 @@ class _Survey:
         self.settings, self.options, self.given = settings, options, settings.columns(Columns())
         self.suggested: dict[str, Any] = {}
         self.problems: list[str] = []
+        self.unreadable: list[InputFile] = []
         found = find_files(path, options.storage_options)
         self.intervals = interval_files(self.given.intervals, found, options, required=True)
         apart = {file.path for file in self.intervals}
@@ -102,14 +103,15 @@ class _Survey:
         }
 
     def _kinds(self) -> list[_Kind]:
-        kinds: dict[tuple[str, ...], _Kind] = {}
+        kinds: dict[Hashable, _Kind] = {}
         for file in self.files[:MOST_FILES]:
             try:
                 layout = read_layout(file, self.as_readings)
-                if (key := tuple(layout.titles)) not in kinds:
+                if (key := (layout.table.is_empty, *layout.titles)) not in kinds:
                     kinds[key] = _Kind([], *sample_columns(layout, self.as_readings))
                 kinds[key].layouts.append(layout)
             except InputError as error:
+                self.unreadable.append(file)
                 self.problems.append(str(error))
         return list(kinds.values())
 
@@ -182,6 +184,12 @@ class _Survey:
         lists = [layout.file for k in kinds if k.what == "intervals" for layout in k.layouts]
         if lists and not settings.intervals:
             suggested["intervals"] = _common_ending([f.path.rpartition("/")[2] for f in lists])
+        # Files without readings are skipped unasked only if their header lacks the time column.
+        notes = [layout for kind in kinds if kind.what == "notes" for layout in kind.layouts]
+        is_timed = settings.time or "time" in suggested
+        unwanted = [one.file for one in notes if not (is_timed and one.table.names)]
+        if unwanted := [*unwanted, *self.unreadable]:
+            suggested["exclude"] = list(dict.fromkeys(f.path.rpartition("/")[2] for f in unwanted))
         stated = {name: file["rate"] for file in files if (name := file.get("sensor"))}
         if stated and not (settings.rate or settings.sensor_rate):
             if several:

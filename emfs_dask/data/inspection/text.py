@@ -18,7 +18,7 @@ _HOLDS = {
     "readings": "Readings",
     "rows": "A table",
     "intervals": "Labels as intervals",
-    "notes": "No readings, so skipped",
+    "notes": "No readings",
 }
 _COUNTS = {
     "gaps": "gaps",
@@ -70,7 +70,7 @@ def _file(file: Mapping[str, Any]) -> str:
         facts.append(describe_rates(file.get("rates", [file["rate"]])))
     facts += [file["span"]] if "span" in file else []
     facts += [f"{title}: {file[name]:,}" for name, title in _COUNTS.items() if file.get(name)]
-    return f"{quoted(file['name'])}  {', '.join(facts)}".rstrip()
+    return f"{file['name']!r}  {', '.join(facts)}".rstrip()
 
 
 def _columns(kind: Mapping[str, Any]) -> list[str]:

@@ -71,6 +71,7 @@ class OpenFile:
     shares_vectors : whether the vectors might belong to another table in the same file
     old_names : the names that the file itself has, if some columns were renamed
     units : the rows of units below the header of readings, which are not read
+    is_empty : whether the file is known to have a header and no rows
     facts : how the file was read, for the recipe
     """
 
@@ -87,6 +88,7 @@ class OpenFile:
     shares_vectors: bool = False
     old_names: list[str] | None = None
     units: Sequence[list[str]] = ()
+    is_empty: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
 
 

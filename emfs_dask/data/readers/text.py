@@ -68,7 +68,10 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
                     converter.refuse_summary(last)
             yield piece
 
-    return open_grid(file, request, grid, rows, pieces)
+    is_empty = (
+        not sample and not _without_lines(text, grid.start - line).strip() and file.size < 2**16
+    )
+    return replace(open_grid(file, request, grid, rows, pieces), is_empty=is_empty)
 
 
 def _lines_end_in_semicolons(text: str) -> bool:

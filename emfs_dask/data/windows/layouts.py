@@ -57,10 +57,12 @@ def read_layouts(
     files: Sequence[InputFile], options: ReadOptions, *, skip_empty: bool
 ) -> list[Layout]:
     full = [file for file in files if not (skip_empty and _is_empty(file))] or files
-    name_skipped(files, full)
     with outside_columns(options) as (outside, inside):
         n_rows = next((column.size for own in outside.values() for column in own.values()), None)
-        return [read_layout(file, inside, n_rows) for file in full]
+        layouts = [read_layout(file, inside, n_rows) for file in full]
+    layouts = [one for one in layouts if not (skip_empty and one.table.is_empty)] or layouts
+    name_skipped(files, [layout.file for layout in layouts])
+    return layouts
 
 
 def without_notes(layouts: list[Layout], time: str | None, *, joined: bool) -> list[Layout]:
