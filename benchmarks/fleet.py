@@ -36,16 +36,15 @@ def people():
         source = x[~np.isin(person, new)], y[~np.isin(person, new)]
         targets = {p: x[person == p] for p in new}
         together = EMFSClassifier().fit(*source, X_target={p: targets[p] for p in new[:-1]})
-        pooled = EMFSClassifier().fit(*source, X_target=x[np.isin(person, new[:-1])])
         later = together.adapt_to(targets[new[-1]], name=new[-1])
         rows = []
         for p in new:
             alone = EMFSClassifier().fit(*source, X_target=targets[p])
-            models = alone, later.for_target(p), together.for_target(), pooled
+            models = alone, later.for_target(p), together.for_target()
             title = f"{p}, added later" if p == new[-1] else p
             rows.append([title, *(100 * m.score(targets[p], y[person == p]) for m in models)])
         rows.append(["Mean", *np.mean([row[1:] for row in rows], axis=0)])
-        print_table([name, "Separate fit", "One fit", "Its shared model", "Pooled"], rows)
+        print_table([name, "Separate fit", "One fit", "Targets pooled"], rows)
 
 
 def drawn_targets(count):

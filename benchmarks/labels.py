@@ -33,7 +33,7 @@ def answering(make, task):
 
     def predict(rows, labels):
         new = [] if make is EMFSRegressor else sorted(set(labels) - set(model.classes_))
-        with mock.patch.object(SourceFit, "serves", lambda *_: True):
+        with mock.patch.object(SourceFit, "serves", return_value=True):
             answers = dict(zip(rows.tolist(), labels, strict=True))
             return model.adapt_to(task.X_target, answers, new_classes=new).predict(task.X_target)
 

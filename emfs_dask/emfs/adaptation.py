@@ -27,9 +27,7 @@ class Adaptation(NamedTuple):
     held_back: list[str]
 
 
-def adapt(
-    comparison: Comparison, unaligned: np.ndarray, known: np.ndarray | None, teach: bool
-) -> Adaptation:
+def adapt(comparison: Comparison, unaligned: np.ndarray, known: np.ndarray | None) -> Adaptation:
     """``unaligned`` is the source model's logits, and ``known`` the class shares, if given."""
     source, constants, x = comparison.source, comparison.constants, comparison.target
     guesses, held_back = unaligned.argmax(axis=1), []
@@ -64,7 +62,7 @@ def adapt(
     variants += source_variants(comparison, rescaled, votes[2])
 
     # 3. Self-training counts by what it mends, and more as the shift has worn the margins down.
-    trust = _trust(comparison) if teach else 0.0
+    trust = _trust(comparison)
     if len(comparison.distinct) < constants.least_target_rows:
         rows = constants.least_target_rows
         held_back.append(f"There was no self-training, which needs {rows} target rows.")

@@ -28,14 +28,13 @@ def adapt_classifier(
     constants: Constants,
     known: np.ndarray | None,
     labels: Labels | None,
-    teach: bool,
 ) -> Result:
     """``x`` is the target's scaled rows, and ``known`` its class shares, if the user gave them."""
     comparison, history = Comparison(source, x, prepared, constants), source.members[0].fit.history
     prior = np.zeros(len(source.shares))
     if known is not None:
         prior = np.log(known / source.shares, out=np.full(len(known), NEVER), where=known > 0)
-    found = _without_labels(comparison, known, prior, teach)
+    found = _without_labels(comparison, known, prior)
     if labels is None:
         model = ensemble_of(found.variants, prior)
         return Result(model, history, found.temperature, None, found.held_back, found.warning)
@@ -54,9 +53,7 @@ class _Choice(NamedTuple):
     warning: str | None = None
 
 
-def _without_labels(
-    comparison: Comparison, known: np.ndarray | None, prior: np.ndarray, teach: bool
-) -> _Choice:
+def _without_labels(comparison: Comparison, known: np.ndarray | None, prior: np.ndarray) -> _Choice:
     source, constants, x = comparison.source, comparison.constants, comparison.target
     unadapted = source_variants(comparison, comparison.as_it_is())
     if len(x) < constants.least_centred_rows:
@@ -66,7 +63,7 @@ def _without_labels(
     if not comparison.has_shifted(unaligned.argmax(axis=1)):
         return _Choice(unadapted)
 
-    found = adapt(comparison, unaligned, known, teach)
+    found = adapt(comparison, unaligned, known)
     # The confidence keeps as much of its lead over chance as the views of the target agree.
     logits, credit, warning = found.logits + prior, found.agreement, None
     expected = (source.shares if known is None else known) * len(x) >= constants.least_target_rows

@@ -62,13 +62,13 @@ def fit_emfs(
     source = SourceFit(rows, selector.coding, prepared, n_targets, learn(selector, scaled))
     if n_targets:
         job.runner.progress.start("Adapting")
-    # What several targets have in common may hold for the next one. The clusters that
-    # self-training finds do not, and one target says nothing of what is common.
+    # What several targets have in common may hold for the next one, so they are pooled for the
+    # shared model. One target says nothing of what is common, and leaves that model unadapted.
     if n_targets == 1:
         shared = source.adapted(x[:0], constants, known)
         results = [_with_counts(source.adapted(x, constants, known, answers), sample, job.table)]
     else:
-        shared, results = source.adapted(x, constants, known, teach=False), []
+        shared, results = source.adapted(x, constants, known), []
         shared = shared if n_targets else _with_counts(shared, sample, job.table)
     kept = source.to_keep(is_whole=bool((chances == 1).all()))
     return Fit(results, shared, kept, prepared.scale)

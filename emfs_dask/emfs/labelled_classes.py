@@ -57,7 +57,7 @@ def use_labels(
         for alignment in (comparison.centred(shares), comparison.rescaled(shares)):
             models.append(one_hot(source_variants(comparison, alignment)))
         if known is None and skew(shares, source.shares) > constants.least_skew:
-            models.append(one_hot(adapt(comparison, source.logits(x), shares, True).variants))
+            models.append(one_hot(adapt(comparison, source.logits(x), shares).variants))
         # 3. The labels choose among all of these, and correct the choice.
         found = corrector.correct(models, own_bases)
 

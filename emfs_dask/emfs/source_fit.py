@@ -53,20 +53,17 @@ class SourceFit:
         constants: Constants,
         known: np.ndarray | None,
         answers: Answers | None = None,
-        *,
-        teach: bool = True,
     ) -> Result:
         """The model for the target with the sampled rows ``x``. With none, it is unadapted.
 
-        ``known`` is the target's class shares or mean outputs, if the user gave them. Without
-        ``teach``, the target is aligned but does not self-train.
+        ``known`` is the target's class shares or mean outputs, if the user gave them.
         """
         if answers is not None:
             rows, labels = with_answers(x, answers)
-            result = self._adapt(rows, constants, known, labels, teach)
+            result = self._adapt(rows, constants, known, labels)
             result = replace(result, answered=row_keys(answers.x))
         elif len(x) or known is not None:
-            result = self._adapt(x, constants, known, None, teach)
+            result = self._adapt(x, constants, known, None)
         else:
             result = self._unadapted
         profile = with_target(self._profile, x, result.model, known, len(result.answered))
@@ -78,18 +75,17 @@ class SourceFit:
         constants: Constants,
         known: np.ndarray | None,
         labels: Labels | None,
-        teach: bool,
     ) -> Result:
         scaled, prepared = self.scaled(x), self.prepared
         if isinstance(self.model, SourceModel):
-            return adapt_classifier(self.model, scaled, prepared, constants, known, labels, teach)
+            return adapt_classifier(self.model, scaled, prepared, constants, known, labels)
         assert self.model is not None
         return adapt_regressor(self.model, scaled, prepared, constants, known, labels)
 
     @cached_property
     def _unadapted(self) -> Result:
         """Made once, so that a saved model holds its arrays once."""
-        return self._adapt(self.rows.x[:0], Constants(), None, None, teach=False)
+        return self._adapt(self.rows.x[:0], Constants(), None, None)
 
     @cached_property
     def _profile(self) -> Profile | None:
