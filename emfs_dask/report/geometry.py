@@ -27,7 +27,8 @@ def project(values: np.ndarray, *, standardize: bool) -> Section:
     """The rows on their first two principal axes, and each axis's share of the variance."""
     from sklearn.utils.extmath import randomized_svd  # the plots need no scikit-learn
 
-    centred = values - values.mean(axis=0, dtype=np.float64)
+    dtype = np.float64 if standardize else values.dtype  # columns may be too large to square
+    centred = values - values.mean(axis=0, dtype=np.float64).astype(dtype)
     if standardize:
         deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
         centred /= np.where(deviations > 0, deviations, 1)

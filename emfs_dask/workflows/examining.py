@@ -346,6 +346,7 @@ def _describe_map(
         mapped.append(target.mapped(model, is_source=False))
         labels += list(model.predict(target.x).ravel())
     features = np.vstack(mapped)
+    del mapped
     codes = {name: code for code, name in enumerate(model.sources_)}
     domains = code_column(source.domain, codes, plain_id)
     points = {
@@ -382,7 +383,8 @@ def _describe_features(model: Any, features: np.ndarray) -> Section | None:
     coefficients = np.atleast_2d(model.coef_)
     if len(coefficients) > 1:
         coefficients = coefficients - coefficients.mean(axis=0)
-    weights = features.std(axis=0) * np.linalg.norm(coefficients, axis=0)
+    spreads = [part.std(axis=0, dtype=float) for part in np.array_split(features, 8, axis=1)]
+    weights = np.concatenate(spreads) * np.linalg.norm(coefficients, axis=0)
     order = np.argsort(-weights, kind="stable")[:_MOST_FEATURES]
     names = model.get_feature_names_out()[order].tolist()
     own = getattr(model, "feature_names_in_", ())

@@ -141,7 +141,9 @@ class Sample:
     def mapped(self, model: Any, *, is_source: bool) -> np.ndarray:
         """The selected features, or for a landmark model the class scores."""
         if hasattr(model, "transform"):
-            return np.asarray(model.transform(self.x, self.domain if is_source else None))
+            features = model.transform(self.x, self.domain if is_source else None)
+            # They are the most that a report holds. A classifier's are bounded, so float32 will do.
+            return np.asarray(features, dtype=np.float32 if is_classifier(model) else None)
         return model.decision_function(self.x).reshape(len(self.places), -1)
 
     def only(self, rows: np.ndarray) -> Sample:
