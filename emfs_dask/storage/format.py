@@ -128,6 +128,8 @@ def create_array(
     location: Location, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: DTypeLike
 ) -> zarr.Array:
     """An uncompressed float or signed integer array with a checksum on every chunk."""
+    from zarr.codecs import Crc32cCodec
+
     with location.errors("write"):
         return zarr.create_array(
             location.zarr_store(),
@@ -135,7 +137,7 @@ def create_array(
             chunks=tuple(max(1, size) for size in chunks),
             dtype=np.dtype(dtype),
             fill_value=missing_value(dtype),
-            compressors=[zarr.codecs.Crc32cCodec()],
+            compressors=[Crc32cCodec()],
             config={"write_empty_chunks": True},
             overwrite=True,
         )

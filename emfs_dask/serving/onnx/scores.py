@@ -27,7 +27,7 @@ def model_scores(x: Tensor, model: Ensemble | LandmarkModel) -> Tensor:
 
 
 def _ensemble(x: Tensor, ensemble: Ensemble) -> Tensor:
-    parts = []
+    parts: list[Tensor] = []
     for model, share, _ in ensemble.terms:
         used = model.weights.any(axis=1)
         weights = share * model.weights[used].astype(float)
