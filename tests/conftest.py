@@ -2,12 +2,14 @@ import gc
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import dask
 import pytest
 from distributed import Client, LocalCluster
 from threaded_cluster import QUIET_WHEN_IDLE
+from typer.main import get_command
 
 from emfs_dask.cluster.process import WORKER_ENVIRONMENT
 
@@ -15,6 +17,14 @@ from emfs_dask.cluster.process import WORKER_ENVIRONMENT
 def pytest_collection_finish():
     """Spare the garbage collector the million objects of the imported modules."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _build_the_parser_once():
+    """Typer's runner would build every command's options again for each call."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("typer.testing._get_command", cache(get_command), raising=False)
+        yield
 
 
 @pytest.fixture(scope="session")

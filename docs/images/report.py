@@ -14,7 +14,7 @@ from pathlib import Path
 
 from PIL import Image
 
-WIDTH, HEIGHT = 1180, 1200
+WIDTH, HEIGHT = 1180, 1400
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --hide-scrollbars"
@@ -34,11 +34,11 @@ def screenshot(page: Path, picture: Path, width: int, height: int) -> None:
 
 
 def top_of(page: Image.Image) -> Image.Image:
-    """Down to the gap under the first section, however tall the cautions above it are."""
+    """Down to the gap under the section after the verdict, however tall the cautions above it are."""
     background, was_white = page.getpixel((0, 0)), 0
     for y in range(page.height):
         colour = page.getpixel((30, y))
-        if colour == background and was_white > 300:
+        if colour == background and was_white > 400:
             return page.crop((0, 0, page.width, y + 12))
         was_white = 0 if colour == background else was_white + 1
     return page

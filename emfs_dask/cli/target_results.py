@@ -8,9 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from emfs_dask.cli.tables import aligned, printable
 from emfs_dask.data.readers.names import listing
-from emfs_dask.report.advice import as_argument, interval, next_step, quality, trend, worst_first
+from emfs_dask.report.advice import (
+    Step,
+    as_argument,
+    interval,
+    next_step,
+    quality,
+    trend,
+    worst_first,
+)
 from emfs_dask.report.findings import Section
-from emfs_dask.workflows.routing import as_typed, can_adapt
+from emfs_dask.workflows.routing import as_typed, can_adapt, known_targets
 from emfs_dask.workflows.runs import reading_notes
 from emfs_dask.workflows.verdicts import source_quality
 
@@ -27,6 +35,8 @@ def summarize_verdicts(
 ) -> tuple[dict[str, Any], list[str], str]:
     """The JSON values, the lines about the targets, and the line that says what to do next."""
     source, step = source_quality(model), next_step(verdicts, as_typed(run), can_adapt(model))
+    if not verdicts and known_targets(model):  # the command has warned that checking failed
+        step = Step("Check the model.", f"emfs check {as_argument(as_typed(run))}")
     targets = [{name: own[name] for name in (*_PUBLIC, "score")} for own in verdicts]
     lines = [*_source_line(source), *_verdict_lines(verdicts, source)]
     fields = source | {"targets": targets, "next": step.command}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ def next_step(verdicts: Sequence[Section], run: str | None, can_adapt: bool) -> 
             return _step("Label random rows, to measure the model.", "audit", run, own)
     if verdicts[0]["verdict"] != "low risk":
         return _step("Label more random rows, or fit again.", "audit", run, verdicts[0])
-    return _step("Predict.", "predict", run, verdicts[0])
+    return _step("Use the model.", "predict", run, verdicts[0])
 
 
 def _step(why: str, action: str, run: str | None, verdict: Section | None) -> Step:
@@ -87,7 +88,8 @@ def as_argument(path: str) -> str:
 
 
 def short_path(path: str) -> str:
-    """For a page that may be passed on: a relative path as it is, and of others only the end."""
+    """For a page that may be passed on: a path from the present folder, or else only its end."""
+    path = path.removeprefix(f"{Path.cwd().as_posix()}/")
     is_absolute = "://" in path or re.match(r"[/~]|[A-Za-z]:[\\/]", path)
     return re.split(r"[\\/]", path.rstrip("/\\"))[-1] if is_absolute else path
 

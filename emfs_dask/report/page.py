@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jinja2
@@ -49,25 +49,8 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
         raise InputError("A pixel map compares a source with a target, and this fit has no target.")
     if columns and image_shape is not False:
         grid = pixel_grid(columns, shape)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("emfs_dask.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        count="{:,}".format,
-        percent=lambda share: "" if share is None else f"{share:.1%}",
-        number=rounded,
-        group_title=outputs.GROUP_TITLES.get,
-        quality=advice.quality,
-        interval=advice.interval,
-        worst_first=advice.worst_first,
-        name=lambda name, most=64: shorten(name, most),
-    )
     fill_in = partial(
-        environment.get_template("report.html").render,
+        _template().render,
         vars(findings),
         findings=findings,
         next_step=advice.next_step,
@@ -94,6 +77,28 @@ def render(findings: Findings, image_shape: tuple[int, int] | bool | None = None
     fill_in(picture=picture)
     drawn |= draw_all(findings, list(drawn), draw)
     return fill_in(picture=picture)
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("emfs_dask.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        count="{:,}".format,
+        percent=lambda share: "" if share is None else f"{share:.1%}",
+        number=rounded,
+        group_title=outputs.GROUP_TITLES.get,
+        quality=advice.quality,
+        interval=advice.interval,
+        worst_first=advice.worst_first,
+        name=lambda name, most=64: shorten(name, most),
+    )
+    return environment.get_template("report.html")
 
 
 def _measured(rounds: list[Section]) -> dict[str, str]:

@@ -138,9 +138,7 @@ def adapt_run(
             if again := [label_text(t) for t in rows.sizes if t in known_targets(model)]:
                 current_progress().note(f"Adapting again to {listing(again)}, from these rows.")
             later, used = adapted(model, rows, typed, earlier)
-            others = {g: t for g, t in pooled_groups(model).items() if g not in rows.group_sizes}
-            pooled = [[group, target] for group, target in (others | pools).items()]
-            later.input_recipe_ = getattr(model, "input_recipe_", {}) | {"pooled": pooled}
+            later.input_recipe_ = _later_recipe(model, rows, pools)
             record = record.with_rows(location, rows, used)
             report = prepare_adapted_report(
                 later, rows, record, origin, folder.title, wanted=with_report
@@ -179,6 +177,20 @@ def classes_of(model: Any) -> list[Any] | None:
     return list(model.classes_.tolist()) if is_classifier(model) else None
 
 
+def _later_recipe(model: Any, rows: TargetRows, pools: dict[str, Any]) -> dict[str, Any]:
+    """The model's recipe, with these rows' pools, and the means that filled their gaps."""
+    recipe, reader = getattr(model, "input_recipe_", {}), rows.store.info["recipe"]
+    others = {g: t for g, t in pooled_groups(model).items() if g not in rows.group_sizes}
+    means = [
+        [rest, own]
+        for targets, own in recipe.get("later_means", [])
+        if (rest := [target for target in targets if target not in rows.sizes])
+    ]
+    if reader.get("missing") == "mean" and reader.get("means"):
+        means.append([list(rows.sizes), reader["means"]])
+    return recipe | {"pooled": list(map(list, (others | pools).items())), "later_means": means}
+
+
 def _as_known(model: Any, rows: TargetRows, pools: dict[str, Any]) -> dict[str, Any]:
     """A file's names are text, but a target that was named in Python may be a number."""
     known = {label_text(name): name for name in known_targets(model) if name != UNNAMED}
@@ -192,7 +204,6 @@ def _discarding_unless_saved(record: Record, workspace: Workspace) -> Iterator[N
         yield
     except BaseException:
         with suppress(EMFSError):  # then the next command removes them
-            content = (read_header(workspace.model) or {}).get("content", {})
-            if (content.get("input_recipe") or {}).get("record") != record.name:
+            if Record.name_in_use(workspace.location) != record.name:
                 record.discard(workspace.location)
         raise

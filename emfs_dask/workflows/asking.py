@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,6 +58,12 @@ def ask(
     model = load_estimator(location)
     if not questions.audit:
         require_adaptable(model, location)
+        if model._source is None:
+            warnings.warn(
+                f"{location} holds no source rows, so `emfs adapt` cannot use the answers. "
+                "Give them to its run if it has one, or else to `emfs fit --answers`.",
+                stacklevel=1,
+            )
     record = Record.read(location, model)
     given = record.choose_input(location, model, data, options, windows)
     typed = answers.read(options, regression=not is_classifier(model))

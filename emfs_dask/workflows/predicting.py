@@ -34,6 +34,7 @@ from emfs_dask.workflows.routing import (
     for_each_target,
     input_name,
     known_targets,
+    later_means,
     predict_each,
     with_target_named,
 )
@@ -74,7 +75,7 @@ def predict_files(
     with PredictionWriter(
         output, classes=classes, inputs=inputs, storage_options=options.storage_options
     ) as writer:
-        batches = ((b, router.targets(b)) for b in _model_inputs(model, path, options, windows))
+        batches = map(router.route, _model_inputs(model, path, options, windows))
         for batch, targets, (predicted, probabilities) in _predict_in_order(
             model, batches, with_probabilities, client
         ):
@@ -104,8 +105,21 @@ class _BatchRouter:
         self.routing = Routing(model, default_group, target_name)
         self.group_sizes: Counter[str] = Counter()
         self._default_group, self._known = default_group, known_targets(model)
+        self._means = later_means(model)
+        self._usual_means = (getattr(model, "input_recipe_", {}).get("reader") or {}).get("means")
 
-    def targets(self, batch: Batch) -> np.ndarray:
+    def route(self, batch: Batch) -> tuple[Batch, np.ndarray]:
+        """The batch, with its rows' own targets' means in any gaps that it has; and the targets."""
+        targets = self._targets(batch)
+        if self._means and self._usual_means and isinstance(batch.x, np.ndarray):
+            x = batch.x.copy()
+            for row in np.flatnonzero(~np.isfinite(x).all(axis=1)):
+                means = self._means.get(targets[row], self._usual_means)
+                x[row] = np.where(np.isfinite(x[row]), x[row], means)
+            batch = replace(batch, x=x)
+        return batch, targets
+
+    def _targets(self, batch: Batch) -> np.ndarray:
         domains = getattr(batch, "where", {}).get("domain", batch.domains)
         codes, distinct = np.full(batch.x.shape[0], -1), []
         if domains is not None:
@@ -176,6 +190,8 @@ def _model_inputs(
             "--missing mean fills with the means that the fit stored, and this model has none. "
             "Give --missing drop or --missing zero, or fill the gaps first."
         )
+    if options.missing == "mean" and later_means(model):  # they are filled once they are routed
+        options = replace(options, missing="pass")
     columns = model.n_features_in_ if names is None else list(names)
     yield from read_batches(path, options, columns=columns)
 

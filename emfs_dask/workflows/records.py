@@ -18,7 +18,9 @@ from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.report.findings import Section
+from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
+from emfs_dask.storage.workspace import Workspace
 from emfs_dask.workflows.answering import Located
 from emfs_dask.workflows.planning import present_keep_columns
 from emfs_dask.workflows.target_input import TargetInput, holds_recordings, input_recipe
@@ -39,7 +41,16 @@ class Record:
     @classmethod
     def read(cls, run: Location, model: Any) -> Record:
         """It is empty for a model file, and for a run whose record was deleted."""
-        name = str(getattr(model, "input_recipe_", {}).get("record"))
+        return cls.named(run, str(getattr(model, "input_recipe_", {}).get("record")))
+
+    @staticmethod
+    def name_in_use(run: Location) -> str:
+        """That of the record of the model that is saved in the run now."""
+        content = (read_header(Workspace(run).model) or {}).get("content", {})
+        return str((content.get("input_recipe") or {}).get("record"))
+
+    @classmethod
+    def named(cls, run: Location, name: str) -> Record:
         file = run / _FOLDER / f"{name}.json"
         content = file.read_bytes() if re.fullmatch("[0-9a-f]{12}", name) else None
         try:
@@ -61,12 +72,9 @@ class Record:
 
     def discard_others(self, run: Location) -> None:
         """Delete earlier records, and what interrupted commands left."""
-        in_use = f"{self.name} {(self.rows or {}).get('store')}"
+        in_use = [f"{self.name}.json", *(self.rows or {}).get("store", "").split("/")]
         for name in (run / _FOLDER).children():
-            if re.fullmatch(r"[0-9a-f]{12}(\.json)?", name) and name not in (
-                f"{self.name}.json",
-                *re.findall("[0-9a-f]{12}", in_use),
-            ):
+            if re.fullmatch(r"[0-9a-f]{12}(\.json)?", name) and name not in in_use:
                 (run / _FOLDER / name).remove()
 
     def with_rows(self, run: Location, rows: TargetRows, used: Sequence[Located]) -> Record:

@@ -114,6 +114,12 @@ def held_back(model: Any) -> str | None:
     return getattr(own, "held_back_", None)
 
 
+def later_means(model: Any) -> dict[Any, list[float]]:
+    """What ``--missing mean`` fills in for the targets that ``emfs adapt`` read that way."""
+    entries = getattr(model, "input_recipe_", {}).get("later_means") or []
+    return {target: means for targets, means in entries for target in targets}
+
+
 def pooled_groups(model: Any) -> dict[str, Any]:
     """The domains and files whose rows went to a target of another name."""
     return dict(getattr(model, "input_recipe_", {}).get("pooled") or [])

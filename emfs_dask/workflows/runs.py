@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.readers.names import listing
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.pruning import needing_only
+from emfs_dask.engine.progress import current_progress
+from emfs_dask.errors import StoreError
 from emfs_dask.estimators.inputs import is_target_id
 from emfs_dask.estimators.persistence import save, save_in_run
 from emfs_dask.storage.location import Location
@@ -76,6 +79,7 @@ class Run:
                 arguments |= {"target_domain": target.column} if len(target.sizes) > 1 else {}
                 arguments |= label_arguments(answers, source_classes(source))
             record = record.with_rows(location, target, answers)
+        _warn_of_losses(location, record, target)
         model.set_params(store=location.url, storage_options=dict(location.options) or None)
         model.fit(
             source.matrix,
@@ -102,6 +106,23 @@ class Run:
         else:
             save_in_run(model, self.workspace)
         record.discard_others(self.workspace.location)
+
+
+def _warn_of_losses(run: Location, record: Record, target: TargetRows | None) -> None:
+    """A fit starts afresh. It says so first, while interrupting it still keeps the earlier model."""
+    with suppress(StoreError):
+        earlier = Record.named(run, Record.name_in_use(run))
+        names = [
+            v["title"] for v in earlier.verdicts if not target or v["name"] not in target.sizes
+        ]
+        lost = {own["key"] for own in earlier.answers} - {own["key"] for own in record.answers}
+        if lost or (names and len(earlier.verdicts) > 1):
+            what = [f"the target(s) {listing(names)}"] * bool(names)
+            what += [f"{len(lost):,} answer(s)"] * bool(lost)
+            current_progress().note(
+                f"warning: The model in {run} has {' and '.join(what)}, which this fit will not "
+                "keep. To keep them, interrupt it and choose another -o."
+            )
 
 
 def _input_recipe(source: RowStore, target: TargetRows | None) -> dict[str, Any]:

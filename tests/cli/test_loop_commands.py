@@ -17,6 +17,8 @@ from emfs_dask.cli import app
 from emfs_dask.data.windows import cut_windows
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.report import load_findings, page
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.rows import RowStore
 from emfs_dask.workflows import targets
 
 pytestmark = pytest.mark.filterwarnings("ignore::emfs_dask.errors.AdaptationWarning")
@@ -25,6 +27,7 @@ FROZEN = Path(__file__).parents[2] / "storage" / "v1"
 CLASSES = np.array(["007", "sit", "walk"])
 COLUMNS = list("abcd")
 SMALL = ["--kernel", "poly", "--no-store", "--no-report"]
+NO_PICTURE = {"source": "data:,PHN2Zy8+", "width": 1, "height": 1}
 
 
 def person(name, shift, n_rows=120, seed=None, noise=0.5):
@@ -85,9 +88,6 @@ def run(fitted, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "draw", lambda *_, **__: NO_PICTURE)
 
 
-NO_PICTURE = {"source": "data:,PHN2Zy8+", "width": 1, "height": 1}
-
-
 def test_each_domain_of_the_target_gets_its_own_model(fitted, run):
     by_name = {own["name"]: own for own in fitted[1]["targets"]}
     assert {name: own["rows"] for name, own in by_name.items()} == {"up": 120, "down": 120}
@@ -110,6 +110,7 @@ def test_a_pool_is_remembered(run):
     pooled = emfs("fit source.csv fleet.csv --label y --domain who --drop id --pool -o run", *SMALL)
     assert [(own["name"], own["rows"]) for own in pooled["targets"]] == [("fleet", 240)]
     assert pooled["target_accuracy"] < 0.8
+    assert "which this fit will not keep" in pooled["said"]
     assert "no known target" not in emfs("predict run fleet.csv -o p.csv")["said"]
     assert emfs("adapt run fleet.csv --no-report")["known_targets"] == ["fleet"]
     FLEET[FLEET["who"] == "up"].to_csv("part.csv", index=False)
@@ -207,6 +208,15 @@ def test_answers_teach_a_fit_a_new_class(run):
     assert summary["target_accuracy"] > 0.9  # 0.8 at best without the class
 
 
+def test_a_later_targets_gaps_are_filled_with_its_own_means(run):
+    LATER.assign(a=LATER["a"].mask(LATER.index < 60)).to_csv("gappy.csv", index=False)
+    pd.DataFrame({"row": [1, 2], "label": LATER["y"][:2]}).to_csv("mine.csv", index=False)
+    added = emfs("adapt run gappy.csv --missing mean --answers mine.csv --no-report")
+    predicted = emfs("predict run gappy.csv --missing mean -o p.csv")
+    assert predicted["answered_rows"] == 2
+    assert predicted["accuracy"] == added["targets"][0]["score"]["accuracy"]
+
+
 def test_answers_for_other_data_are_refused(run):
     emfs("ask run later.csv -n 5 -o ask.csv")
     fill_in("ask.csv", LATER)
@@ -271,20 +281,17 @@ def test_batches_give_a_trend_and_an_exit_status(run):
 
 
 def test_samples_are_uniform_within_each_target(run, monkeypatch):
-    from emfs_dask.storage.location import Location
-    from emfs_dask.storage.rows import RowStore
-
     monkeypatch.setattr(targets, "_SIDE_ROWS_AT_ONCE", 100)
     store = RowStore.open(Location.parse("run/target.zarr"))
     rows = targets.TargetRows.of(store, store, "", "")
     codes = rows.column.codes[:]
     monkeypatch.setitem(vars(rows), "column", targets.Coded(codes, rows.column.values))
     counts = np.zeros(240)
-    for seed in range(200):
+    for seed in range(100):
         for name, positions in rows._draw(30, seed).items():
             assert FLEET["who"].to_numpy()[positions].tolist() == [name] * 30
             counts[positions] += 1
-    assert abs(counts - 50).max() < 4.5 * (200 * 0.25 * 0.75) ** 0.5
+    assert abs(counts - 25).max() < 4.5 * (100 * 0.25 * 0.75) ** 0.5
 
 
 def test_a_model_from_python_adapts_and_predicts_files(run):

@@ -152,3 +152,22 @@ def test_only_a_report_is_replaced(awkward, tmp_path):
         with pytest.raises(InputError, match="is not a report"):
             report.write_report(awkward, tmp_path / name)
     assert (tmp_path / "data.csv").read_text() == "a,b\n"
+
+
+def test_several_targets_each_get_a_verdict_and_answers_are_not_scored(tmp_path):
+    xs, ys, xt, yt = shifted_blobs()
+    scrambled = np.roll(yt, 1)
+    targets, labels = {SCRIPT: xt, "plain": xs[:60] + 1}, {SCRIPT: scrambled, "plain": ys[:60]}
+    model = EMFSClassifier(kernel="poly").fit(
+        xs, ys, X_target=targets, y_target={"plain": {0: ys[0]}}
+    )
+    findings = report.examine(model, xs, ys, X_target=targets, y_target=labels)
+    found = {
+        v["name"]: (v["verdict"], v["score"]["labelled_rows"]) for v in findings.verdict["targets"]
+    }
+    assert found == {SCRIPT: ("high risk", 120), "plain": ("low risk", 59)}
+    assert sum(findings.score["label_rows"]) == 179
+    page = page_of(findings, tmp_path)
+    assert "script" not in page.tags
+    assert f"This is the target most at risk, {SCRIPT}." in page.text
+    assert "Mean confidence" not in page.text
