@@ -391,6 +391,7 @@ def _describe_features(model: Any, features: np.ndarray) -> Section | None:
     return {
         "on_axes": "pc0" not in own and any(re.search(r"\bpc\d", name) for name in names),
         "n_selected": len(weights),
+        "n_distinct": len(set(model.selected_)),  # the terms of an average share features
         "n_mapped": model.n_mapped_features_,
         "names": names,
         "weights": weights[order] / (weights.sum() or 1),

@@ -109,7 +109,7 @@ class Run:
 
 
 def _warn_of_losses(run: Location, record: Record, target: TargetRows | None) -> None:
-    """A fit starts afresh. It says so first, while interrupting it still keeps the earlier model."""
+    """A fit starts afresh. It says so while interrupting it would still keep the earlier model."""
     with suppress(StoreError):
         earlier = Record.named(run, Record.name_in_use(run))
         names = [
