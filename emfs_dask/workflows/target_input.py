@@ -61,7 +61,7 @@ class TargetInput:
                 self.windows,
                 options,
                 by_label=False,
-                like=WindowRecipe.from_json(recipe["windows"]),
+                like=_with_domain(WindowRecipe.from_json(recipe["windows"]), options),
                 client=client,
                 progress=display.reading,
             ).location.url
@@ -87,6 +87,14 @@ class TargetInput:
     def read_temporarily(self, model: Any, display: Display) -> Iterator[TargetRows]:
         with tempfile.TemporaryDirectory(prefix="emfs-") as folder:
             yield self.read(input_recipe(model), Location.parse(folder), None, display)
+
+
+def _with_domain(recipe: WindowRecipe, options: ReadOptions) -> WindowRecipe:
+    """The target's windows hand their recipe to the model, which must find the same domains."""
+    if not options.domain:
+        return recipe
+    reader = {**recipe.columns.reader, "domain": options.domain}
+    return replace(recipe, columns=replace(recipe.columns, reader=reader))
 
 
 def input_recipe(model: Any) -> dict[str, Any]:

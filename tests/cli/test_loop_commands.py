@@ -325,12 +325,12 @@ def test_a_model_without_the_gyroscopes_features_needs_no_gyroscope(tmp_path, mo
     raw["acc_x"] *= np.where(raw["y"] == "run", 5, 1)
     raw["t"] = pd.to_datetime(raw["t"], unit="s", origin="2026-03-01")
     raw.assign(gyro_x=raw["acc_y"], gyro_y=0.0, gyro_z=1.0).to_csv("both.csv", index=False)
-    raw.to_csv("acc.csv", index=False)
+    raw.assign(who="ann").to_csv("acc.csv", index=False)
     emfs("windows both.csv --time t --label y --length 2 -o both.zarr")
-    emfs("fit both.zarr acc.csv --drop gyro*,*_skew --degree 1 -o run", *SMALL)
+    emfs("fit both.zarr acc.csv --drop gyro*,*_skew --degree 1 --target-domain who -o run", *SMALL)
     assert emfs("predict run acc.csv -o acc-p.csv")["accuracy"] == 1
     emfs("predict run both.csv -o both-p.csv")
-    assert Path("acc-p.csv").read_text() == Path("both-p.csv").read_text()
+    assert read("acc-p.csv").drop(columns="domain").equals(read("both-p.csv"))
     emfs("ask run -n 3 -o ask.csv")
     asked = read("ask.csv").drop(columns=["key", "label"])
     where = read("acc-p.csv").iloc[asked.pop("row").astype(int) - 1]
