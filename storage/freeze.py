@@ -15,6 +15,7 @@ import pandas as pd
 import emfs_dask
 from emfs_dask.storage.format import FORMAT_VERSION
 
+SMALL = "--max-rounds 1 --features-per-round 20 --no-store"
 PLANS = "--categorical plan --weight w --no-store"
 # What each store is made by, less its "-o NAME".
 STORES = {
@@ -30,6 +31,12 @@ RUNS = {
     "regression-run": (
         "fit plans.csv plans.csv --label price --drop y --task regression " + PLANS,
         "plans.csv",
+    ),
+    "people-run": ("fit people.csv arrivals.csv --label y --domain who " + SMALL, "arrivals.csv"),
+    "sparse-run": ("fit words.svm " + SMALL, "words.svm"),
+    "joined-run": (
+        "fit study --pattern {label}/{sensor}.csv --time t --length 2 " + SMALL,
+        "study",
     ),
 }
 
@@ -54,7 +61,22 @@ def made_up_tables():
         "gappy.csv": gappy,
         "plans.csv": plans,
         "recording.csv": recording,
+        "people.csv": source.assign(who="o"),
+        "arrivals.csv": pd.concat(
+            [(x + n).round(2).assign(y=source["y"], who=f"n{n}") for n in (1, 3)]
+        ),
+    } | {
+        f"study/{label}/{sensor}.csv": rows[["t", "acc"]][::step].assign(t=time[:240:step])
+        for label, rows in recording.groupby("y")
+        for sensor, step in {"wrist": 1, "hip": 2}.items()
     }
+
+
+def made_up_words():
+    """A libsvm file that is wide enough to be reduced."""
+    rng = np.random.default_rng(0)
+    rows = [(n % 2, sorted({1 + n % 2, 3000, *rng.integers(3, 600, 12)})) for n in range(120)]
+    return "".join(f"{y} {' '.join(f'{word}:1' for word in words)}\n" for y, words in rows)
 
 
 def emfs(command, output):
@@ -84,11 +106,28 @@ def save_models(source):
     Path("expected.json").write_text(json.dumps(expected) + "\n")
 
 
+def save_adaptable_model(source):
+    """It holds a sample and the sums of a larger source, and a target with a new class."""
+    rng = np.random.default_rng(0)
+    x, y = source.drop(columns="y"), source["y"]
+    many = pd.concat([x] * 120) + rng.normal(0, 0.3, (120 * len(x), 3))
+    model = emfs_dask.EMFSClassifier(max_rounds=1, features_per_round=20).fit(many, np.tile(y, 120))
+    answers = y[:12].replace("walk", "jog").to_dict()
+    model = model.adapt_to(x + 1, answers, name="told", new_classes=["jog"])
+    emfs_dask.save(model, "adaptable.zarr", with_source=True)
+    pd.DataFrame(model.predict_proba(x + 1), columns=model.classes_).to_csv(
+        "predictions/adaptable.csv", index=False
+    )
+
+
 def freeze():
     tables = made_up_tables()
     for name, table in tables.items():
         if not Path(name).exists():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
             table.to_csv(name, index=False)
+    if not Path("words.svm").exists():
+        Path("words.svm").write_text(made_up_words())
     for name, command in STORES.items():
         emfs(command, name)
     for name, (command, data) in RUNS.items():
@@ -97,6 +136,8 @@ def freeze():
         emfs(f"predict {name} {data} {shares}", f"predictions/{name}.csv")
     if not Path("expected.json").exists():
         save_models(tables["source.csv"])
+    if not Path("adaptable.zarr").exists():
+        save_adaptable_model(tables["source.csv"])
     for unwanted in (*Path().rglob("*.lock"), *Path().rglob("report.html")):
         unwanted.unlink()
 

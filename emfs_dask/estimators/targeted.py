@@ -286,7 +286,7 @@ class TargetedEstimator(EngineEstimator):
         if "targets" in state:
             results = {own["name"]: Result.restore(own["result"]) for own in state["targets"]}
             self._adopt(Result.restore(state["shared"]), results, state["default"])
-        else:  # format 1 has one model, for a target or not
+        else:  # the layout of format 1: one model, for a target or not
             fields = ("model", "history", "temperature", "held_back")
             only = Result.restore({name: state.get(name) for name in fields})
             has_target = any(own.get("marginal_distance") is not None for own in only.history)

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from emfs_dask import load
 from emfs_dask.cli import app
+from emfs_dask.errors import InputError
 from emfs_dask.report import load_findings
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -106,6 +107,32 @@ def test_a_run_with_categories_weights_and_offsets_predicts_as_it_did(run, in_a_
     now, recorded = (pd.read_csv(path) for path in ("now.csv", f"predictions/{run}.csv"))
     pd.testing.assert_frame_equal(now, recorded, atol=1e-5, rtol=0)
     assert any("plan=" in feature["name"] for feature in emfs(f"report {run}")["features"])
+
+
+@pytest.mark.parametrize(
+    ("run", "data"),
+    [("people-run", "arrivals.csv"), ("sparse-run", "words.svm"), ("joined-run", "study")],
+)
+def test_runs_of_several_targets_sparse_rows_and_joined_sensors(run, data, in_a_copy):
+    if in_a_copy == "v1":
+        pytest.skip("format 1 had none of these")
+    assert emfs(f"predict {run} {data} --probabilities -o now.csv")["accuracy"] > 0.9
+    pd.testing.assert_frame_equal(table("now.csv"), table(f"predictions/{run}.csv"), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::emfs_dask.errors.AdaptationWarning")
+def test_a_kept_source_still_adapts_and_a_profile_still_checks(in_a_copy):
+    x, y = table("source.csv").drop(columns="y"), table("source.csv")["y"]
+    if in_a_copy == "v1":
+        with pytest.raises(InputError, match="must be fitted again"):
+            load("run").adapt_to(x)
+        return
+    recorded = pd.read_csv("predictions/adaptable.csv")
+    np.testing.assert_allclose(load("adaptable.zarr").predict_proba(x + 1), recorded, atol=1e-5)
+    moved = x + np.array([6, 0, 0])
+    for model in (load("adaptable.zarr"), load("people-run")):
+        assert model.check(moved, sample_domain=model.targets_[0]).drifted
+        assert model.adapt_to(moved).score(moved, y) > 0.9
 
 
 @pytest.mark.parametrize("run", RUNS)
