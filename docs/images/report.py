@@ -34,7 +34,7 @@ def screenshot(page: Path, picture: Path, width: int, height: int) -> None:
 
 
 def top_of(page: Image.Image) -> Image.Image:
-    """Down to the gap under the section after the verdict, however tall the cautions above it are."""
+    """Down to the gap under the section after the verdict, however tall the page's top is."""
     background, was_white = page.getpixel((0, 0)), 0
     for y in range(page.height):
         colour = page.getpixel((30, y))

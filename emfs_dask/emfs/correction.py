@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -115,7 +115,7 @@ class Corrector:
         # Each kind may also move the target's intercept.
         kinds = [{i: b.uncertain} for i, b in enumerate(bases) if len(b.fit.penalties)]
         kinds.append({i: basis.even / len(bases) for i, basis in enumerate(bases)})
-        kernels = [
+        kernels: list[Any] = [
             constants.intercept_share + sum(bases[i].answered @ w for i, w in kind.items())
             for kind in kinds
         ]
@@ -133,7 +133,7 @@ class Corrector:
             for variant in (model if share else [])
         ]
         for i, basis in enumerate(bases):
-            weights = sum(k[i] @ d for k, d in zip(kinds, found.duals, strict=True) if i in k)
+            weights: Any = sum(k[i] @ d for k, d in zip(kinds, found.duals, strict=True) if i in k)
             member = plain_member(basis.fit, weights, -basis.means @ weights)
             variants.append(Variant(member, basis.alignment, 1.0))
         total = sum(variant.weight for variant in variants)

@@ -81,7 +81,8 @@ class EngineEstimator(PredictsWindows, BaseEstimator):
             )
             resources = Resources.of(runner.client)
             # The smallest that the job can be, so that a hopeless one is refused unread.
-            least = self._as_encoded(DataShape(*given.parts[0].x.shape, nonzeros_per_row=1))
+            n_rows, n_columns = given.parts[0].x.shape
+            least = self._as_encoded(DataShape(n_rows, n_columns, nonzeros_per_row=1))
             self._plan(least, resources).require_fit(resources)
             used = usable_rows(given, use_target=use_target, missing=missing)
             table = make_table(used, classify=is_classifier(self), may_reduce=self._may_reduce())
