@@ -42,7 +42,8 @@ def test_a_job_that_reaches_its_time_limit_is_replaced(
 ):
     driver = job.hold(tmp_path / "run", "--cluster", config(), at=SCORING)
     (first,) = slurm.jobs("RUNNING")
-    slurm.call("scontrol", "update", f"JobId={first}", "EndTime=now")
+    end_now = ("scontrol", "update", f"JobId={first}", "EndTime=now")
+    wait_until(lambda: slurm.succeeds(*end_now), "an end that is not past when it arrives")
     driver.wait_for(lambda: first in slurm.jobs("TIMEOUT"), "the time limit")
     gate.open()
     driver.ends_with(0)

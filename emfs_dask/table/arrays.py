@@ -23,7 +23,7 @@ def in_memory(array: Any) -> bool:
 
 def is_sparse(values: Any) -> bool:
     """Whether the rows come as sparse arrays: from memory, from Dask's chunks or from a store."""
-    return hasattr(values._meta if is_dask_array(values) else values, "nnz")
+    return hasattr(da.utils.meta_from_array(values) if is_dask_array(values) else values, "nnz")
 
 
 def cells_per_row(values: Any) -> int:
