@@ -57,7 +57,7 @@ class MapFit:
         """Without the groups that got no weight."""
         model, penalties = selection.model, selection.penalties()
         active = np.flatnonzero(np.isfinite(penalties))
-        kept = {"indices": model.indices[active], "weights": model.weights[active]}
+        kept: dict[str, Any] = {"indices": model.indices[active], "weights": model.weights[active]}
         model = replace(model, embedding=embedding, **kept)
         return cls(name, model, selection.sums.subset(active), penalties[active], selection.history)
 
