@@ -50,6 +50,21 @@ class Constants:
     spare_features: float = 1.1
     """A working set's size over the selection's. Its sums cost the square of it."""
 
+    # A large source
+    larger_sample: int = 6
+    """In samples: the source rows that grow trees, propose rules and take the logistic steps."""
+    growth: float = 0.25
+    """The rules on offer grow as this power of the rows. Their solution costs the cube."""
+    most_growth: float = 2.5
+    rule_rounds: int = 5
+    """Each solves for thousands of rules, so they are few. The last is the check on all rows."""
+    rule_narrowness: float = 0.5
+    """The power of the variance that divides a rule's fit. At 1, narrow rules that repeat each
+    other fill such large rounds."""
+    logistic_steps: int = 6
+    logistic_tie: float = 1e-3
+    """The cost of moving the logits from those of least squares, by a mean square of 1."""
+
     # Validation
     n_folds: int = 5
     """A fit on four fifths of the rows wants nearly the same penalty as one on all."""

@@ -10,7 +10,7 @@ import numpy as np
 from emfs_dask.checking.profiling import held_out_classes, profile_source, with_target
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.maps import MapSelector
-from emfs_dask.emfs.plan import plan_emfs, sample_rows
+from emfs_dask.emfs.plan import larger_sample_rows, plan_emfs, sample_rows
 from emfs_dask.emfs.preparation import Preparation, prepare
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.regression import fit_source_regression
@@ -21,7 +21,7 @@ from emfs_dask.emfs.targets import Answers
 from emfs_dask.engine.census import Census
 from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import Plan
-from emfs_dask.engine.sample import rate_of_rows, rates_by_domain, thin
+from emfs_dask.engine.sample import rate_of_rows, rates_by_domain, sample_block, thin
 from emfs_dask.engine.survey import survey
 from emfs_dask.model.base import steps
 from emfs_dask.model.ensemble import Ensemble
@@ -91,8 +91,14 @@ def begin(job: Job, recipe: Recipe, plan: Plan) -> MapSelector:
     """Everything that comes before the first round."""
     job, most = job.laid_out(plan), sample_rows(job.shape.n_columns)
     has_store = job.workspace is not None
-    census, sample = survey(job.runner, job.table, (most, most), recipe.seed, digest=has_store)
+    sizes = larger_sample_rows(job.shape.n_columns, recipe), most
+    census, drawn = survey(job.runner, job.table, sizes, recipe.seed, digest=has_store)
     checkpoints, rates = job.checkpoints(census), rates_by_domain(census, most)
+    sample, larger = sample_block(rates, recipe.seed, drawn), None
+    if recipe.grows and census.n_source_rows > most:
+        larger = drawn.take(drawn.labelled)
+        weight = larger.weight / rate_of_rows(rates_by_domain(census, *sizes), larger)
+        larger = larger._replace(weight=(weight / weight.mean()).astype(np.float32))
     # The preparation is kept, because another machine may find axes with other signs.
     offsets = job.table.schema.encoded_offsets
     settings = recipe.paper, recipe.scale, recipe.basis, recipe.seed, repr(recipe.constants)
@@ -103,8 +109,10 @@ def begin(job: Job, recipe: Recipe, plan: Plan) -> MapSelector:
         prepared = prepare(census, sample, offsets, recipe)
         checkpoints.keep("embedding", prepared.state())
     coding, chances = _coding(census, recipe), rate_of_rows(rates, sample)
-    digest = census.rows_digest
-    return MapSelector(job, recipe, plan, coding, sample, chances, prepared, checkpoints, digest)
+    digest, n_rows = census.rows_digest, census.n_source_rows
+    return MapSelector(
+        job, recipe, plan, coding, sample, chances, prepared, checkpoints, digest, n_rows, larger
+    )
 
 
 def _fit_published(selector: MapSelector, scaled: Block) -> Result:

@@ -1,20 +1,11 @@
-"""The pass that adds features to the sums from which the driver solves."""
+"""The sums from which the driver solves."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-
-from emfs_dask.emfs.coding import Coding
-from emfs_dask.engine.runner import Runner
-from emfs_dask.model.base import ROW_STEP, steps
-from emfs_dask.model.linear import LinearModel
-from emfs_dask.table.block import Block
-from emfs_dask.table.table import Table
 
 
 class FeatureSums(NamedTuple):
@@ -115,70 +106,3 @@ class GramSums:
             float(labels.energy - weight * label_means @ label_means),
             weight,
         )
-
-
-def extend_gram(
-    runner: Runner,
-    table: Table,
-    model: LinearModel,
-    coding: Coding,
-    known: GramSums,
-    new_indices: np.ndarray,
-    *,
-    centre: bool,
-    stage: str,
-) -> GramSums:
-    """Append ``new_indices`` to the model's features. Only the new rows of F'F are computed."""
-    new, labels = runner.reduce(stage, table, partial(_sum_block, model, coding, new_indices))
-    return known.extended(FeatureSums(*new), LabelSums(*labels), centre=centre)
-
-
-def counted_rows(block: Block) -> np.ndarray:
-    """The positions of the rows that take part in the sums."""
-    return np.flatnonzero(block.labelled & (block.weight > 0))
-
-
-def sum_products(
-    tiles: Iterable[np.ndarray], n_known: int, n_new: int, labels: np.ndarray, weights: np.ndarray
-) -> FeatureSums:
-    """From (known + new features, rows) ``tiles`` of consecutive rows, which it overwrites."""
-    products = np.zeros((n_new, n_known + n_new))
-    cross, first = np.zeros((n_new, labels.shape[1] + 1)), 0
-    roots = np.sqrt(weights)
-    outputs = np.column_stack([labels, np.ones(len(labels), labels.dtype)]) * roots[:, None]
-    for features in tiles:
-        rows = slice(first, first := first + features.shape[1])
-        if (roots[rows] != 1).any():
-            features *= roots[rows]
-        new = features[n_known:]
-        products[:, :n_known] += new @ features[:n_known].T
-        products[:, n_known:] += new @ new.T  # NumPy computes half of a product with a transpose
-        cross += new @ outputs[rows]
-    return FeatureSums(products, cross[:, :-1], cross[:, -1])
-
-
-def sum_picked(
-    model: LinearModel,
-    new_indices: np.ndarray,
-    lifted: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-) -> FeatureSums:
-    """Of new features beside the model's, which are computed a few rows at a time."""
-    indices = np.concatenate([model.indices, new_indices])
-    # Linear terms of spectra take penalties below float32's rounding, and there are few of them.
-    dtype = np.float64 if model.map.n_features <= model.map.lifted_width else np.float32
-    tiles = (
-        model.map.pick(lifted[:, rows].astype(dtype, copy=False), indices)
-        for rows in steps(0, len(labels), ROW_STEP)
-    )
-    return sum_products(tiles, len(model.indices), len(new_indices), labels, weights.astype(dtype))
-
-
-def _sum_block(
-    model: LinearModel, coding: Coding, new_indices: np.ndarray, block: Block
-) -> tuple[FeatureSums, LabelSums]:
-    rows = block.take(counted_rows(block))
-    lifted, labels = model.lift(rows.x, rows.domain), coding(rows.y)
-    sums = sum_picked(model, new_indices, lifted, labels, rows.weight)
-    return sums, LabelSums.of(labels, rows.weight)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from scipy import linalg
 
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.gram import GramSums
-from emfs_dask.emfs.plan import Path, choose_path
+from emfs_dask.emfs.plan import Path, choose_path, most_rules
 from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.selection import Problem, Selection, select
@@ -24,7 +25,7 @@ from emfs_dask.engine.plan import Plan, ceil_div
 from emfs_dask.engine.progress import Progress
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sample import thin
-from emfs_dask.engine.sources import FeatureSource, StreamedSource
+from emfs_dask.engine.sources import FeatureSource, streamed
 from emfs_dask.engine.stored import store_map
 from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
 from emfs_dask.model.embedding import Embedding
@@ -33,6 +34,7 @@ from emfs_dask.model.linear import LinearModel
 from emfs_dask.model.polynomial import MonomialMap
 from emfs_dask.model.schema import Schema
 from emfs_dask.solvers.blas import factorising
+from emfs_dask.solvers.trees import Forest
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Part, Table
 
@@ -77,14 +79,27 @@ class MapFit:
         They are infinite where the penalty is below the rounding of the sums.
         """
         features = self.features(scaled) - self.sums.means
-        out = np.full((len(multiples), len(scaled), len(self.model.intercept)), np.inf)
-        for scores, multiple in zip(out, multiples, strict=True):
-            try:
-                weights = self.model.weights if multiple == 1 else self._solve(self.sums, multiple)
-            except linalg.LinAlgError:
-                continue
-            scores[:] = features @ weights + self.sums.label_means
-        return out
+        return np.array([self._scores_with(features, multiple) for multiple in multiples])
+
+    def best_multiple(
+        self, scaled: np.ndarray, multiples: Sequence[float], loss: Callable[[np.ndarray], float]
+    ) -> tuple[float, np.ndarray]:
+        """Of the penalty, and its scores. It walks from 1 for as long as the loss falls."""
+        features = self.features(scaled) - self.sums.means
+        best, scores = 1.0, self._scores_with(features, 1)
+        for side in ([m for m in multiples[::-1] if m < 1], [m for m in multiples if m > 1]):
+            for multiple in side if best == 1 else ():
+                if not loss(own := self._scores_with(features, multiple)) < loss(scores):
+                    break
+                best, scores = multiple, own
+        return best, scores
+
+    def _scores_with(self, centred: np.ndarray, multiple: float) -> np.ndarray:
+        try:
+            weights = self.model.weights if multiple == 1 else self._solve(self.sums, multiple)
+        except linalg.LinAlgError:
+            return np.full((len(centred), len(self.model.intercept)), np.inf)
+        return centred @ weights + self.sums.label_means
 
     def with_rows(self, rows: Block, coding: Coding, multiple: float) -> MapFit:
         """Solved again with that multiple of the penalty, once the held-out rows have joined."""
@@ -97,11 +112,23 @@ class MapFit:
         return replace(self, model=model, sums=sums, penalties=multiple * self.penalties)
 
     def _solve(self, sums: GramSums, multiple: float) -> np.ndarray:
-        system = sums.gram.copy()
+        with factorising(len(sums.gram)):
+            factor = replace(self, sums=sums).factor(multiple)
+            return linalg.cho_solve((factor, True), sums.cross, check_finite=False)
+
+    def factor(self, multiple: float) -> np.ndarray:
+        """Its lower triangle is the Cholesky factor of the ridge's system."""
+        system = self.sums.gram.copy()
         system.flat[:: len(system) + 1] += multiple * self.penalties
-        with factorising(len(system)):
-            factor = linalg.cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
-            return linalg.cho_solve(factor, sums.cross, check_finite=False)
+        return linalg.cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)[0]
+
+    def leading(self, n_features: int) -> MapFit:
+        """Solved again with only the features that were selected first."""
+        kept = np.arange(n_features)
+        fit = replace(self, sums=self.sums.subset(kept), penalties=self.penalties[kept])
+        weights = fit._solve(fit.sums, 1)
+        found = {"weights": weights, "intercept": fit.sums.intercept(weights)}
+        return replace(fit, model=replace(self.model, indices=self.model.indices[kept], **found))
 
 
 @dataclass(frozen=True)
@@ -112,6 +139,7 @@ class MapSelector:
     ----------
     sample : the driver's rows, as the table has them
     chances : with which each of them was drawn
+    larger : if the model may grow, more source rows, with weights that undo their sampling
     held_out : the places of the rows that take no part in the rounds
     """
 
@@ -124,6 +152,8 @@ class MapSelector:
     prepared: Preparation
     checkpoints: Checkpoints
     rows_digest: int
+    n_source_rows: int
+    larger: Block | None = None
     held_out: np.ndarray | None = None
 
     def holding_out(self, places: np.ndarray) -> MapSelector:
@@ -140,6 +170,7 @@ class MapSelector:
             job=job,
             recipe=replace(self.recipe, few_passes=False),
             checkpoints=Checkpoints(None),
+            larger=None,
             held_out=held_out,
         )
 
@@ -149,6 +180,9 @@ class MapSelector:
         if recipe.regularization and (fit.name == "kernel" or recipe.kernel is None):
             return [1]
         lowest = 0 if self.coding.classify else -dict(constants.penalty_cuts)[fit.name]
+        # The rounds' penalty grows with the rows, and validation may undo that.
+        excess = math.log(max(1, fit.sums.weight / constants.penalty_rows), constants.penalty_step)
+        lowest = min(lowest, -min(constants.penalty_raises, round(excess)))
         return [
             constants.penalty_step**power for power in range(lowest, constants.penalty_raises + 1)
         ]
@@ -170,13 +204,21 @@ class MapSelector:
             shortlist = Shortlist.of(feature_map, points, n_outputs, check=check)
         if self.recipe.shortlist and not shortlist:
             job.runner.progress.note("Scoring is exact: a shortlist needs a wide degree-2 map.")
-        source: FeatureSource = StreamedSource(feature_map)
+        source: FeatureSource = streamed(feature_map)
         if job.workspace and stores_map(job, self.plan):
             key = fingerprint(self.rows_digest, vars(embedding), feature_map.state())
             place = job.workspace.map
             source = store_map(job.runner, job.table, embedding, feature_map, self.plan, place, key)
         problem, empty = self._pose(embedding, feature_map)
         return replace(problem, source=source, shortlist=shortlist), empty
+
+    def forest_and_rows(self, sampled: Block) -> tuple[Forest, Block]:
+        """What grows the trees: the scaled ``sampled`` rows, or else the larger sample."""
+        constants = self.recipe.constants
+        if self.larger is None:
+            return constants.forest, sampled
+        forest = replace(constants.forest, rows_per_tree=len(sampled.x))
+        return replace(forest, narrowness=constants.rule_narrowness), self.scaled_training_rows
 
     def linear(self) -> MapFit:
         """The columns, or their principal axes, as they are."""
@@ -201,6 +243,11 @@ class MapSelector:
                 problem, recipe=recipe, watched=watched, title=f"{name.title()}, round"
             )
         problem = replace(problem, name="rules" if name == "rules" else "linear terms")
+        if name == "rules" and recipe.kernel and recipe.few_passes and not is_whole:
+            n_rounds = min(recipe.max_rounds, recipe.constants.rule_rounds)
+            per_round = most_rules(self.n_source_rows, recipe) // n_rounds
+            recipe = replace(recipe, features_per_round=per_round, max_rounds=n_rounds)
+            problem = replace(problem, recipe=recipe, keeps_all=True)
         n_selected = min(feature_map.n_features, recipe.features_per_round * recipe.max_rounds)
         if 2 * n_selected**2 > self.job.shape.n_rows * self.job.shape.n_columns:
             checkpoints = Checkpoints(None)  # larger than the rows, and soon computed again
@@ -211,11 +258,13 @@ class MapSelector:
     ) -> Selection:
         n_features = empty.model.map.n_features
         path = choose_path(self.recipe, n_features, is_sampled_whole=self._has_whole_source)
+        if path is Path.MOMENTS and problem.keeps_all and n_features > problem.recipe.most_features:
+            path = Path.WORKING_SET
         if path is Path.SAMPLE:
             is_all = len(self.sample.x) == self.job.table.n_rows
             is_held = all(part.held_bytes for part in self.job.table.parts)
             if not (is_all and is_held):
-                source = problem.source if is_all else StreamedSource(empty.model.map)
+                source = problem.source if is_all else streamed(empty.model.map)
                 problem = replace(problem, table=self._sample_table, source=source)
         if path in (Path.ROUNDS, Path.SAMPLE):
             return select(problem, empty, checkpoints, stage)
@@ -233,16 +282,32 @@ class MapSelector:
         runner.progress.start(f"Choosing {problem.name} on the sample")
         if problem.plan.n_features <= problem.plan.band:  # quicker than the trips to a worker
             runner = Runner(None, Progress())
+        table, n_rounds = self._sample_table, ceil_div(problem.recipe.max_rounds, 2)
+        if problem.keeps_all and self.larger:
+            rows, n_rounds = self.training_rows, problem.recipe.max_rounds - 1
+            table = replace(_table_of(rows, table), block_rows=ceil_div(len(rows.x), 2))
         trial = replace(
             problem,
             runner=runner,
-            table=self._sample_table,
-            source=StreamedSource(empty.model.map),
-            recipe=replace(problem.recipe, max_rounds=ceil_div(problem.recipe.max_rounds, 2)),
+            table=table,
+            source=streamed(empty.model.map),
+            recipe=replace(problem.recipe, max_rounds=max(1, n_rounds)),
             watched=problem.watched.take(slice(0)),
             title="On the sample, round",
         )
         return select(trial, empty, Checkpoints(None), "").model.indices
+
+    @cached_property
+    def training_rows(self) -> Block:
+        """The larger sample, without the held-out rows."""
+        assert self.larger is not None
+        assert self.held_out is not None
+        return self.larger.take(~np.isin(self.larger.place, self.held_out))
+
+    @cached_property
+    def scaled_training_rows(self) -> Block:
+        rows = self.training_rows
+        return rows._replace(x=self.prepared.scaling.scale(rows.x, rows.domain))
 
     @property
     def _has_whole_source(self) -> bool:
@@ -262,7 +327,7 @@ class MapSelector:
 
     def _pose(self, embedding: Embedding, feature_map: ExplicitMap) -> tuple[Problem, Selection]:
         job, sums = self.job, GramSums.empty(self.coding.n_outputs)
-        table, source = job.table, StreamedSource(feature_map)
+        table, source = job.table, streamed(feature_map)
         if self.held_out is not None:
             table = table.ignoring(self.held_out)
         plan = replace(self.plan, n_features=feature_map.n_features)

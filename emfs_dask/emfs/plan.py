@@ -28,6 +28,20 @@ def sample_rows(n_columns: int) -> int:
     return min(_SAMPLE_ROWS, max(256, _SAMPLE_BYTES // (4 * n_columns)))
 
 
+def larger_sample_rows(n_columns: int, recipe: Recipe) -> int:
+    """About the most source rows that the driver gathers for a model that may grow."""
+    most = sample_rows(n_columns)
+    larger = min(recipe.constants.larger_sample * most, _SAMPLE_BYTES // (8 * n_columns))
+    return max(most, larger) if recipe.grows else most
+
+
+def most_rules(n_source_rows: int, recipe: Recipe) -> int:
+    """That a map of rules beside a kernel offers to validation."""
+    constants = recipe.constants
+    growth = max(1, n_source_rows / _SAMPLE_ROWS) ** constants.growth if recipe.grows else 1
+    return int(recipe.most_features * min(growth, constants.most_growth))
+
+
 class Path(Enum):
     """How the rounds on one map get their sums."""
 

@@ -1,20 +1,30 @@
-"""The ways in which one pass sums the products of a working set's features."""
+"""The pass that adds features to the sums, and the ways in which it forms their products."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from emfs_dask.emfs.gram import FeatureSums, sum_picked, sum_products
+from emfs_dask.emfs.coding import Coding
+from emfs_dask.emfs.gram import FeatureSums, GramSums, LabelSums
+from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sources import FeatureSource
 from emfs_dask.engine.stored import StoredSource
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.model.polynomial import MonomialMap
+from emfs_dask.model.rule_cells import Cells
+from emfs_dask.model.rules import RuleMap
 from emfs_dask.solvers.quartic import QuarticMoments
+from emfs_dask.solvers.rule_sums import count_pairs, rule_products
+from emfs_dask.table.block import Block
+from emfs_dask.table.table import Table
+
+_LEAST_FOR_CELLS = 2**22  # new rules times rows. For fewer, a matrix product is as quick.
 
 
 @dataclass(frozen=True)
@@ -26,14 +36,14 @@ class Products:
 
     def of_block(
         self,
-        first_row: int,
+        places: np.ndarray,
         lifted: np.ndarray,
         rows: np.ndarray,
         y: np.ndarray,
         weights: np.ndarray,
     ) -> tuple[np.ndarray, ...]:
         """Arrays that add up over the blocks. ``y`` and ``weights`` are those of the ``rows``."""
-        return sum_picked(self.model, self.new, _columns(lifted, rows), y, weights)
+        return _sum_picked(self.model, self.new, _columns(lifted, rows), y, weights)
 
     def finish(self, sums: Any) -> FeatureSums:
         return FeatureSums(*sums)
@@ -47,7 +57,7 @@ class StoredProducts(Products):
 
     def of_block(
         self,
-        first_row: int,
+        places: np.ndarray,
         lifted: np.ndarray,
         rows: np.ndarray,
         y: np.ndarray,
@@ -56,13 +66,13 @@ class StoredProducts(Products):
         source, columns = self.source, self.source.feature_tiles(slice(0, len(self.new)))
 
         def tiles() -> Iterator[np.ndarray]:
-            for i, span in source.row_tiles(first_row, lifted.shape[1]):
+            for i, span in source.row_tiles(places[0], lifted.shape[1]):
                 own = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start
                 read = [source.read(i, j, lifted[:, span]) for j, _ in columns if len(own)]
                 for some in steps(0, len(own), ROW_STEP):
                     yield np.hstack([tile[own[some]] for tile in read]).T
 
-        return sum_products(tiles(), 0, len(self.new), y, weights)
+        return _sum_tiles(tiles(), 0, len(self.new), y, weights)
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class QuadraticProducts(Products):
 
     def of_block(
         self,
-        first_row: int,
+        places: np.ndarray,
         lifted: np.ndarray,
         rows: np.ndarray,
         y: np.ndarray,
@@ -91,11 +101,74 @@ class QuadraticProducts(Products):
         return FeatureSums(gram, cross[:, :-1], cross[:, -1])
 
 
-def products_for(
-    source: FeatureSource, model: LinearModel, new: np.ndarray, n_outputs: int
+@dataclass(frozen=True)
+class RuleProducts(Products):
+    """Of rules, from their cells. The old ones are summed again, which costs nothing more."""
+
+    cells: Cells
+
+    def of_block(
+        self,
+        places: np.ndarray,
+        lifted: np.ndarray,
+        rows: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+    ) -> tuple[np.ndarray, ...]:
+        outputs = np.column_stack([y, np.ones_like(weights)])
+        return count_pairs(self.cells, _columns(lifted, rows), outputs, weights)
+
+    def finish(self, sums: Any) -> FeatureSums:
+        gram, cross = (own[len(self.model.indices) :] for own in rule_products(self.cells, sums))
+        return FeatureSums(gram, cross[:, :-1], cross[:, -1])
+
+
+def gather_sums(
+    runner: Runner,
+    table: Table,
+    source: FeatureSource,
+    model: LinearModel,
+    coding: Coding,
+    known: GramSums,
+    new: np.ndarray,
+    *,
+    centre: bool = True,
+    compare: bool = False,
+    stage: str,
+) -> tuple[GramSums, np.ndarray]:
+    """The ``known`` sums of the model's features, extended by the ``new`` ones.
+
+    With ``compare``, also those features' means in each domain, as (domains, new).
+    """
+    products = _quickest(source, model, new, coding.n_outputs, table.n_rows)
+    chunk = partial(_sum_block, products, coding, compare * len(table.domains))
+    found, labels, totals, counts = runner.reduce(stage, table, chunk)
+    sums = known.extended(products.finish(found), LabelSums(*labels), centre=centre)
+    return sums, totals / counts[:, None]
+
+
+def _sum_block(
+    products: Products, coding: Coding, n_domains: int, block: Block
+) -> tuple[Any, LabelSums, np.ndarray, np.ndarray]:
+    model, new = products.model, products.new
+    counted = np.flatnonzero(block.labelled & (block.weight > 0))
+    lifted = model.lift(block.x, block.domain)
+    labels, weights = coding(block.y[counted]), block.weight[counted]
+    totals, counts = np.zeros((n_domains, len(new))), np.zeros(n_domains)
+    for domain in np.unique(block.domain) if n_domains else ():
+        own = np.flatnonzero(block.domain == domain)
+        totals[domain], counts[domain] = model.map.totals(_columns(lifted, own), new), len(own)
+    found = products.of_block(block.place, lifted, counted, labels, weights)
+    return found, LabelSums.of(labels, weights), totals, counts
+
+
+def _quickest(
+    source: FeatureSource, model: LinearModel, new: np.ndarray, n_outputs: int, n_rows: int
 ) -> Products:
-    """The quickest way. A part of a stored map is quicker to compute than to read."""
+    """A part of a stored map is quicker to compute than to read."""
     feature_map = model.map
+    if isinstance(feature_map, RuleMap) and len(new) * n_rows > _LEAST_FOR_CELLS:
+        return RuleProducts(model, new, Cells(feature_map, np.concatenate([model.indices, new])))
     if len(new) < feature_map.n_features or (np.diff(new) < 0).any():
         return Products(model, new)
     if isinstance(source, StoredSource):
@@ -108,3 +181,40 @@ def products_for(
 
 def _columns(lifted: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return lifted if len(rows) == lifted.shape[1] else lifted.take(rows, axis=1)
+
+
+def _sum_tiles(
+    tiles: Iterable[np.ndarray], n_known: int, n_new: int, labels: np.ndarray, weights: np.ndarray
+) -> FeatureSums:
+    """From (known + new features, rows) ``tiles`` of consecutive rows, which it overwrites."""
+    products = np.zeros((n_new, n_known + n_new))
+    cross, first = np.zeros((n_new, labels.shape[1] + 1)), 0
+    roots = np.sqrt(weights)
+    outputs = np.column_stack([labels, np.ones(len(labels), labels.dtype)]) * roots[:, None]
+    for features in tiles:
+        rows = slice(first, first := first + features.shape[1])
+        if (roots[rows] != 1).any():
+            features *= roots[rows]
+        new = features[n_known:]
+        products[:, :n_known] += new @ features[:n_known].T
+        products[:, n_known:] += new @ new.T  # NumPy computes half of a product with a transpose
+        cross += new @ outputs[rows]
+    return FeatureSums(products, cross[:, :-1], cross[:, -1])
+
+
+def _sum_picked(
+    model: LinearModel,
+    new_indices: np.ndarray,
+    lifted: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+) -> FeatureSums:
+    """Of new features beside the model's, which are computed a few rows at a time."""
+    indices = np.concatenate([model.indices, new_indices])
+    # Linear terms of spectra take penalties below float32's rounding, and there are few of them.
+    dtype = np.float64 if model.map.n_features <= model.map.lifted_width else np.float32
+    tiles = (
+        model.map.pick(lifted[:, rows].astype(dtype, copy=False), indices)
+        for rows in steps(0, len(labels), ROW_STEP)
+    )
+    return _sum_tiles(tiles, len(model.indices), len(new_indices), labels, weights.astype(dtype))

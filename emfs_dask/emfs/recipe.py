@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from emfs_dask.emfs.constants import Constants
 from emfs_dask.model.kernels import Kernel
 
+_DEFAULT_FEATURES = 1600
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -41,3 +43,8 @@ class Recipe:
     def working_set_size(self) -> int:
         """The rounds need a few more to choose from."""
         return math.ceil(self.constants.spare_features * self.most_features)
+
+    @property
+    def grows(self) -> bool:
+        """Whether a large source may get a larger model. Not if the user asked for a small one."""
+        return self.auto and self.few_passes and self.most_features >= _DEFAULT_FEATURES

@@ -196,5 +196,5 @@ def _select_maps(selector: MapSelector, rows: Block) -> Iterator[MapFit]:
     if recipe.auto:
         yield selector.linear()
     if recipe.rules:
-        labels = selector.coding(rows.y)
-        yield selector.rules(recipe.constants.forest.grow(rows.x, labels, rows.weight, recipe.seed))
+        forest, rows = selector.forest_and_rows(rows)
+        yield selector.rules(forest.grow(rows.x, selector.coding(rows.y), rows.weight, recipe.seed))

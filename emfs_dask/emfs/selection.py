@@ -12,7 +12,8 @@ import numpy as np
 
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.diagnostics import describe_round
-from emfs_dask.emfs.gram import GramSums, extend_gram
+from emfs_dask.emfs.gram import GramSums
+from emfs_dask.emfs.products import gather_sums
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.scoring import Balance, Criterion, Ranking, rank_features
 from emfs_dask.emfs.shortlist import Shortlist
@@ -76,6 +77,8 @@ class Problem:
     title: str = "Round"
     name: str = "features"
     """What progress messages call the map's features."""
+    keeps_all: bool = False
+    """Whether a working set is the selection, with no rounds inside it."""
     compares: bool = True
     """Whether a target's distance from the source counts against a feature."""
 
@@ -93,9 +96,10 @@ def select(problem: Problem, state: Selection, checkpoints: Checkpoints, stage: 
 
 def run_round(problem: Problem, state: Selection) -> Selection:
     new = best_features(problem, state)
-    sums = extend_gram(
+    sums, _ = gather_sums(
         problem.runner,
         problem.table,
+        problem.source,
         state.model,
         problem.coding,
         state.sums,

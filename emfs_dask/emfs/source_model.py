@@ -7,12 +7,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from emfs_dask.emfs.maps import MapFit, MapSelector
 from emfs_dask.emfs.recipe import Recipe
+from emfs_dask.emfs.refinement import logistic_steps
 from emfs_dask.emfs.validation import split, validation_folds
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.solvers.calibration import fit_logistic_step
+from emfs_dask.solvers.trees import Forest
 from emfs_dask.table.block import Block
 
 
@@ -100,22 +103,25 @@ def fit_source_model(selector: MapSelector, scaled: Block) -> SourceModel:
     if recipe.kernel:
         members.append(_validated(selector, selector.kernel(), source.take(held), judges))
     if recipe.rules:
-        grown_on = source.take(~held)
+        forest, grown_on = selector.forest_and_rows(source.take(~held))
         rival = members[0].held_logits.argmax(axis=1) if recipe.auto else None
-        if trees := _promising_trees(grown_on, judges, rival, recipe):
-            rules = constants.forest.rules_of(trees, grown_on.x, grown_on.weight, recipe.seed)
+        if trees := _promising_trees(forest, grown_on, judges, rival, recipe):
+            rules = forest.rules_of(trees, grown_on.x, grown_on.weight, recipe.seed)
             members.append(_validated(selector, selector.rules(rules), source.take(held), judges))
+    if selector.larger:
+        members = [_refined(selector, member, judges) for member in members]
     errors = np.array([_error(m.held_logits, judges) for m in members]) + constants.least_error
     return SourceModel(members, errors.min() / errors, rows, judging, selector.coding.offset)
 
 
-def _promising_trees(rows: Block, judges: Block, rival: np.ndarray | None, recipe: Recipe) -> Any:
+def _promising_trees(
+    forest: Forest, rows: Block, judges: Block, rival: np.ndarray | None, recipe: Recipe
+) -> Any:
     """A forest, or None if the ``rival`` labels of the judges clearly beat its vote, as on pixels.
 
     A few trees go first, to save growing the others where they err several times as often.
     """
     constants = recipe.constants
-    forest = constants.forest
     if rival is None:
         return forest.fit(rows.x, rows.y, rows.weight, recipe.seed)
     few = replace(forest, n_trees=constants.trial_trees).fit(
@@ -126,18 +132,53 @@ def _promising_trees(rows: Block, judges: Block, rival: np.ndarray | None, recip
     if is_hopeless and _lead(rival, vote, judges.y) > 2 * constants.clear_lead:
         return None
     trees = forest.complete(few, rows.x, rows.y, rows.weight)
+    if forest.rows_per_tree:  # rules will learn from far more rows than this vote has
+        return trees
     return trees if _lead(rival, trees.predict(judges.x), judges.y) < constants.clear_lead else None
 
 
 def _validated(selector: MapSelector, fit: MapFit, held: Block, judges: Block) -> Member:
-    """Choose the penalty and the logistic step on the judges, then let the held rows join."""
-    coding, multiples = selector.coding, selector.multiples(fit)
-    path = fit.score_path(judges.x, multiples)
-    best = int((np.square(path - coding(judges.y)).sum(axis=2) @ judges.weight).argmin())
-    shares, scores = coding.offset, path[best] + coding.offset
-    slopes, intercepts = fit_logistic_step(scores, judges.y, judges.weight, shares)
-    fit = fit.with_rows(held, coding, multiples[best])
-    return Member(fit, slopes, intercepts + slopes * shares, scores * slopes + intercepts)
+    """The judges choose the size, the penalty and the logistic step. Then the held rows join."""
+    coding, shares, usual = selector.coding, selector.coding.offset, selector.recipe.most_features
+    labels = coding(judges.y)
+
+    def loss(scores: np.ndarray) -> float:
+        return float(np.square(scores - labels).sum(axis=1) @ judges.weight)
+
+    if len(fit.penalties) > usual:
+        fit = min(fit.leading(usual), fit, key=lambda own: loss(own.scores(judges.x)))
+    multiple, scores = fit.best_multiple(judges.x, selector.multiples(fit), loss)
+    slopes, intercepts = fit_logistic_step(scores + shares, judges.y, judges.weight, shares)
+    fit, intercepts = fit.with_rows(held, coding, multiple), intercepts + slopes * shares
+    return Member(fit, slopes, intercepts, scores * slopes + intercepts)
+
+
+def _refined(selector: MapSelector, member: Member, judges: Block) -> Member:
+    """After as many steps towards the logistic loss as the judges favour, which may be none."""
+    fit, constants, shares = member.fit, selector.recipe.constants, selector.coding.offset
+    selector.job.runner.progress.start("Refining on the larger sample")
+    path = logistic_steps(
+        fit,
+        member.slopes,
+        member.intercepts,
+        selector.scaled_training_rows,
+        constants.logistic_steps,
+        constants.logistic_tie,
+    )
+    features = fit.features(judges.x) - fit.sums.means.astype(np.float32)
+    scores = (member.held_logits - member.intercepts) / member.slopes
+    options = [(fit.model.weights, scores)]
+    options += [(w, scores + features @ (w - fit.model.weights).astype(np.float32)) for w in path]
+
+    def loss(scores: np.ndarray) -> float:
+        logs = log_softmax(scores * member.slopes + member.intercepts, axis=1)
+        return float(-judges.weight @ logs[np.arange(len(logs)), judges.y])
+
+    weights, scores = min(options, key=lambda option: loss(option[1]))
+    slopes, intercepts = fit_logistic_step(scores + shares, judges.y, judges.weight, shares)
+    intercepts += slopes * shares
+    fit = member.with_weights(weights, fit.sums.intercept(weights)).fit
+    return Member(fit, slopes, intercepts, scores * slopes + intercepts)
 
 
 def _error(logits: np.ndarray, rows: Block) -> float:

@@ -9,14 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from emfs_dask.emfs.coding import Coding
-from emfs_dask.emfs.gram import GramSums, LabelSums, counted_rows
-from emfs_dask.emfs.products import Products, products_for
+from emfs_dask.emfs.gram import GramSums
+from emfs_dask.emfs.products import gather_sums
 from emfs_dask.emfs.scoring import best_of, by_fit_alone, rank_features
 from emfs_dask.emfs.selection import Problem, Selection, balance_for, criterion_for, solve_round
 from emfs_dask.engine.checkpoints import Checkpoints
@@ -88,18 +86,21 @@ def select_in_working_set(
 def extend(problem: Problem, empty: LinearModel, known: WorkingSet, new: np.ndarray) -> WorkingSet:
     """The pass that adds features to the set."""
     model = replace(empty, indices=known.indices)
-    products = products_for(problem.source, model, new, problem.coding.n_outputs)
-    n_domains = len(problem.table.domains) if criterion_for(problem, empty).marginal else 0
-    chunk = partial(_sum_block, products, model, problem.coding, new, n_domains)
-    stage = f"Summing {len(new):,} {'more ' * bool(len(known.indices))}{problem.name}"
-    found, labels, totals, counts = problem.runner.reduce(stage, problem.table, chunk)
-    distances = np.zeros(len(new))
-    if n_domains:
-        means = totals / counts[:, None]
-        distances = np.square(means[:-1] - means[-1]).mean(axis=0)
+    sums, means = gather_sums(
+        problem.runner,
+        problem.table,
+        problem.source,
+        model,
+        problem.coding,
+        known.sums,
+        new,
+        compare=criterion_for(problem, empty).marginal,
+        stage=f"Summing {len(new):,} {'more ' * bool(len(known.indices))}{problem.name}",
+    )
+    distances = np.square(means[:-1] - means[-1]).mean(axis=0) if len(means) else np.zeros(len(new))
     return WorkingSet(
         np.concatenate([known.indices, new]),
-        known.sums.extended(products.finish(found), LabelSums(*labels)),
+        sums,
         np.concatenate([known.distances, distances]),
     )
 
@@ -110,6 +111,8 @@ def rounds_within(
     """The rounds, on the driver. The distances between classes are those of the ``sample``."""
     problem.runner.progress.start(f"Selecting among the {problem.name}")
     indices, sums, recipe = features.indices, features.sums, problem.recipe
+    if problem.keeps_all:
+        return solve_round(problem, state, indices, sums)
     factors = state.model.map.score_factors(indices)
     listed, taken = ListedSource(state.model.map, indices), _NO_FEATURES
     while not state.finished and len(taken) < len(indices):
@@ -144,7 +147,7 @@ def missed_features(problem: Problem, selection: Selection, known: np.ndarray) -
         problem.source,
         criterion,
         by_fit_alone,
-        recipe.working_set_size - len(known),
+        (recipe.most_features if problem.keeps_all else recipe.working_set_size) - len(known),
         f"Checking all {model.map.n_features:,} {problem.name}",
         without=known,
     )
@@ -155,22 +158,3 @@ def missed_features(problem: Problem, selection: Selection, known: np.ndarray) -
     groups = steps(0, len(best.indices), recipe.features_per_round)
     missed = [best.indices[group] for group in groups if -best.scores[group].sum() > limit]
     return np.concatenate([_NO_FEATURES, *missed])
-
-
-def _sum_block(
-    products: Products,
-    model: LinearModel,
-    coding: Coding,
-    new: np.ndarray,
-    n_domains: int,
-    block: Block,
-) -> tuple[Any, LabelSums, np.ndarray, np.ndarray]:
-    lifted, counted = model.lift(block.x, block.domain), counted_rows(block)
-    labels, weights = coding(block.y[counted]), block.weight[counted]
-    totals, counts = np.zeros((n_domains, len(new))), np.zeros(n_domains)
-    for domain in np.unique(block.domain) if n_domains else ():
-        own = block.domain == domain
-        totals[domain] = model.map.totals(lifted if own.all() else lifted[:, own], new)
-        counts[domain] = own.sum()
-    found = products.of_block(block.place[0], lifted, counted, labels, weights)
-    return found, LabelSums.of(labels, weights), totals, counts

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from emfs_dask.model.base import ExplicitMap, sum_tiles
+from emfs_dask.model.rules import RuleMap
+from emfs_dask.solvers.rule_sums import NodeSums
 
 
 class Signals(NamedTuple):
@@ -61,3 +63,23 @@ class ListedSource(StreamedSource):
 
     def _tile(self, lifted: np.ndarray, places: slice) -> np.ndarray:
         return self.map.pick(lifted, self.indices[places])
+
+
+@dataclass(frozen=True)
+class RuleSource(StreamedSource):
+    """A forest's nodes, summed through its leaves."""
+
+    map: RuleMap
+    _by_band: dict[tuple[int, int], NodeSums] = field(default_factory=dict)
+
+    def sums(self, arranged: tuple[np.ndarray, ...], features: slice) -> np.ndarray:
+        band = features.start, features.stop
+        if band not in self._by_band:
+            self._by_band[band] = NodeSums(self.map, features)
+        return self._by_band[band](*arranged)
+
+
+def streamed(feature_map: ExplicitMap) -> StreamedSource:
+    if isinstance(feature_map, RuleMap):
+        return RuleSource(feature_map)
+    return StreamedSource(feature_map)

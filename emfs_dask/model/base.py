@@ -67,6 +67,14 @@ class ExplicitMap(ABC):
             return self.tile(lifted, slice(0, self.n_features)).T
         return self.pick(lifted, indices).T
 
+    def combine(self, lifted: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(rows, outputs): these features times their (features, outputs) weights."""
+        out = np.empty((lifted.shape[1], weights.shape[1]), dtype=lifted.dtype)
+        weights = weights.astype(lifted.dtype)
+        for rows in steps(0, len(out), ROW_STEP):
+            out[rows] = self.pick(lifted[:, rows], indices).T @ weights
+        return out
+
     def totals(self, lifted: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """These features' sums over the rows, as float64."""
         pieces = steps(0, lifted.shape[1], ROW_STEP)

@@ -52,10 +52,9 @@ class LinearModel:
 
     def lifted_scores(self, lifted: np.ndarray) -> np.ndarray:
         used = self.weights.any(axis=1)
-        weights = self.weights[used].astype(lifted.dtype)
         out = np.tile(self.intercept.astype(lifted.dtype), (lifted.shape[1], 1))
-        for rows in steps(0, len(out) if used.any() else 0, ROW_STEP):
-            out[rows] += self.map.pick(lifted[:, rows], self.indices[used]).T @ weights
+        if used.any():
+            out += self.map.combine(lifted, self.indices[used], self.weights[used])
         return out
 
     def state(self) -> dict[str, Any]:

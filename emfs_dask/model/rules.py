@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
+from emfs_dask.model.rule_cells import Cells
 
-_COMPARED_AT_ONCE = 64
+_COMPARED_AT_ONCE = 2**17  # values, which stay in the cache
+_LEAST_LOOKED_UP = 4000  # rows, for which it pays to prepare
 
 Wording = Callable[[int, float, bool], str]
 """From a column, a threshold and whether a value must lie above it, to that condition's name."""
@@ -87,72 +90,58 @@ class RuleMap(ExplicitMap):
         return np.ascontiguousarray(x.T)
 
     def pick(self, lifted: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        """Each node that is needed is compared once, and joined with its parent in packed bits."""
         needed, places = self.pruned(indices)
+        if needed.n_features == self.n_features:  # a fitted model's map, with its layout cached
+            needed = self
+        bits = needed.reached(lifted)[places].view(np.uint8)
+        return np.unpackbits(bits, axis=1, count=lifted.shape[1]).astype(lifted.dtype)
+
+    def combine(self, lifted: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """As the base class. Many rows look up one sum of weights in each tree."""
+        if lifted.shape[1] < _LEAST_LOOKED_UP:
+            return super().combine(lifted, indices, weights)
+        cells = Cells(self, indices)
+        table = cells.spread(weights).astype(lifted.dtype)
+        out = np.zeros((lifted.shape[1], weights.shape[1]), dtype=lifted.dtype)
+        for some in steps(0, len(out), 16 * ROW_STEP):
+            found = cells.of(lifted[:, some])
+            for rows in steps(0, found.shape[1], ROW_STEP):
+                for tree in found[:, rows]:
+                    out[some][rows] += table.take(tree, axis=0)
+        return out
+
+    def reached(self, lifted: np.ndarray) -> np.ndarray:
+        """(nodes, words) uint64, with a bit for each row that reaches the node.
+
+        Each distinct split is compared once, and a node is joined with its parent in packed bits.
+        """
+        columns, thresholds, split_of = self._splits
         n_rows = lifted.shape[1]
-        bits = np.empty((needed.n_features, -(-n_rows // 8)), dtype=np.uint8)
-        for some in steps(0, len(bits), _COMPARED_AT_ONCE):
-            is_above = lifted[needed.columns[some]] > needed.thresholds[some, None]
-            bits[some] = np.packbits(is_above, axis=1)
-        bits[~needed.above] ^= 255
-        bits[needed.parents < 0] = 255
-        for level in needed.levels[1:]:
-            bits[level] &= bits[needed.parents[level]]
-        return np.unpackbits(bits[places], axis=1, count=n_rows).astype(lifted.dtype)
-
-    def sums(
-        self, lifted: np.ndarray, features: slice, weights: np.ndarray, bounds: np.ndarray
-    ) -> np.ndarray:
-        """As the base class. Rows are summed in their leaves, and leaves in their ancestors."""
-        n_channels, n_weighted = weights.shape
-        roots = self.levels[0]
-        first, last = np.searchsorted(roots, [features.start, features.stop - 1], side="right") - 1
-        start, stop = roots[first], np.append(roots, self.n_features)[last + 1]
-        n_nodes, n_groups = stop - start, len(bounds) - 1
-        out = np.zeros((n_channels + n_groups, n_nodes))
-        for rows in steps(0, max(n_weighted, int(bounds[-1])), 4 * ROW_STEP):
-            leaves = self._leaves(lifted[:, rows], roots[first : last + 1]) - start
-            own = weights[:, rows]
-            weighted = leaves[:, : own.shape[1]].ravel()
-            for channel, values in enumerate(own):
-                out[channel] += np.bincount(weighted, np.tile(values, len(leaves)), n_nodes)
-            if n_groups:
-                group = np.searchsorted(bounds, np.arange(rows.start, rows.stop), side="right") - 1
-                counts = np.bincount((group * n_nodes + leaves).ravel(), None, n_groups * n_nodes)
-                out[n_channels:] += counts.reshape(n_groups, n_nodes)
-        by_node = np.ascontiguousarray(out.T)
-        for level in reversed(self.levels[1:]):
-            for side in (level[self.above[level]], level[~self.above[level]]):
-                nodes = side[(side >= start) & (side < stop)]
-                by_node[self.parents[nodes] - start] += by_node[nodes - start]
-        return by_node[features.start - start : features.stop - start].T
-
-    def _leaves(self, lifted: np.ndarray, roots: np.ndarray) -> np.ndarray:
-        """(trees, rows): the leaf in which each row ends. The trees must be whole."""
-        n_rows, values = lifted.shape[1], lifted.ravel()
-        leaves = np.repeat(roots, n_rows)
-        active, rows, nodes = np.arange(len(leaves)), np.tile(np.arange(n_rows), len(roots)), leaves
-        children = self._children
-        starts, thresholds = (
-            self.columns[children[::2]] * np.intp(n_rows),
-            self.thresholds[children[::2]],
-        )
-        while len(active):
-            for _ in range(4):  # a step in a leaf is harmless, and cheaper than leaving it out
-                is_above = values.take(starts.take(nodes) + rows) > thresholds.take(nodes)
-                nodes = children.take(2 * nodes + is_above)
-            leaves[active] = nodes
-            going = np.flatnonzero(children.take(2 * nodes) != nodes)
-            active, rows, nodes = active[going], rows[going], nodes[going]
-        return leaves.reshape(len(roots), n_rows)
+        packed = np.zeros((len(columns), 8 * -(-n_rows // 64)), dtype=np.uint8)
+        cuts = np.arange(0, len(columns), max(1, _COMPARED_AT_ONCE // max(1, n_rows)))
+        if n_rows >= _LEAST_LOOKED_UP:  # a column that is compared alone needs no copy
+            cuts = np.union1d(cuts, np.flatnonzero(np.diff(columns)) + 1)
+        for some in starmap(slice, pairwise([*cuts.tolist(), len(columns)])):
+            own = columns[some]
+            values = lifted[own[0]] if own[0] == own[-1] else lifted[own]
+            packed[some, : -(-n_rows // 8)] = np.packbits(values > thresholds[some, None], axis=1)
+        is_above = packed.view(np.uint64)
+        bits = np.empty((self.n_features, is_above.shape[1]), dtype=np.uint64)
+        bits[self.levels[0]] = ~np.uint64(0)
+        for level in self.levels[1:]:
+            for nodes in np.array_split(level, 1 + level.size * n_rows // (8 * _COMPARED_AT_ONCE)):
+                own = is_above.take(split_of[nodes], axis=0)
+                own ^= np.where(self.above[nodes], np.uint64(0), ~np.uint64(0))[:, None]
+                own &= bits.take(self.parents[nodes], axis=0)
+                bits[nodes] = own
+        return bits
 
     @cached_property
-    def _children(self) -> np.ndarray:
-        """At 2 i and 2 i + 1, those of node i below and above its split. A leaf's are itself."""
-        children = np.repeat(np.arange(self.n_features), 2)
-        nodes = np.flatnonzero(self.parents >= 0)
-        children[2 * self.parents[nodes] + self.above[nodes]] = nodes
-        return children
+    def _splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct splits' columns, in order, and thresholds; and each node's split."""
+        keys = self.columns.astype(np.int64) << 32 | self.thresholds.view(np.uint32)
+        _, first, split_of = np.unique(keys, return_index=True, return_inverse=True)
+        return self.columns[first], self.thresholds[first], split_of
 
     @cached_property
     def levels(self) -> list[np.ndarray]:

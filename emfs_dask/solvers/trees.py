@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emfs_dask.model.rules import RuleMap
+from emfs_dask.solvers.rule_sums import NodeSums
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Forest:
     """Of the columns, tried at each split of a regression: Breiman's choice."""
     prior_rows: float = 5.0
     """Added to a rule's variance, so that a few outliers cannot make it look strong."""
+    narrowness: float = 1.0
+    """The power of a rule's variance by which its fit is divided."""
+    rows_per_tree: int | None = None
+    """Of more rows, each tree draws this many, so that the trees differ more and cost no more."""
 
     @property
     def most_nodes(self) -> int:
@@ -41,6 +46,8 @@ class Forest:
             "min_samples_leaf": self.leaf_rows,
             "max_leaf_nodes": self.most_leaves,
         }
+        if self.rows_per_tree and len(x) > self.rows_per_tree:
+            settings |= {"bootstrap": True, "max_samples": self.rows_per_tree}
         if y.ndim == 1:
             forest = ExtraTreesClassifier(self.n_trees, random_state=seed, **settings)
         else:
@@ -77,7 +84,7 @@ class Forest:
         marks = np.random.default_rng(seed).integers(1, 2**38, len(x))
         channels = np.array([weight / weight.sum(dtype=float), marks])
         everything, no_groups = slice(0, rules.n_features), np.zeros(1, dtype=int)
-        shares, sums = rules.sums(rules.lift(x), everything, channels, no_groups)
+        shares, sums = NodeSums(rules, everything)(rules.lift(x), channels, no_groups)
         order = np.concatenate(
             [level[np.argsort(shares[level] > 0.5, kind="stable")] for level in rules.levels]
         )
@@ -85,7 +92,7 @@ class Forest:
         is_offered = np.zeros(rules.n_features, dtype=bool)
         is_offered[order[np.unique(partings, return_index=True)[1]]] = True
         is_offered[0] = not is_offered[1:].any()  # a root is constant, and the last resort
-        return is_offered / (shares * (1 - shares) + self.prior_rows / len(x))
+        return is_offered / (shares * (1 - shares) + self.prior_rows / len(x)) ** self.narrowness
 
 
 def _fitted(forest: Any, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Any:

@@ -8,6 +8,9 @@ import pytest
 from sklearn.ensemble import ExtraTreesClassifier
 
 from emfs_dask.model.catalog import restore_map
+from emfs_dask.model.rule_cells import Cells
+from emfs_dask.solvers import rule_sums
+from emfs_dask.solvers.rule_sums import NodeSums, count_pairs, rule_products
 from emfs_dask.solvers.trees import Forest
 
 FOREST = Forest(n_trees=5, most_leaves=60)
@@ -31,8 +34,25 @@ def test_features_and_their_sums(seed):
     groups = [paths[a:b].sum(axis=0) for a, b in pairwise(bounds)]
     expected = np.vstack([weights @ paths[:250], groups])
     for band in (slice(0, rules.n_features), slice(*np.sort(rng.choice(rules.n_features, 2)))):
-        found = rules.sums(rules.lift(x), band, weights, bounds)
+        found = NodeSums(rules, band)(rules.lift(x), weights, bounds)
         np.testing.assert_allclose(found, expected[:, band], atol=1e-9)
+
+
+@pytest.mark.parametrize(("seed", "n_rules"), [(0, 1), (1, 40), (2, 400)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_cells_give_the_rules_products_and_scores(seed, n_rules, weighted, monkeypatch):
+    monkeypatch.setattr(rule_sums, "ROUTED_ROWS", 150)
+    rules, x, paths = grown(seed)
+    rng = np.random.default_rng(seed)
+    chosen = rng.permutation(rules.n_features)[:n_rules]
+    y, weights = rng.normal(size=(403, 2)), rng.random(403, np.float32) ** weighted
+    cells, features = Cells(rules, chosen), paths[:, chosen]
+    gram, cross = rule_products(cells, count_pairs(cells, rules.lift(x), y, weights))
+    np.testing.assert_allclose(gram, (features.T * weights) @ features, atol=1e-3)
+    np.testing.assert_allclose(cross, (features.T * weights) @ y, atol=1e-4)
+    w, many = rng.normal(size=(len(chosen), 3)), np.tile(x, (11, 1))
+    scores = rules.combine(rules.lift(many), chosen, w)
+    np.testing.assert_allclose(scores, np.tile(features @ w, (11, 1)), atol=1e-4)
 
 
 def test_a_pruned_map_is_smaller_and_its_names_say_what_it_computes():
