@@ -215,6 +215,9 @@ def summarize_plan(plan: dict[str, Any]) -> tuple[dict[str, Any], str]:
         f"of {size['worker_memory_bytes']}",
         "Driver": f"at most {size['driver_peak_bytes']} of {size['driver_memory_bytes']}",
     }
+    if passes := plan["passes"]:
+        uses = "".join(f"\n{'':<10}{count:,} for {use}" for use, count in passes.items())
+        lines["Passes"] = f"at most {sum(passes.values()):,} over the rows:{uses}"
     if not plan["workers"]:
         lines["Workers"] = "none, since the input is small: the command's own threads do the work"
     return plan, "\n".join(f"{name + ':':<10}{text}" for name, text in lines.items())

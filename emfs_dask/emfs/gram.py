@@ -77,8 +77,11 @@ class GramSums:
         roots = np.sqrt(weights)[:, None]
         f, y = (features - self.means) * roots, (labels - self.label_means) * roots
         f_move, y_move = (f * roots).sum(axis=0, dtype=float) / weight, (y * roots).sum(0) / weight
+        gram = np.outer(f_move, -weight * f_move)
+        gram += self.gram
+        gram += f.T @ f
         return GramSums(
-            self.gram + f.T @ f - weight * np.outer(f_move, f_move),
+            gram,
             self.cross + f.T @ y - weight * np.outer(f_move, y_move),
             self.means + f_move,
             self.label_means + y_move,

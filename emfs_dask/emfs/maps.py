@@ -18,14 +18,14 @@ from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.selection import Problem, Selection, select
 from emfs_dask.emfs.shortlist import Shortlist
-from emfs_dask.emfs.working_set import select_in_working_set
+from emfs_dask.emfs.working_set import select_checked_rules, select_in_working_set
 from emfs_dask.engine.checkpoints import Checkpoints, fingerprint
 from emfs_dask.engine.job import Job, stores_map
 from emfs_dask.engine.plan import Plan, ceil_div
 from emfs_dask.engine.progress import Progress
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sample import thin
-from emfs_dask.engine.sources import FeatureSource, streamed
+from emfs_dask.engine.sources import FeatureSource, RuleSource, streamed
 from emfs_dask.engine.stored import store_map
 from emfs_dask.model.base import ROW_STEP, ExplicitMap, steps
 from emfs_dask.model.embedding import Embedding
@@ -243,23 +243,22 @@ class MapSelector:
                 problem, recipe=recipe, watched=watched, title=f"{name.title()}, round"
             )
         problem = replace(problem, name="rules" if name == "rules" else "linear terms")
+        choose = self._select
         if name == "rules" and recipe.kernel and recipe.few_passes and not is_whole:
             n_rounds = min(recipe.max_rounds, recipe.constants.rule_rounds)
             per_round = most_rules(self.n_source_rows, recipe) // n_rounds
             recipe = replace(recipe, features_per_round=per_round, max_rounds=n_rounds)
-            problem = replace(problem, recipe=recipe, keeps_all=True)
+            problem, choose = replace(problem, recipe=recipe), self._select_many_rules
         n_selected = min(feature_map.n_features, recipe.features_per_round * recipe.max_rounds)
         if 2 * n_selected**2 > self.job.shape.n_rows * self.job.shape.n_columns:
             checkpoints = Checkpoints(None)  # larger than the rows, and soon computed again
-        return MapFit.of(name, self._select(problem, empty, checkpoints, name), embedding)
+        return MapFit.of(name, choose(problem, empty, checkpoints, name), embedding)
 
     def _select(
         self, problem: Problem, empty: Selection, checkpoints: Checkpoints, stage: str
     ) -> Selection:
         n_features = empty.model.map.n_features
         path = choose_path(self.recipe, n_features, is_sampled_whole=self._has_whole_source)
-        if path is Path.MOMENTS and problem.keeps_all and n_features > problem.recipe.most_features:
-            path = Path.WORKING_SET
         if path is Path.SAMPLE:
             is_all = len(self.sample.x) == self.job.table.n_rows
             is_held = all(part.held_bytes for part in self.job.table.parts)
@@ -272,30 +271,26 @@ class MapSelector:
         def propose() -> np.ndarray:
             if path is Path.MOMENTS:
                 return np.setdiff1d(np.arange(n_features), empty.model.map.unselectable)
-            return self._first_choice(problem, empty)
+            # Later rounds would fit the sample's noise.
+            n_rounds = ceil_div(problem.recipe.max_rounds, 2)
+            return _trial(problem, empty, self._sample_table, n_rounds).model.indices
 
         return select_in_working_set(problem, empty, self.sample, propose, checkpoints, stage)
 
-    def _first_choice(self, problem: Problem, empty: Selection) -> np.ndarray:
-        """From the first half of the rounds, on the sample. Later ones would fit its noise."""
-        runner = problem.runner
-        runner.progress.start(f"Choosing {problem.name} on the sample")
-        if problem.plan.n_features <= problem.plan.band:  # quicker than the trips to a worker
-            runner = Runner(None, Progress())
-        table, n_rounds = self._sample_table, ceil_div(problem.recipe.max_rounds, 2)
-        if problem.keeps_all and self.larger:
-            rows, n_rounds = self.training_rows, problem.recipe.max_rounds - 1
-            table = replace(_table_of(rows, table), block_rows=ceil_div(len(rows.x), 2))
-        trial = replace(
-            problem,
-            runner=runner,
-            table=table,
-            source=streamed(empty.model.map),
-            recipe=replace(problem.recipe, max_rounds=max(1, n_rounds)),
-            watched=problem.watched.take(slice(0)),
-            title="On the sample, round",
-        )
-        return select(trial, empty, Checkpoints(None), "").model.indices
+    def _select_many_rules(
+        self, problem: Problem, empty: Selection, checkpoints: Checkpoints, stage: str
+    ) -> Selection:
+        table, n_rounds = self._sample_table, problem.recipe.max_rounds
+        if self.larger:
+            table = _table_of(self.training_rows, table)
+            table = table.in_blocks_of(ceil_div(table.n_rows, 2))
+            if len(self.larger.x) == self.n_source_rows:
+                return _trial(problem, empty, table, n_rounds)
+
+        def propose() -> LinearModel:
+            return _trial(problem, empty, table, max(1, n_rounds - 1)).model
+
+        return select_checked_rules(problem, empty, propose, checkpoints, stage)
 
     @cached_property
     def training_rows(self) -> Block:
@@ -348,6 +343,24 @@ class MapSelector:
     def _watched(self) -> Block:
         rows = thin(self.sample, _WATCHED_ROWS, self.recipe.seed)
         return rows if self.job.table.has_target else rows.take(rows.labelled)
+
+
+def _trial(problem: Problem, empty: Selection, sample: Table, n_rounds: int) -> Selection:
+    """The rounds on sampled rows."""
+    runner, source = problem.runner, streamed(empty.model.map)
+    runner.progress.start(f"Choosing {problem.name} on the sample")
+    if problem.plan.n_features <= problem.plan.band or isinstance(source, RuleSource):
+        runner = Runner(None, Progress())  # quicker than the trips to a worker
+    trial = replace(
+        problem,
+        runner=runner,
+        table=sample,
+        source=source,
+        recipe=replace(problem.recipe, max_rounds=n_rounds),
+        watched=problem.watched.take(slice(0)),
+        title="On the sample, round",
+    )
+    return select(trial, empty, Checkpoints(None), "")
 
 
 def _table_of(rows: Block, like: Table) -> Table:

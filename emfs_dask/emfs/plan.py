@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from enum import Enum
+from typing import NamedTuple
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.recipe import Recipe
@@ -12,6 +13,7 @@ from emfs_dask.engine import plan as planning
 from emfs_dask.engine.plan import MIB, PROCESS_BYTES, DataShape, Plan, Tiling, ceil_div
 from emfs_dask.model.base import ROW_STEP
 from emfs_dask.model.kernels import MapSize, PolynomialKernel, TaylorKernel
+from emfs_dask.solvers.rule_sums import ROUTED_ROWS
 
 _SAMPLE_ROWS = 10_000
 _SAMPLE_BYTES = 96 * MIB
@@ -19,7 +21,9 @@ _NARROW = 2300  # features, whose moments cost no more than a working set and it
 _MOST_SUM_BYTES = 32 * MIB
 _MOST_BAND = 2**17
 _NODE_BYTES = 64  # of a rule: its condition, its children and its depth
-_ROUTED_ROW_BYTES = 48  # for each tree: a row's leaf, and the indices that lead it there
+_REACHED_BYTES = 768  # which of 4,096 rows reach a node, and which pass its split
+_ROUTED_ROW_BYTES = 24  # for each tree: a row's cell, as a number and in a sparse matrix
+_RULE_FLOPS = 3e5  # that take as long as a pass over one row's rules
 _TASK_BYTES = 4096  # of one task in the driver's graph
 
 
@@ -42,13 +46,18 @@ def most_rules(n_source_rows: int, recipe: Recipe) -> int:
     return int(recipe.most_features * min(growth, constants.most_growth))
 
 
+def scores_in_one_band(n_rules: int, n_outputs: int) -> bool:
+    """Whether one task may return the sums of all of a forest's nodes."""
+    return 8 * n_rules * n_outputs <= _MOST_SUM_BYTES
+
+
 class Path(Enum):
     """How the rounds on one map get their sums."""
 
-    ROUNDS = "two for each round"
-    SAMPLE = "the sample is the whole source"
-    MOMENTS = "the moments of the whole map"
-    WORKING_SET = "a working set and its exact check"
+    ROUNDS = "round by round"
+    SAMPLE = "from the sample, which holds the whole source"
+    MOMENTS = "from the moments of the whole map"
+    WORKING_SET = "from a working set, with an exact check"
 
 
 def choose_path(recipe: Recipe, n_features: int, *, is_sampled_whole: bool) -> Path:
@@ -58,6 +67,25 @@ def choose_path(recipe: Recipe, n_features: int, *, is_sampled_whole: bool) -> P
         return Path.SAMPLE
     is_narrow = n_features <= max(_NARROW, recipe.working_set_size)
     return Path.MOMENTS if is_narrow else Path.WORKING_SET
+
+
+class _Needs(NamedTuple):
+    """What selecting from one map takes.
+
+    Attributes
+    ----------
+    n_summed : the features whose Gram matrix the driver holds
+    result_bytes, scratch_bytes : of one task, beside its block
+    flops : for each row
+    """
+
+    name: str
+    path: Path
+    n_passes: int
+    n_summed: int
+    result_bytes: int
+    scratch_bytes: int
+    flops: float
 
 
 def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
@@ -70,7 +98,9 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     # A block holds its rows as read and as float32, and its lifted rows and residuals twice.
     prepared_row = 4 * (largest.lifted_width + data.n_outputs) + 16
     row_bytes = 8 * data.n_columns + 2 * prepared_row + 32 + data.reducing_row_bytes
-    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources)
+    # A task that sums a whole Gram matrix returns megabytes, so it should take many rows.
+    least_rows = min(data.n_rows // 16, 2**16) if recipe.few_passes else 0
+    block_rows = planning.choose_block_rows(data.n_rows, row_bytes, tiling, resources, least_rows)
     if not data.stored:
         block_rows = planning.in_whole_chunks(block_rows, data.chunk_rows, row_bytes, resources)
     n_blocks = ceil_div(data.n_rows, block_rows)
@@ -86,58 +116,53 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     n_bands = ceil_div(largest.n_features, band)
     share_blocks = n_bands > 1 and data.n_rows * prepared_row <= budget
 
-    wanted = recipe.features_per_round * recipe.max_rounds
-    n_selected = min(largest.n_features, wanted)
-    sum_bytes = min(band, first.n_features) * feature_bytes
-    if recipe.rules:  # they need no sums by group
-        sum_bytes = max(sum_bytes, 8 * data.n_outputs * min(band, maps[-1].n_features))
-    gram_bytes = 8 * n_selected * (min(n_selected, recipe.features_per_round) + data.n_outputs)
-    is_whole = data.n_rows - data.n_target_rows <= sample_rows(data.n_columns)
-    paths = [choose_path(recipe, size.n_features, is_sampled_whole=is_whole) for size in maps]
-    n_summed = n_selected
-    if paths[0] in (Path.MOMENTS, Path.WORKING_SET):
-        n_summed = first.n_features if paths[0] is Path.MOMENTS else recipe.working_set_size
-        gram_bytes = 8 * n_summed * (n_summed + data.n_outputs + data.n_sources)
-    picked_features = 12 * min(block_rows, ROW_STEP) * n_summed + 2 * gram_bytes
-    band_scratch = 6 * sum_bytes + 64 * band
+    needs = []
+    if recipe.kernel:
+        needs.append(_kernel_needs(data, recipe, first.n_features, block_rows, band, feature_bytes))
+    if recipe.rules:
+        needs.append(_rule_needs(data, recipe, maps[-1].n_features, block_rows, band))
     tile_buffers = 16 * tiling.rows * tiling.features if data.stored else 0
-    n_routed = recipe.rules * min(block_rows, 4 * ROW_STEP) * recipe.constants.forest.n_trees
-    scratch = band_scratch + tile_buffers + max(picked_features, _ROUTED_ROW_BYTES * n_routed)
+    scratch = tile_buffers + max(own.scratch_bytes for own in needs)
     task_bytes = block_rows * row_bytes + scratch + 2 * largest.parameter_bytes + 16 * MIB
     task_bytes += data.reduction_bytes
     n_sampled = min(data.n_rows, 2 * sample_rows(data.n_columns))
+    n_larger = min(data.n_rows, larger_sample_rows(data.n_columns, recipe))
     sample_bytes = 4 * n_sampled * data.n_columns
-    waiting_sums = planning.waiting_partials(n_blocks) * max(sum_bytes, gram_bytes)
+    larger_bytes = 4 * n_larger * data.n_columns * (n_larger > sample_rows(data.n_columns))
+    waiting_sums = planning.waiting_partials(n_blocks) * max(own.result_bytes for own in needs)
     shared_blocks = data.n_rows * prepared_row if share_blocks else 0
     statistics = 16 * largest.n_features // max(1, resources.n_workers)
     sent_rows = ceil_div(data.held_bytes, resources.n_workers) if resources.n_workers else 0
     worker_bytes = (
         PROCESS_BYTES
         + min(resources.threads, n_blocks * n_bands) * task_bytes
-        + max(waiting_sums, 2 * sample_bytes)
+        + max(waiting_sums, 2 * (sample_bytes + larger_bytes))
         + shared_blocks
         + statistics
         + sent_rows
     )
 
     tasks = n_bands * (planning.tree_tasks(n_blocks) + 3) + (n_blocks if share_blocks else 0)
-    sample_copies = 2 * sample_bytes  # as drawn, and scaled
+    sample_copies = 2 * sample_bytes + 4 * larger_bytes  # as drawn, split, scaled and lifted
     principal_axes = 3 * sample_bytes + 24 * min(n_sampled, data.n_columns) ** 2
-    square_matrices = 8 * 8 * n_selected**2  # the Gram matrix, and the copies that solving takes
-    other_grams = 8 * n_selected**2 * (len(maps) - 1) + 8 * n_summed**2 * (n_summed > n_selected)
-    self_training = 6 * n_sampled * (n_selected + 8 * data.n_outputs)
+    n_first, grams = (
+        min(needs[0].n_summed, recipe.most_features),
+        [8 * n.n_summed**2 for n in needs],
+    )
+    # The rounds keep more copies of a Gram matrix than the one solution of many rules does.
+    square_matrices = sum(grams) + max(7 * 8 * n_first**2, 3 * max(grams))
+    self_training = 6 * n_sampled * (n_first + 8 * data.n_outputs)
     driver_bytes = (
         PROCESS_BYTES
         + data.held_bytes
         + sample_copies
-        + max(principal_axes, square_matrices + other_grams + self_training, data.learning_bytes)
+        + max(principal_axes, square_matrices + self_training, data.learning_bytes)
         + data.reduction_bytes
         + 3 * largest.parameter_bytes
         + _TASK_BYTES * tasks
     )
-    rounds = min(recipe.max_rounds, ceil_div(first.n_features, recipe.features_per_round))
-    scoring_flops = rounds * first.n_features * (2 * data.n_outputs + 4) if recipe.kernel else 0
-    gram_flops = sum(min(size.n_features, wanted) ** 2 for size in maps)
+    passes = {"the labels": 1, "the census and the sample": 1}
+    passes |= {f"the {own.name}, {own.path.value}": own.n_passes for own in needs}
     return Plan(
         n_rows=data.n_rows,
         n_features=first.n_features,
@@ -146,13 +171,60 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
         band=band,
         share_blocks=share_blocks,
         tasks_per_pass=tasks,
-        flops=float(data.n_rows * (scoring_flops + gram_flops)),
+        flops=float(data.n_rows * sum(own.flops for own in needs)),
         disk_bytes=tiling.stored_bytes(data.n_rows, first.n_features),
         worker_bytes=worker_bytes,
         driver_bytes=driver_bytes,
         advice='lower degree, features_per_round or max_rounds, or use basis="pca"',
         always_streamed=always_streamed,
+        passes=passes,
     )
+
+
+def _kernel_needs(
+    data: DataShape, recipe: Recipe, n_features: int, block_rows: int, band: int, feature_bytes: int
+) -> _Needs:
+    path = choose_path(recipe, n_features, is_sampled_whole=_is_sampled_whole(data))
+    n_rounds = min(recipe.max_rounds, ceil_div(n_features, recipe.features_per_round))
+    n_summed, n_new = min(n_features, recipe.most_features), recipe.features_per_round
+    n_passes, n_scorings = 2 * n_rounds * (path is Path.ROUNDS or data.stored), n_rounds
+    if path is Path.MOMENTS:
+        n_summed, n_new, n_passes, n_scorings = n_features, n_features, 1, 0
+    elif path is Path.WORKING_SET:
+        n_summed = n_new = recipe.working_set_size
+        n_passes, n_scorings = 3, 1
+    sum_bytes = min(band, n_features) * feature_bytes
+    gram_bytes = 8 * n_summed * (min(n_summed, n_new) + data.n_outputs + data.n_sources)
+    picked_features = 12 * min(block_rows, ROW_STEP) * n_summed
+    scratch = 6 * sum_bytes + 64 * band + picked_features + 2 * gram_bytes
+    flops = n_scorings * n_features * (2 * data.n_outputs + 4) + n_summed**2
+    return _Needs("kernel", path, n_passes, n_summed, max(sum_bytes, gram_bytes), scratch, flops)
+
+
+def _rule_needs(
+    data: DataShape, recipe: Recipe, n_nodes: int, block_rows: int, band: int
+) -> _Needs:
+    path = choose_path(recipe, n_nodes, is_sampled_whole=_is_sampled_whole(data))
+    n_source, n_trees = data.n_rows - data.n_target_rows, recipe.constants.forest.n_trees
+    n_passes, n_summed = 2 * recipe.max_rounds * (path is Path.ROUNDS), recipe.most_features
+    if path in (Path.MOMENTS, Path.WORKING_SET):
+        n_passes, n_summed = 3, recipe.working_set_size
+        if recipe.kernel:
+            path, n_passes, n_summed = Path.WORKING_SET, 2, most_rules(n_source, recipe)
+            if n_source <= larger_sample_rows(data.n_columns, recipe):
+                path, n_passes = Path.SAMPLE, 0
+    n_summed = min(n_summed, n_nodes)
+    n_scored = n_nodes if scores_in_one_band(n_nodes, data.n_outputs) else min(band, n_nodes)
+    sum_bytes = 8 * data.n_outputs * n_scored
+    pair_bytes = 3 * n_summed**2  # float32, for a little over half of the pairs
+    routed = min(block_rows, ROUTED_ROWS) * (_ROUTED_ROW_BYTES * n_trees + 24 * data.n_outputs)
+    scratch = max(4 * sum_bytes, 2 * pair_bytes) + routed + _REACHED_BYTES * n_nodes
+    flops = _RULE_FLOPS * n_passes
+    return _Needs("rules", path, n_passes, n_summed, max(sum_bytes, pair_bytes), scratch, flops)
+
+
+def _is_sampled_whole(data: DataShape) -> bool:
+    return data.n_rows - data.n_target_rows <= sample_rows(data.n_columns)
 
 
 def _map_sizes(data: DataShape, recipe: Recipe) -> tuple[list[MapSize], str | None]:

@@ -150,8 +150,7 @@ def gather_sums(
 def _sum_block(
     products: Products, coding: Coding, n_domains: int, block: Block
 ) -> tuple[Any, LabelSums, np.ndarray, np.ndarray]:
-    model, new = products.model, products.new
-    counted = np.flatnonzero(block.labelled & (block.weight > 0))
+    model, new, counted = products.model, products.new, block.counted
     lifted = model.lift(block.x, block.domain)
     labels, weights = coding(block.y[counted]), block.weight[counted]
     totals, counts = np.zeros((n_domains, len(new))), np.zeros(n_domains)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,14 +12,16 @@ import numpy as np
 from emfs_dask.emfs.coding import Coding
 from emfs_dask.emfs.diagnostics import describe_round
 from emfs_dask.emfs.gram import GramSums
+from emfs_dask.emfs.plan import scores_in_one_band
 from emfs_dask.emfs.products import gather_sums
 from emfs_dask.emfs.recipe import Recipe
-from emfs_dask.emfs.scoring import Balance, Criterion, Ranking, rank_features
+from emfs_dask.emfs.rule_scoring import rank_rules
+from emfs_dask.emfs.scoring import Balance, Criterion, Ranking, by_fit_alone, rank_features
 from emfs_dask.emfs.shortlist import Shortlist
 from emfs_dask.engine.checkpoints import Checkpoints
 from emfs_dask.engine.plan import Plan
 from emfs_dask.engine.runner import Runner
-from emfs_dask.engine.sources import FeatureSource
+from emfs_dask.engine.sources import FeatureSource, RuleSource
 from emfs_dask.model.linear import LinearModel
 from emfs_dask.model.rules import RuleMap
 from emfs_dask.solvers.apg import solve_apg
@@ -77,8 +78,6 @@ class Problem:
     title: str = "Round"
     name: str = "features"
     """What progress messages call the map's features."""
-    keeps_all: bool = False
-    """Whether a working set is the selection, with no rounds inside it."""
     compares: bool = True
     """Whether a target's distance from the source counts against a feature."""
 
@@ -117,19 +116,28 @@ def solve_round(problem: Problem, state: Selection, new: np.ndarray, sums: GramS
 
 
 def best_features(problem: Problem, state: Selection) -> np.ndarray:
-    rank: Callable[..., Ranking] = rank_features
-    if problem.shortlist:
-        rank = problem.shortlist.rank_features
-    return rank(
-        problem.runner,
-        problem.table,
-        problem.plan,
-        problem.source,
-        criterion_for(problem, state.model),
-        balance_for(problem.recipe),
-        problem.recipe.features_per_round,
-        f"{_round_title(problem, state)}: scoring features",
-    ).indices
+    criterion, n_best = criterion_for(problem, state.model), problem.recipe.features_per_round
+    stage = f"{_round_title(problem, state)}: scoring features"
+    rank = problem.shortlist.rank_features if problem.shortlist else rank_features
+    if isinstance(problem.source, RuleSource) and not (criterion.marginal or criterion.conditional):
+        return best_fitting(problem, state.model, n_best, stage, state.model.indices).indices
+    pass_over = problem.runner, problem.table, problem.plan, problem.source
+    return rank(*pass_over, criterion, balance_for(problem.recipe), n_best, stage).indices
+
+
+def best_fitting(
+    problem: Problem, model: LinearModel, n_best: int, stage: str, without: np.ndarray
+) -> Ranking:
+    """The exact best features by their fit alone."""
+    runner, table, source = problem.runner, problem.table, problem.source
+    n_features = model.map.n_features
+    if isinstance(source, RuleSource) and scores_in_one_band(n_features, problem.coding.n_outputs):
+        nodes = source.nodes(slice(0, n_features))
+        return rank_rules(runner, table, nodes, model, problem.coding, n_best, stage, without)
+    criterion = replace(criterion_for(problem, model), marginal=False, conditional=False)
+    return rank_features(
+        runner, table, problem.plan, source, criterion, by_fit_alone, n_best, stage, without
+    )
 
 
 def criterion_for(problem: Problem, model: LinearModel) -> Criterion:

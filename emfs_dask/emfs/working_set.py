@@ -15,8 +15,15 @@ import numpy as np
 
 from emfs_dask.emfs.gram import GramSums
 from emfs_dask.emfs.products import gather_sums
-from emfs_dask.emfs.scoring import best_of, by_fit_alone, rank_features
-from emfs_dask.emfs.selection import Problem, Selection, balance_for, criterion_for, solve_round
+from emfs_dask.emfs.scoring import Ranking, best_of
+from emfs_dask.emfs.selection import (
+    Problem,
+    Selection,
+    balance_for,
+    best_fitting,
+    criterion_for,
+    solve_round,
+)
 from emfs_dask.engine.checkpoints import Checkpoints
 from emfs_dask.engine.sources import ListedSource
 from emfs_dask.model.base import steps
@@ -83,6 +90,34 @@ def select_in_working_set(
             return selection
 
 
+def select_checked_rules(
+    problem: Problem,
+    empty: Selection,
+    propose: Callable[[], LinearModel],
+    checkpoints: Checkpoints,
+    stage: str,
+) -> Selection:
+    """Rules beside a kernel. They are one group, so their working set is their selection.
+
+    The model that ``propose`` gives is checked first, since summing a few more rules would cost
+    as much as summing them all again.
+    """
+    if kept := checkpoints.recall(stage, repr(problem.recipe), empty.model.state(), "checked"):
+        problem.runner.progress.note("Resuming with the chosen rules.")
+        indices, sums = kept["indices"], kept["sums"] and GramSums(**kept["sums"])
+    else:
+        model, sums = propose(), None
+        missed = _check(problem, model, problem.recipe.features_per_round, model.indices)
+        indices = np.concatenate([model.indices, missed.indices])
+        checkpoints.keep(stage, {"indices": indices, "sums": None})
+    if sums is None:
+        nothing = WorkingSet(_NO_FEATURES, empty.sums, np.zeros(0))
+        sums = extend(problem, empty.model, nothing, indices).sums
+        checkpoints.keep(stage, {"indices": indices, "sums": vars(sums)})
+    problem.runner.progress.start("Weighing the rules")
+    return solve_round(problem, empty, indices, sums)
+
+
 def extend(problem: Problem, empty: LinearModel, known: WorkingSet, new: np.ndarray) -> WorkingSet:
     """The pass that adds features to the set."""
     model = replace(empty, indices=known.indices)
@@ -111,8 +146,6 @@ def rounds_within(
     """The rounds, on the driver. The distances between classes are those of the ``sample``."""
     problem.runner.progress.start(f"Selecting among the {problem.name}")
     indices, sums, recipe = features.indices, features.sums, problem.recipe
-    if problem.keeps_all:
-        return solve_round(problem, state, indices, sums)
     factors = state.model.map.score_factors(indices)
     listed, taken = ListedSource(state.model.map, indices), _NO_FEATURES
     while not state.finished and len(taken) < len(indices):
@@ -139,18 +172,7 @@ def missed_features(problem: Problem, selection: Selection, known: np.ndarray) -
     the sum of the groups' norms. The distance takes no part, since it can only worsen a score.
     """
     recipe, model = problem.recipe, selection.model
-    criterion = replace(criterion_for(problem, model), marginal=False, conditional=False)
-    best = rank_features(
-        problem.runner,
-        problem.table,
-        problem.plan,
-        problem.source,
-        criterion,
-        by_fit_alone,
-        (recipe.most_features if problem.keeps_all else recipe.working_set_size) - len(known),
-        f"Checking all {model.map.n_features:,} {problem.name}",
-        without=known,
-    )
+    best = _check(problem, model, recipe.working_set_size - len(known), known)
     if isinstance(model.map, RuleMap):  # they are one group, in which any rule gets weight
         return best.indices
     norms = group_norms(model.weights, np.array(selection.bounds))
@@ -158,3 +180,8 @@ def missed_features(problem: Problem, selection: Selection, known: np.ndarray) -
     groups = steps(0, len(best.indices), recipe.features_per_round)
     missed = [best.indices[group] for group in groups if -best.scores[group].sum() > limit]
     return np.concatenate([_NO_FEATURES, *missed])
+
+
+def _check(problem: Problem, model: LinearModel, n_best: int, known: np.ndarray) -> Ranking:
+    stage = f"Checking all {model.map.n_features:,} {problem.name}"
+    return best_fitting(problem, model, n_best, stage, known)

@@ -144,9 +144,11 @@ def block_budget(resources: Resources) -> int:
     return int(min(max(spare / 5, 4 * MIB), 256 * MIB))
 
 
-def choose_block_rows(n_rows: int, row_bytes: int, tiling: Tiling, resources: Resources) -> int:
+def choose_block_rows(
+    n_rows: int, row_bytes: int, tiling: Tiling, resources: Resources, least: int = 0
+) -> int:
     """Few, large tasks, but enough of them to share a tall table among the workers."""
-    most_rows = min(block_budget(resources) // row_bytes, max(16_000, n_rows // 64))
+    most_rows = min(block_budget(resources) // row_bytes, max(16_000, least, n_rows // 64))
     n_tiles = ceil_div(n_rows, tiling.rows)
     return tiling.rows * even_share(n_tiles, max(1, most_rows // tiling.rows))
 

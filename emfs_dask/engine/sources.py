@@ -73,10 +73,13 @@ class RuleSource(StreamedSource):
     _by_band: dict[tuple[int, int], NodeSums] = field(default_factory=dict)
 
     def sums(self, arranged: tuple[np.ndarray, ...], features: slice) -> np.ndarray:
+        return self.nodes(features)(*arranged)
+
+    def nodes(self, features: slice) -> NodeSums:
         band = features.start, features.stop
         if band not in self._by_band:
             self._by_band[band] = NodeSums(self.map, features)
-        return self._by_band[band](*arranged)
+        return self._by_band[band]
 
 
 def streamed(feature_map: ExplicitMap) -> StreamedSource:

@@ -43,8 +43,9 @@ class Cells:
         number = cell - np.repeat(cell[roots], np.diff(roots, append=len(above)))
         flips = np.where(above < 0, 0, number ^ number[above])
         self._n_bits = int(number.max()).bit_length()
+        slots = self._rules.layout.slots
         self._flipping = [
-            [first + np.flatnonzero(flips[first:end] >> bit & 1) for bit in range(self._n_bits)]
+            [slots[first:end][flips[first:end] >> bit & 1 == 1] for bit in range(self._n_bits)]
             for first, end in pairwise([*roots, len(above)])
         ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise, starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,23 @@ _LEAST_LOOKED_UP = 4000  # rows, for which it pays to prepare
 
 Wording = Callable[[int, float, bool], str]
 """From a column, a threshold and whether a value must lie above it, to that condition's name."""
+
+
+class Layout(NamedTuple):
+    """A forest, arranged for `RuleMap.reached`.
+
+    Attributes
+    ----------
+    columns, thresholds : of the distinct splits, in the order of the columns
+    forks : for each depth, (2, forks): the parents' slots, and their splits. The next slots go to
+        the forks' lower sides, and then to their upper sides.
+    slots : (nodes,), with the roots first
+    """
+
+    columns: np.ndarray
+    thresholds: np.ndarray
+    forks: list[np.ndarray]
+    slots: np.ndarray
 
 
 class RuleMap(ExplicitMap):
@@ -93,7 +110,7 @@ class RuleMap(ExplicitMap):
         needed, places = self.pruned(indices)
         if needed.n_features == self.n_features:  # a fitted model's map, with its layout cached
             needed = self
-        bits = needed.reached(lifted)[places].view(np.uint8)
+        bits = needed.reached(lifted)[needed.layout.slots[places]].view(np.uint8)
         return np.unpackbits(bits, axis=1, count=lifted.shape[1]).astype(lifted.dtype)
 
     def combine(self, lifted: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -111,37 +128,46 @@ class RuleMap(ExplicitMap):
         return out
 
     def reached(self, lifted: np.ndarray) -> np.ndarray:
-        """(nodes, words) uint64, with a bit for each row that reaches the node.
+        """(slots, words) uint64. A node's slot, in `layout`, has a bit for each row that reaches it.
 
-        Each distinct split is compared once, and a node is joined with its parent in packed bits.
+        Each distinct split is compared once, and parts its parent's rows in packed bits.
         """
-        columns, thresholds, split_of = self._splits
+        columns, thresholds, forks, _ = self.layout
         n_rows = lifted.shape[1]
         packed = np.zeros((len(columns), 8 * -(-n_rows // 64)), dtype=np.uint8)
-        cuts = np.arange(0, len(columns), max(1, _COMPARED_AT_ONCE // max(1, n_rows)))
+        at_once = max(1, _COMPARED_AT_ONCE // max(1, n_rows))
+        cuts = np.arange(0, len(columns), at_once)
         if n_rows >= _LEAST_LOOKED_UP:  # a column that is compared alone needs no copy
             cuts = np.union1d(cuts, np.flatnonzero(np.diff(columns)) + 1)
         for some in starmap(slice, pairwise([*cuts.tolist(), len(columns)])):
             own = columns[some]
             values = lifted[own[0]] if own[0] == own[-1] else lifted[own]
             packed[some, : -(-n_rows // 8)] = np.packbits(values > thresholds[some, None], axis=1)
-        is_above = packed.view(np.uint64)
-        bits = np.empty((self.n_features, is_above.shape[1]), dtype=np.uint64)
-        bits[self.levels[0]] = ~np.uint64(0)
-        for level in self.levels[1:]:
-            for nodes in np.array_split(level, 1 + level.size * n_rows // (8 * _COMPARED_AT_ONCE)):
-                own = is_above.take(split_of[nodes], axis=0)
-                own ^= np.where(self.above[nodes], np.uint64(0), ~np.uint64(0))[:, None]
-                own &= bits.take(self.parents[nodes], axis=0)
-                bits[nodes] = own
+        is_above, first = packed.view(np.uint64), len(self.levels[0])
+        bits = np.empty((first + 2 * sum(f.shape[1] for f in forks), is_above.shape[1]), np.uint64)
+        bits[:first] = ~np.uint64(0)
+        for parents, splits in forks:
+            below, above = np.split(bits[first : first + 2 * len(parents)], 2)
+            for some in steps(0, len(parents), 8 * at_once):
+                own = bits.take(parents[some], axis=0)
+                np.bitwise_and(own, is_above.take(splits[some], axis=0), out=above[some])
+                np.bitwise_xor(own, above[some], out=below[some])
+            first += 2 * len(parents)
         return bits
 
     @cached_property
-    def _splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct splits' columns, in order, and thresholds; and each node's split."""
+    def layout(self) -> Layout:
         keys = self.columns.astype(np.int64) << 32 | self.thresholds.view(np.uint32)
-        _, first, split_of = np.unique(keys, return_index=True, return_inverse=True)
-        return self.columns[first], self.thresholds[first], split_of
+        _, examples, split_of = np.unique(keys, return_index=True, return_inverse=True)
+        slots, forks, first = np.empty(self.n_features, dtype=np.intp), [], len(self.levels[0])
+        slots[self.levels[0]] = np.arange(first)
+        for level in self.levels[1:]:
+            keys = slots[self.parents[level]] * len(examples) + split_of[level]
+            distinct, fork_of = np.unique(keys, return_inverse=True)
+            forks.append(np.array(divmod(distinct, len(examples))))
+            slots[level] = first + fork_of + len(distinct) * self.above[level]
+            first += 2 * len(distinct)
+        return Layout(self.columns[examples], self.thresholds[examples], forks, slots)
 
     @cached_property
     def levels(self) -> list[np.ndarray]:

@@ -25,29 +25,44 @@ class NodeSums:
         self._rules, self._features = rules, features
         self._nodes = slice(roots[first], roots[last + 1])
         self._leaves = np.setdiff1d(np.r_[self._nodes], rules.parents)
-        self._cells = Cells(rules, self._leaves)
+        self.cells = Cells(rules, self._leaves)
 
     def __call__(self, lifted: np.ndarray, weights: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        rules, cells, start, stop = self._rules, self._cells, self._nodes.start, self._nodes.stop
+        cells = self.cells
         n_channels, n_weighted = weights.shape
         n_groups = len(bounds) - 1
         by_cell = np.zeros((len(cells), n_channels + n_groups))
         for rows in steps(0, max(n_weighted, int(bounds[-1])), ROUTED_ROWS):
             found, own = cells.of(lifted[:, rows]), weights[:, rows].T
-            members = _members(found[:, : len(own)], len(cells))
+            members = membership(found[:, : len(own)], len(cells))
             by_cell[:, :n_channels] += members.T @ np.ascontiguousarray(own, dtype=float)
             if n_groups:
                 group = np.searchsorted(bounds, np.r_[rows], side="right") - 1
                 pairs = (found * np.intp(n_groups) + group).ravel()
                 counts = np.bincount(pairs, minlength=len(cells) * n_groups)
                 by_cell[:, n_channels:] += counts.reshape(-1, n_groups)
+        return self.by_node(by_cell).T
+
+    def by_node(self, by_cell: np.ndarray) -> np.ndarray:
+        """(features, channels), from the sums in each of `cells`."""
+        rules, start, stop = self._rules, self._nodes.start, self._nodes.stop
         by_node = np.zeros((stop - start, by_cell.shape[1]))
-        by_node[self._leaves - start] = by_cell[cells.of_rules]
+        by_node[self._leaves - start] = by_cell[self.cells.of_rules]
         for level in reversed(rules.levels[1:]):
             for side in (level[rules.above[level]], level[~rules.above[level]]):
                 nodes = side[(side >= start) & (side < stop)]
                 by_node[rules.parents[nodes] - start] += by_node[nodes - start]
-        return by_node[self._features.start - start : self._features.stop - start].T
+        return by_node[self._features.start - start : self._features.stop - start]
+
+    def cell_scores(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(cells, outputs) float32: the sum of these rules' weights on the path to each leaf."""
+        by_node = np.zeros((self._rules.n_features, weights.shape[1]), dtype=np.float32)
+        by_node[indices] = weights
+        for level in self._rules.levels[1:]:
+            by_node[level] += by_node[self._rules.parents[level]]
+        by_cell = np.zeros((len(self.cells), weights.shape[1]), dtype=np.float32)
+        by_cell[self.cells.of_rules] = by_node[self._leaves]
+        return by_cell
 
 
 def count_pairs(
@@ -66,7 +81,7 @@ def count_pairs(
     stride = int(sizes.max())
     for rows in steps(0, lifted.shape[1], ROUTED_ROWS):
         found, own = cells.of(lifted[:, rows]), weights[rows].astype(float)
-        sums += _members(found, len(cells)).T @ (outputs[rows] * own[:, None])
+        sums += membership(found, len(cells)).T @ (outputs[rows] * own[:, None])
         numbers = (found - firsts[:, None].astype(found.dtype)).astype(
             np.min_scalar_type(stride**2)
         )
@@ -94,7 +109,7 @@ class CellMatrix:
     """The (rows, rules) matrix F of some rows in memory, held as their cells."""
 
     def __init__(self, cells: Cells, lifted: np.ndarray) -> None:
-        self._cells, self._members = cells, _members(cells.of(lifted), len(cells), np.float32)
+        self._cells, self._members = cells, membership(cells.of(lifted), len(cells), np.float32)
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """F @ weights"""
@@ -113,7 +128,7 @@ def _of_rules(cells: Cells, by_cell: np.ndarray) -> np.ndarray:
     return by_cell[cells.of_rules]
 
 
-def _members(found: np.ndarray, n_cells: int, dtype: type = float) -> sparse.csr_array:
+def membership(found: np.ndarray, n_cells: int, dtype: type = float) -> sparse.csr_array:
     """The (rows, cells) indicator of the rows' (trees, rows) cells."""
     n_trees, n_rows = found.shape
     starts = n_trees * np.arange(n_rows + 1, dtype=np.int32)

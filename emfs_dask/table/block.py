@@ -22,6 +22,11 @@ class Block(NamedTuple):
     place: np.ndarray
     """(rows,) each row's number in the whole table."""
 
+    @property
+    def counted(self) -> np.ndarray:
+        """The positions of the rows that a fit learns from."""
+        return np.flatnonzero(self.labelled & (self.weight > 0))
+
     def take(self, rows: np.ndarray | slice) -> Block:
         return Block(*(field[rows] for field in self))
 

@@ -102,13 +102,14 @@ def plan_files(
     n_columns = batch.x.shape[1] - len(categories) + n_indicators
     nonzeros_per_row = n_nonzeros / max(1, n_rows)
     adapts = target is not None and model.adapt
+    n_source_rows = n_rows
     if target is not None and adapts:
         for_target = options.for_target(batch.recipe, label=target_label)
         for_target = _for_counting(replace(for_target, domain=batch.recipe.get("domain")))
         n_rows += sum(rows.x.shape[0] for rows in read_batches(target, for_target))
     n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
     shape = DataShape(max(1, n_rows), n_columns, n_classes, n_sources, adapts)
-    shape = replace(shape, nonzeros_per_row=nonzeros_per_row)
+    shape = replace(shape, nonzeros_per_row=nonzeros_per_row, n_target_rows=n_rows - n_source_rows)
     return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
 
 
@@ -118,6 +119,9 @@ def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location
     plan = make_plan(model, replace(shape, stored=max_store > 0), resources)
     plan.require_fit(resources)
     streamed = why_streamed(plan, max_store, Workspace(run))
+    passes = plan.passes | {"writing the map": 1}
+    if streamed:
+        passes = make_plan(model, replace(shape, stored=False), resources).passes
     tiling, row_bytes = plan.tiling, 4 * shape.n_rows * shape.n_columns
     if shape.nonzeros_per_row:
         row_bytes = int(shape.n_rows * (12 * shape.nonzeros_per_row + 8))
@@ -132,6 +136,7 @@ def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location
         "map_chunk": [tiling.rows, tiling.features],
         "map_chunks": tiling.n_chunks(shape.n_rows, plan.n_features),
         "tasks_per_pass": plan.tasks_per_pass,
+        "passes": passes if plan.passes else None,
         "flops": plan.flops,
         "stored": streamed is None,
         "why_streamed": streamed if max_store else None,

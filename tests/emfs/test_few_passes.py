@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import zarr
-from distributed import Client
 from samples import assert_same_model, shifted_blobs
+from threaded_cluster import threaded_cluster
 
 from emfs_dask import EMFSClassifier, EMFSRegressor
-from emfs_dask.emfs import plan
+from emfs_dask.cluster.resources import Resources
+from emfs_dask.emfs import plan, recipe
 from emfs_dask.emfs.constants import Constants
 from emfs_dask.engine.census import take_census
+from emfs_dask.engine.plan import DataShape
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.engine.runner import Runner
 from emfs_dask.engine.sample import draw_sample, rates_by_domain
@@ -174,10 +176,81 @@ def test_a_working_set_resumes_after_its_last_pass(stop_at, tmp_path):
     np.testing.assert_allclose(resumed, streamed, atol=1e-3)
 
 
-def test_workers_sum_what_threads_do(local_cluster):
+def test_workers_sum_what_threads_do():
     x, y = faint_products(3000, 0)
     model = EMFSClassifier(kernel=["poly", "rules"], features_per_round=10, max_rounds=2)
     on_threads = model.fit(x, y, X_target=x[:100] + 1).decision_function(x)
-    with Client(local_cluster):
+    with threaded_cluster((1, "2GB"), (1, "2GB")):
         on_workers = model.fit(x, y, X_target=x[:100] + 1).decision_function(x)
     np.testing.assert_allclose(on_workers, on_threads, atol=1e-3)
+
+
+def checkerboard(n_rows, seed):
+    x = np.random.default_rng(seed).uniform(0, 6, size=(n_rows, 2)).astype(np.float32)
+    return x, x.astype(int).sum(axis=1) % 2
+
+
+@pytest.fixture
+def small_default(monkeypatch):
+    """A default of 20 features, so that growth shows in a small fit."""
+    monkeypatch.setattr(recipe, "_DEFAULT_FEATURES", 20)
+    return {"features_per_round": 4, "max_rounds": 5}
+
+
+def n_rules(model):
+    return sum(">" in name or "<" in name for name in model.get_feature_names_out())
+
+
+def test_more_rows_buy_more_rules_and_accuracy(small_default):
+    few, many = (EMFSClassifier(**small_default).fit(*checkerboard(n, 0)) for n in (400, 16_000))
+    assert (n_rules(few), n_rules(many)) == (20, 50)
+    assert many.score(*checkerboard(2000, 1)) > few.score(*checkerboard(2000, 1)) + 0.05
+
+
+def test_a_small_model_that_was_asked_for_does_not_grow():
+    model = EMFSClassifier(features_per_round=4, max_rounds=5).fit(*checkerboard(16_000, 0))
+    assert n_rules(model) == 20
+
+
+@pytest.mark.parametrize(("n_rows", "passes"), [(2000, 2), (6000, 4)])
+def test_the_default_makes_the_passes_that_its_plan_names(n_rows, passes, small_default):
+    model = EMFSClassifier(**small_default)
+    planned = model._plan(DataShape(n_rows, 2, 2), Resources.of(None)).passes
+    assert planned.pop("the labels") == 1
+    assert passes_of(model, *checkerboard(n_rows, 0), 1000) == sum(planned.values()) == passes
+
+
+@pytest.mark.parametrize("stop_at", ["Summing 35 rules", "Weighing the rules"])
+def test_the_rules_resume_after_their_last_pass(stop_at, small_default, tmp_path):
+    (x, y), model = checkerboard(4000, 0), EMFSClassifier(**small_default, store=tmp_path)
+    with reporting_to(Stages(stop_at)), pytest.raises(Interrupted):
+        model.fit(x, y)
+    with reporting_to(second := Stages()):
+        resumed = model.fit(x, y).decision_function(x)
+    assert next(stage for stage in second.seen if "rules" in stage) == stop_at
+    streamed = model.set_params(store=None).fit(x, y).decision_function(x)
+    np.testing.assert_allclose(resumed, streamed, atol=0.02)
+
+
+def test_the_logistic_steps_mend_classes_that_least_squares_masks(small_default):
+    rng = np.random.default_rng(0)
+    y = rng.integers(12, size=5000)
+    x = np.column_stack([y + 0.1 * rng.normal(size=5000), rng.normal(size=5000)])
+
+    class Unrefined(EMFSClassifier):
+        _constants = replace(Constants(), logistic_tie=1e9)
+
+    def kernel_accuracy(kind):
+        kernel = kind(**small_default).fit(x, y)._model.terms[0].model
+        return np.mean(kernel.scores(x, np.zeros(len(x), int)).argmax(axis=1) == y)
+
+    assert kernel_accuracy(EMFSClassifier) > kernel_accuracy(Unrefined) + 0.05
+
+
+def test_a_large_regression_takes_more_rules_too(small_default):
+    def error(n_rows):
+        x, test = (checkerboard(n, seed)[0] for n, seed in ((n_rows, 0), (2000, 1)))
+        model = EMFSRegressor(**small_default).fit(x, np.sin(2 * x).prod(axis=1))
+        return np.std(model.predict(test) - np.sin(2 * test).prod(axis=1))
+
+    assert error(16_000) < 0.85 * error(400)

@@ -32,3 +32,20 @@ def test_a_narrow_map_is_scored_exactly():
         for scoring in ("exact", "shortlist")
     )
     assert_same_model(exact, asked, xt, atol=0)
+
+
+def test_the_check_finds_a_product_that_lies_outside_the_axes():
+    rng = np.random.default_rng(0)
+    y = rng.integers(10, size=700)
+    x = (rng.normal(size=(700, 130)) + rng.normal(size=(10, 130))[y] / 8) @ rng.normal(
+        size=(130, 410)
+    )
+    x[:, 1] = rng.choice([-1, 1], 700)
+    x[:, 0] = x[:, 1] * np.where(y < 5, 1, -1) * 0.4
+    x[:, :2] *= 12
+    settings = {"kernel": "poly", "basis": "input", "scale": "none", "max_rounds": 1}
+    exact, checked, unchecked = (
+        set(EMFSClassifier(scoring=scoring, features_per_round=20, **settings).fit(x, y).selected_)
+        for scoring in ("exact", "auto", "shortlist")
+    )
+    assert len(exact & unchecked) < len(exact & checked) >= 19
