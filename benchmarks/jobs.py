@@ -2,7 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from measure import peak_memory, timed, worker_peaks
 
@@ -12,6 +12,7 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, RowWriter
+from emfs_dask.table.table import Part
 
 
 @dataclass
@@ -33,20 +34,26 @@ def write_rows(path, n_columns, batches):
 
 
 def fit_apart(model, source, target, workers, memory):
-    """Fit on two row stores."""
+    """Fit on two row stores, or on the X, y and target that a function ``source`` makes."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_fit, model, source, target, workers, memory).result()
 
 
 def _fit(model, source, target, workers, memory):
-    source, target = (RowStore.open(Location.parse(path)) for path in (source, target))
+    if callable(source):
+        source, labels, target = source()
+    else:
+        source, target = (RowStore.open(Location.parse(path)) for path in (source, target))
+        labels = source.categories["label"]
     with connect(ClusterOptions(workers=workers, memory_limit=memory)) as client:
         started = set(client.nthreads())
-        _, seconds = timed(model.fit, source, source.categories["label"], X_target=target)
+        _, seconds = timed(model.fit, source, labels, X_target=target)
         peaks = worker_peaks(client)
         if set(peaks) != started:
             raise SystemExit("A worker was restarted during the fit, so its peak is unknown.")
         n_rows, stored = source.shape[0] + target.shape[0], model.store is not None
         shape = DataShape(n_rows, source.shape[1], len(model.classes_), 1, True, stored=stored)
+        chunk_rows = Part("X", getattr(source, "x", None), None, 0).chunk_rows
+        shape = replace(shape, n_target_rows=target.shape[0], chunk_rows=chunk_rows)
         plan = model._plan(shape, Resources.of(client))
     return Outcome(model, plan, seconds, peak_memory(), max(peaks.values()))

@@ -1,16 +1,18 @@
 """How an EMFS fit scales, on DSA's raw rows: subjects 1 to 7 are the source, and 8 the target.
 
-python benchmarks/scaling.py rows      1.14 million rows against ten noisy copies; 3 GB of disk
+python benchmarks/scaling.py rows      11.4 against 100 million rows; 20 GB of disk, or --lazy
 python benchmarks/scaling.py workers   one worker against two, streamed and stored; 16 GB of disk
 python benchmarks/scaling.py memory    peak memory against the plan: tall, wide and degree 3
 """
 
 import argparse
 import shutil
+import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 from dsa_data import subject_rows
 from jobs import fit_apart, write_rows
@@ -22,30 +24,74 @@ from emfs_dask.data.images import load_pie
 POLY = partial(EMFSClassifier, kernel="poly")
 
 
+SIDES = {"source": range(1, 8), "target": [8]}
+SUBJECT_ROWS = 142_500
+
+
+@cache
+def noise():
+    return np.random.default_rng(0).standard_normal((2 * SUBJECT_ROWS, 45), "f4")
+
+
+@cache
+def original(subject):
+    x, activity = subject_rows(subject)
+    return x, activity, 0.05 * x.std(axis=0)
+
+
+def copy_of(subject, copy):
+    """Each copy but the first has another stretch of noise, of 5% of the spread."""
+    x, activity, spread = original(subject)
+    return x + (copy > 0) * spread * noise()[997 * copy % SUBJECT_ROWS :][: len(x)], activity
+
+
 def dsa(folder, copies):
-    """The source's and the target's stores. Each further copy has noise of 5% of the spread."""
-    rng = np.random.default_rng(0)
-
-    def batches(subjects):
-        for x, activity in map(subject_rows, subjects):
-            yield x, activity
-            for _ in range(copies - 1):
-                yield x + 0.05 * x.std(axis=0) * rng.standard_normal(x.shape, "f4"), activity
-
-    sides = {"source": range(1, 8), "target": [8]}
-    return [write_rows(folder / f"{k}{copies}.zarr", 45, batches(v)) for k, v in sides.items()]
+    """The source's and the target's stores. Those that a finished run has left are used again."""
+    paths, done = [str(folder / f"{side}{copies}.zarr") for side in SIDES], folder / f"done{copies}"
+    if not done.exists():
+        if shutil.disk_usage(folder).free < 1.1 * copies * 8 * SUBJECT_ROWS * 184:
+            sys.exit(f"{folder} has no room for {copies} copies. Try --lazy.")
+        for path, subjects in zip(paths, SIDES.values(), strict=True):
+            write_rows(path, 45, (copy_of(s, copy) for s in subjects for copy in range(copies)))
+        done.touch()
+    return paths
 
 
-def rows(folder, _):
-    small, large = (fit_apart(POLY(), *dsa(folder, c), 2, "1.5GB") for c in (1, 10))
+def lazy_field(subjects, copies, field, block_id=None):
+    subject, copy = subjects[block_id[0] // copies], block_id[0] % copies
+    return original(subject)[1] if field else copy_of(subject, copy)[0]
+
+
+def lazy_dsa(copies):
+    """The same rows, which each task makes anew: the source, its labels and the target."""
+
+    def array(side, field):
+        chunks = ((SUBJECT_ROWS,) * len(SIDES[side]) * copies, (45,))[: 2 - field]
+        meta = np.zeros((0,) * len(chunks), ["f4", "i8"][field])
+        return da.map_blocks(lazy_field, list(SIDES[side]), copies, field, chunks=chunks, meta=meta)
+
+    return array("source", 0), array("source", 1), array("target", 0)
+
+
+def rows(folder, options):
+    inputs = [
+        [partial(lazy_dsa, c), None] if options.lazy else dsa(folder, c) for c in options.sizes
+    ]
+    if options.prepare:
+        return
+    outcomes = [fit_apart(POLY(), *own, 2, "1.5GB") for own in inputs]
     table = [
-        [f"{o.plan.n_rows:,}", len(o.model.history_), o.seconds, *map(megabytes, peaks)]
-        for o in (small, large)
+        [
+            f"{o.plan.n_rows:,}",
+            o.seconds,
+            f"{1e6 * o.seconds / o.plan.n_rows:.2f}",
+            *map(megabytes, peaks),
+        ]
+        for o in outcomes
         for peaks in [(o.driver_peak, o.worker_peak, o.plan.worker_bytes)]
     ]
-    print_table(["Rows", "Rounds", "Seconds", "Driver peak", "Worker peak", "Planned"], table)
-    print(f"Time grew {large.seconds / small.seconds:.1f}x, and the driver's peak")
-    print(f"{large.driver_peak / small.driver_peak:.2f}x.")
+    title = "Rows, made lazily" if options.lazy else "Rows, from Zarr"
+    print_table([title, "Seconds", "µs a row", "Driver peak", "Worker peak", "Planned"], table)
 
 
 def workers(folder, options):
@@ -83,6 +129,10 @@ if __name__ == "__main__":
     )
     parser.add_argument("what", choices=["rows", "workers", "memory"])
     parser.add_argument("--copies", type=int, default=3, help="of DSA, for `workers`")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[10, 88], help="copies, for `rows`")
+    parser.add_argument("--lazy", action="store_true", help="make the rows in the tasks")
+    parser.add_argument("--data", type=Path, help="a folder that keeps the stores for later runs")
+    parser.add_argument("--prepare", action="store_true", help="only write the stores of `rows`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        globals()[arguments.what](Path(temporary), arguments)
+        globals()[arguments.what](arguments.data or Path(temporary), arguments)

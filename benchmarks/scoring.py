@@ -69,7 +69,7 @@ def seconds(function, *arguments):
 
 def streamed(client, pie, repeats):
     x, y = pie["PIE05"]
-    model = partial(EMFSClassifier, basis="input")
+    model = partial(EMFSClassifier, basis="input", scoring="exact")
     with posed(model(), x, y) as alone, posed(model(), x, y, pie["PIE07"][0]) as adapting:
         flops = 2 * len(x) * alone[0].plan.n_features * N_CLASSES
         ways = {
@@ -107,7 +107,7 @@ def shortlist(client, pie, repeats):
 
 def stored(client, pie, repeats):
     with tempfile.TemporaryDirectory() as folder:
-        model = EMFSClassifier(basis="input", store=folder)
+        model = EMFSClassifier(basis="input", scoring="exact", store=folder)
         with posed(model, *pie["PIE05"]) as (problem, state):
             chunk = (problem.plan.tiling.rows, problem.plan.tiling.features)
             ways = {

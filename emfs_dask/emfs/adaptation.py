@@ -5,6 +5,7 @@ Each step must show, with no labels, that it helps. Otherwise the simpler model 
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import linalg
 from emfs_dask.emfs.comparison import Alignment, Comparison
 from emfs_dask.emfs.source_model import Member
 from emfs_dask.emfs.variants import Variant
-from emfs_dask.solvers.blas import factorising
+from emfs_dask.solvers.blas import factorising, side_by_side
 from emfs_dask.solvers.self_training import Neighbourhood, self_train
 
 
@@ -142,9 +143,10 @@ def _self_trained(
     """
     constants, rows = comparison.constants, comparison.distinct
     before, variants, found, near = logits[rows].argmax(axis=1), [], [], None
-    for alignment in alignments:
-        x = alignment(comparison.target)
-        members, neighbours = _teach(comparison, x[rows], shares, firmnesses)
+    aligned = [alignment(comparison.target) for alignment in alignments]
+    teach = partial(_teach, comparison, shares=shares, firmnesses=firmnesses)
+    taught = side_by_side(teach, [x[rows] for x in aligned])
+    for alignment, x, (members, neighbours) in zip(alignments, aligned, taught, strict=True):
         near = neighbours if near is None else near
         features = members[0].fit.features(x)
         for member in members:
@@ -173,9 +175,9 @@ def _teach(
     means = features.mean(axis=0, dtype=float)
     features -= means.astype(np.float32)
     weight = min(1, max(len(x), constants.least_source_rows) / sums.weight)
-    penalties = (
-        constants.taught_penalty * fit.penalties * min(1, constants.penalty_rows / sums.weight)
-    )
+    # A penalty that the source's own rows lowered says nothing about another domain.
+    penalties = constants.taught_penalty * fit.penalties / min(1, fit.multiple)
+    penalties *= min(1, constants.penalty_rows / sums.weight)
     with factorising(len(penalties)):
         system = weight * sums.gram + np.diag(penalties) + features.T @ features
         inverse = linalg.inv(system, check_finite=False)

@@ -63,6 +63,12 @@ class MapFit:
         model = replace(model, embedding=embedding, **kept)
         return cls(name, model, selection.sums.subset(active), penalties[active], selection.history)
 
+    @property
+    def multiple(self) -> float:
+        """Of the rounds' penalty, which validation chose. Each group has gamma over its share."""
+        starts = np.diff(self.penalties, prepend=0) != 0
+        return float(1 / (self.history[-1]["gamma"] / self.penalties[starts]).sum())
+
     def features(self, scaled: np.ndarray) -> np.ndarray:
         model = self.model
         out = np.empty((len(scaled), len(model.indices)), dtype=np.float32)

@@ -151,7 +151,7 @@ def plan_emfs(data: DataShape, recipe: Recipe, resources: Resources) -> Plan:
     )
     # The rounds keep more copies of a Gram matrix than the one solution of many rules does.
     square_matrices = sum(grams) + max(7 * 8 * n_first**2, 3 * max(grams))
-    self_training = 6 * n_sampled * (n_first + 8 * data.n_outputs)
+    self_training = 12 * n_sampled * (n_first + 8 * data.n_outputs)
     driver_bytes = (
         PROCESS_BYTES
         + data.held_bytes

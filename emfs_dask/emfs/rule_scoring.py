@@ -1,4 +1,4 @@
-"""The scoring pass for rules. One walk down each tree gives a row's scores and takes its residual."""
+"""The scoring pass for rules. A row's leaves give its scores, and take its residual."""
 
 from __future__ import annotations
 

@@ -128,7 +128,7 @@ class RuleMap(ExplicitMap):
         return out
 
     def reached(self, lifted: np.ndarray) -> np.ndarray:
-        """(slots, words) uint64. A node's slot, in `layout`, has a bit for each row that reaches it.
+        """(slots, words) uint64. A node's slot, in `layout`, has a bit set for each of its rows.
 
         Each distinct split is compared once, and parts its parent's rows in packed bits.
         """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -50,6 +50,23 @@ def factorising(size: int) -> AbstractContextManager[None]:
     alternate between the two are slower with threads than without.
     """
     return single_blas_thread() if size <= _SMALL_MATRIX else nullcontext()
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The results for a few items. If BLAS has a thread for each and few more, they share those,
+    since the work between products uses only one."""
+    n_threads = min(
+        (own["num_threads"] for own in _controller().select(user_api="blas").info()), default=1
+    )
+    if not len(items) <= n_threads <= 2 * len(items):
+        return list(map(function, items))
+
+    def alone(item: Any) -> Any:
+        with single_blas_thread():
+            return function(item)
+
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(alone, items))
 
 
 def _limit() -> Any:

@@ -7,6 +7,8 @@ import numpy as np
 from emfs_dask.model.base import steps
 
 _CELLS = 2**20
+_GROUP = 16
+_LEAST_GROUPED = 700  # rows for each neighbour, from which searching by groups pays
 
 
 def nearest(
@@ -23,12 +25,38 @@ def nearest(
     values = np.empty((len(queries), count), dtype=queries.dtype)
     for some in steps(0, len(queries), max(64, _CELLS // len(rows))):
         products = queries[some] @ rows.T
-        products -= handicap
+        if np.any(handicap):
+            products -= handicap
         own = np.arange(len(products))
         if skip_self:
             products[own, some.start + own] = -np.inf
-        for rank in range(count):  # for so few, faster than a partition
-            best = products.argmax(axis=1)
-            found[some, rank], values[some, rank] = best, products[own, best]
-            products[own, best] = -np.inf
+        if count > 2 and len(rows) > _LEAST_GROUPED * count:
+            places = _in_best_groups(products, count)
+            best, values[some] = _largest(np.take_along_axis(products, places, 1), count)
+            found[some] = np.take_along_axis(places, best, 1)
+        else:
+            found[some], values[some] = _largest(products, count)
     return found, values
+
+
+def _largest(products: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places and the values of each row's largest entries, which it overwrites."""
+    found, own = np.empty((len(products), count), dtype=np.intp), np.arange(len(products))
+    values = np.empty(found.shape, dtype=products.dtype)
+    for rank in range(count):  # for so few, faster than a partition
+        best = products.argmax(axis=1)
+        found[:, rank], values[:, rank] = best, products[own, best]
+        products[own, best] = -np.inf
+    return found, values
+
+
+def _in_best_groups(products: np.ndarray, count: int) -> np.ndarray:
+    """A few places that hold each row's largest entries, from one reading of the products.
+
+    They lie in the ``count`` groups of columns with the largest maxima, or in the last columns.
+    """
+    n_rows, n_groups = len(products), products.shape[1] // _GROUP
+    maxima = products[:, : _GROUP * n_groups].reshape(n_rows, _GROUP, n_groups).max(axis=1)
+    members = _largest(maxima, count)[0][:, None] + n_groups * np.arange(_GROUP)[:, None]
+    rest = np.tile(np.arange(_GROUP * n_groups, products.shape[1]), (n_rows, 1))
+    return np.hstack([members.reshape(n_rows, -1), rest])

@@ -68,8 +68,8 @@ class NodeSums:
 def count_pairs(
     cells: Cells, lifted: np.ndarray, outputs: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """For each tree, the weight of the rows in each pair of a cell of a tree up to it and one of its
-    own; and last, each cell's weighted sums of the (rows, outputs) ``outputs``.
+    """For each tree, the rows' weight in each pair of a cell of the trees up to it and one of its
+    own. Last, each cell's weighted sums of the (rows, outputs) ``outputs``.
 
     A row adds to trees² / 2 counts, where a matrix product would take rules² / 2.
     """

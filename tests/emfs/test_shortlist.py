@@ -41,8 +41,8 @@ def test_the_check_finds_a_product_that_lies_outside_the_axes():
         size=(130, 410)
     )
     x[:, 1] = rng.choice([-1, 1], 700)
-    x[:, 0] = x[:, 1] * np.where(y < 5, 1, -1) * 0.4
-    x[:, :2] *= 12
+    x[:, 0] = x[:, 1] * np.where(y < 5, 1, -1)
+    x[:, :2] *= 6.5
     settings = {"kernel": "poly", "basis": "input", "scale": "none", "max_rounds": 1}
     exact, checked, unchecked = (
         set(EMFSClassifier(scoring=scoring, features_per_round=20, **settings).fit(x, y).selected_)
