@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from samples import assert_same_model, shifted_blobs
+from sklearn.utils.extmath import randomized_svd
 
 from emfs_dask import EMFSClassifier
 from emfs_dask.emfs import shortlist
@@ -34,7 +35,13 @@ def test_a_narrow_map_is_scored_exactly():
     assert_same_model(exact, asked, xt, atol=0)
 
 
-def test_the_check_finds_a_product_that_lies_outside_the_axes():
+def test_the_check_finds_a_product_that_lies_outside_the_axes(monkeypatch):
+    def blind_to_two_columns(lifted, *arguments, **keywords):
+        lifted = lifted.copy()
+        lifted[1:3] = 0
+        return randomized_svd(lifted, *arguments, **keywords)
+
+    monkeypatch.setattr(shortlist, "randomized_svd", blind_to_two_columns)
     rng = np.random.default_rng(0)
     y = rng.integers(10, size=700)
     x = (rng.normal(size=(700, 130)) + rng.normal(size=(10, 130))[y] / 8) @ rng.normal(
@@ -42,7 +49,7 @@ def test_the_check_finds_a_product_that_lies_outside_the_axes():
     )
     x[:, 1] = rng.choice([-1, 1], 700)
     x[:, 0] = x[:, 1] * np.where(y < 5, 1, -1)
-    x[:, :2] *= 6.5
+    x[:, :2] *= 12
     settings = {"kernel": "poly", "basis": "input", "scale": "none", "max_rounds": 1}
     exact, checked, unchecked = (
         set(EMFSClassifier(scoring=scoring, features_per_round=20, **settings).fit(x, y).selected_)
