@@ -133,8 +133,9 @@ class MapFit:
         kept = np.arange(n_features)
         fit = replace(self, sums=self.sums.subset(kept), penalties=self.penalties[kept])
         weights = fit._solve(fit.sums, 1)
-        found = {"weights": weights, "intercept": fit.sums.intercept(weights)}
-        return replace(fit, model=replace(self.model, indices=self.model.indices[kept], **found))
+        indices, intercept = self.model.indices[kept], fit.sums.intercept(weights)
+        model = replace(self.model, indices=indices, weights=weights, intercept=intercept)
+        return replace(fit, model=model)
 
 
 @dataclass(frozen=True)
