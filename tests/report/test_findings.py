@@ -19,7 +19,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.report import examine, geometry
 from emfs_dask.report.cautions import cautions
 from emfs_dask.table import arrays
-from emfs_dask.workflows import examining, samples
+from emfs_dask.workflows import baseline, samples
 
 XS, YS, XT, YT = shifted_blobs(noise=2.0)
 
@@ -97,8 +97,8 @@ def test_a_baseline_copes_with_a_sample_that_lacks_a_class(monkeypatch):
 
 
 def test_a_costly_baseline_gets_fewer_rows(model, monkeypatch):
-    monkeypatch.setattr(examining, "_BASELINE_FLOPS", 1)
-    monkeypatch.setattr(examining, "_LEAST_BASELINE_ROWS", 60)
+    monkeypatch.setattr(baseline, "_BASELINE_FLOPS", 1)
+    monkeypatch.setattr(baseline, "_LEAST_BASELINE_ROWS", 60)
     assert examine(model, XS, YS, X_target=XT).changes["baseline_rows"] == 60
 
 
