@@ -14,7 +14,6 @@ from emfs_dask.cli.landmark_settings import DataArgument, LandmarkSettings
 from emfs_dask.cli.output import JsonOption, NoReportOption, result
 from emfs_dask.cli.reading import Reading
 from emfs_dask.cli.running import Cluster, RunOption, Storing, option
-from emfs_dask.errors import InputError
 
 
 @with_groups
@@ -28,7 +27,7 @@ def landmarks(
         option("FILE", "List each row's weight, and whether it is a landmark or suspect."),
     ] = None,
     plan: Annotated[
-        bool, typer.Option("--plan", help="Only say what the fit would need. Write nothing.")
+        bool, typer.Option("--plan", help="Only say what the fit would need. Keep nothing.")
     ] = False,
     reading: Reading,
     cutting: Cutting,
@@ -47,15 +46,9 @@ def landmarks(
     options = reading.options()
     model = settings.estimator(storing.limit, regression=is_regression(data, options))
     if plan:
-        if cutting != Cutting():
-            raise InputError("--plan takes a table. Cut the recordings with `emfs windows` first.")
+        resources = expected_resources(cluster.options(), [data], options)
         needs = plan_files(
-            model,
-            data,
-            None,
-            options,
-            expected_resources(cluster.options(), [data], options),
-            output,
+            model, data, None, options, resources, output, windows=cutting.settings()
         )
         result(*summarize_plan(needs), as_json=as_json)
         return

@@ -42,7 +42,7 @@ def plan(
     no_report: NoReportOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Say what `emfs fit` with these arguments would need. It starts and writes nothing."""
+    """Say what `emfs fit` with these arguments would need. It starts and keeps nothing."""
     from emfs_dask.cli.results import summarize_plan
     from emfs_dask.engine.plan import DataShape
     from emfs_dask.storage.location import Location
@@ -51,14 +51,24 @@ def plan(
 
     if (source is None) == (shape is None) or (shape and min(shape) < 1):
         raise InputError("Give either SOURCE, or --shape with three positive numbers.")
-    if cutting != Cutting():
-        raise InputError("A plan takes tables. Cut the recordings with `emfs windows` first.")
+    if shape and cutting != Cutting():
+        raise InputError("The window options cut a SOURCE. With --shape, count windows as rows.")
     options = reading.options()
     model = settings.estimator(storing.limit, regression=is_regression(source, options))
     inputs = [path for path in (source, target) if path]
     resources = expected_resources(cluster.options(), inputs, options)
     if source is not None:
-        needs = plan_files(model, source, target, options, resources, output, target_label)
+        needs = plan_files(
+            model,
+            source,
+            target,
+            options,
+            resources,
+            output,
+            target_label,
+            target_domain=target_domain,
+            windows=cutting.settings(),
+        )
     elif shape is not None:
         run = Location.parse(output, options.storage_options)
         needs = plan_shape(model, DataShape(*shape, has_target=model.adapt), resources, run)

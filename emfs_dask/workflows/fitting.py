@@ -30,7 +30,7 @@ from emfs_dask.workflows.routing import can_adapt, pools_when_adapting, with_tar
 from emfs_dask.workflows.runs import Run, open_run, source_classes, source_labels
 from emfs_dask.workflows.scoring import count_predictions, warn_if_one_class
 from emfs_dask.workflows.small_jobs import connect_unless_small
-from emfs_dask.workflows.target_input import stored_info
+from emfs_dask.workflows.target_input import is_raw_source, left_for_target
 from emfs_dask.workflows.targets import Naming, TargetRows
 
 
@@ -62,7 +62,7 @@ def run_emfs(
 ) -> FinishedRun:
     """The ``windows`` settings cut the source, or the target if the source is windows already."""
     _check_target_options(model, target_path, answers, naming != Naming() or bool(target_domain))
-    is_raw = windows != WindowSettings() and not stored_info(source_path, options).get("windows")
+    is_raw = is_raw_source(source_path, options, windows)
     for_source = source_options(source_path, options) if target_path and not is_raw else options
     shape = DataShape(1, 1) if is_raw else peek_shape(source_path, for_source)
     typed = answers.read(options, regression=not is_classifier(model))
@@ -76,9 +76,9 @@ def run_emfs(
         source = _read_sources(
             replace(run, options=for_source), source_path, cutting, client, display
         )
-        if is_raw:  # the source's recipe says the rest
-            run = replace(run, options=replace(options, pattern=None, first_row=None))
-            windows = WindowSettings(multiply=windows.multiply)
+        if is_raw:
+            for_target, windows = left_for_target(options, windows)
+            run = replace(run, options=for_target)
         target, used = None, []
         if target_path:
             target = run.read_target(

@@ -1,7 +1,8 @@
-"""What a fit would need, worked out without running or storing anything."""
+"""What a fit would need, worked out without fitting or keeping anything."""
 
 from __future__ import annotations
 
+import tempfile
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,9 @@ from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.formats import detect, open_file
 from emfs_dask.data.readers.opened import Request
+from emfs_dask.data.windows import WindowRecipe, WindowSettings, read_windows
+from emfs_dask.data.windows.pruning import needing_only
+from emfs_dask.engine.columns import count_values
 from emfs_dask.engine.job import why_streamed
 from emfs_dask.engine.plan import DataShape, Plan, ceil_div
 from emfs_dask.errors import InputError
@@ -25,6 +29,16 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.workspace import Workspace
 from emfs_dask.table.arrays import is_sparse
 from emfs_dask.workflows.small_jobs import is_small
+from emfs_dask.workflows.target_input import (
+    holds_recordings,
+    is_raw_source,
+    left_for_target,
+    refuse_window_options,
+    stored_info,
+)
+
+_Recipe = dict[str, Any]
+"""How a target is read, as in a model's ``input_recipe_``."""
 
 
 def check_settings(model: Any) -> None:
@@ -80,15 +94,34 @@ def plan_files(
     resources: Resources,
     output: str,
     target_label: str | None = None,
+    *,
+    target_domain: str | None = None,
+    windows: WindowSettings | None = None,
 ) -> dict[str, Any]:
-    """`plan_shape` for what the files hold. Each category counts as a column."""
-    for_source = source_options(source, options) if target else options
-    require_feasible(model, peek_shape(source, for_source), resources)
+    """`plan_shape` for what the files hold. Raw recordings count as the windows of a fit."""
+    windows = windows or WindowSettings()
+    if is_raw_source(source, options, windows):
+        shape, recipe = _measure_recordings(model, source, options, windows)
+        options, windows = left_for_target(options, windows)
+    else:
+        for_source = source_options(source, options) if target else options
+        require_feasible(model, peek_shape(source, for_source), resources)
+        shape, recipe = _measure_table(model, source, for_source)
+    shape = replace(shape, has_target=target is not None and model.adapt)
+    if target is not None and model.adapt:
+        for_target = replace(options, label=target_label, domain=target_domain)
+        n_rows = _count_target_rows(target, for_target, windows, recipe)
+        shape = replace(shape, n_rows=shape.n_rows + n_rows, n_target_rows=n_rows)
+    return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
+
+
+def _measure_table(model: Any, path: str, options: ReadOptions) -> tuple[DataShape, _Recipe]:
+    """Each category counts as a column."""
     n_rows = n_nonzeros = 0
     classes: set[Any] = set()
     domains: set[Any] = set()
     categories: dict[int, set[str]] = {}
-    for batch in read_batches(source, _for_counting(for_source)):
+    for batch in read_batches(path, _for_counting(options)):
         n_rows += batch.x.shape[0]
         n_nonzeros += _count_nonzeros(batch.x)
         classes.update(batch.labels if is_classifier(model) and batch.labels is not None else ())
@@ -100,17 +133,37 @@ def plan_files(
                     categories[column].add(EMPTY)
     n_indicators = sum(min(len(values), MOST_INDICATORS) for values in categories.values())
     n_columns = batch.x.shape[1] - len(categories) + n_indicators
-    nonzeros_per_row = n_nonzeros / max(1, n_rows)
-    adapts = target is not None and model.adapt
-    n_source_rows = n_rows
-    if target is not None and adapts:
-        for_target = options.for_target(batch.recipe, label=target_label)
-        for_target = _for_counting(replace(for_target, domain=batch.recipe.get("domain")))
-        n_rows += sum(rows.x.shape[0] for rows in read_batches(target, for_target))
-    n_classes, n_sources = max(1, len(classes)), max(1, len(domains))
-    shape = DataShape(max(1, n_rows), n_columns, n_classes, n_sources, adapts)
-    shape = replace(shape, nonzeros_per_row=nonzeros_per_row, n_target_rows=n_rows - n_source_rows)
-    return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
+    n_rows = max(1, n_rows)
+    shape = DataShape(n_rows, n_columns, max(1, len(classes)), max(1, len(domains)))
+    windows = stored_info(path, options).get("windows")
+    recipe = {"reader": batch.recipe, "windows": windows and needing_only(windows, batch.names)}
+    return replace(shape, nonzeros_per_row=n_nonzeros / n_rows), recipe
+
+
+def _measure_recordings(
+    model: Any, path: str, options: ReadOptions, windows: WindowSettings
+) -> tuple[DataShape, _Recipe]:
+    """The training windows are counted, and none of their features is computed."""
+    with tempfile.TemporaryDirectory(prefix="emfs-") as folder:
+        cut = read_windows(path, windows, options, by_label=True, store=folder)
+        n_classes = len(count_values(cut.y)) if is_classifier(model) else 1
+        shape = DataShape(len(cut), len(cut.names), n_classes, max(1, len(cut.domains)))
+    return shape, {"reader": {"columns": cut.names}, "windows": cut.recipe.to_json()}
+
+
+def _count_target_rows(
+    path: str, options: ReadOptions, windows: WindowSettings, recipe: _Recipe
+) -> int:
+    """The rows that `TargetInput.read` would store."""
+    if holds_recordings(path, options, recipe):
+        like = WindowRecipe.from_json(recipe["windows"])
+        with tempfile.TemporaryDirectory(prefix="emfs-") as folder:
+            cut = read_windows(path, windows, options, by_label=False, like=like, store=folder)
+            return len(cut)
+    refuse_window_options(windows)
+    options = options.for_target(recipe["reader"], label=options.label)
+    options = replace(options, domain=options.domain or recipe["reader"].get("domain"))
+    return sum(batch.x.shape[0] for batch in read_batches(path, _for_counting(options)))
 
 
 def plan_shape(model: Any, shape: DataShape, resources: Resources, run: Location) -> dict[str, Any]:

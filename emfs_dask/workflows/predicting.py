@@ -40,7 +40,7 @@ from emfs_dask.workflows.routing import (
 )
 from emfs_dask.workflows.samples import count_unknown_categories
 from emfs_dask.workflows.scoring import warn_if_one_class
-from emfs_dask.workflows.target_input import holds_recordings
+from emfs_dask.workflows.target_input import holds_recordings, refuse_window_options
 
 _MOST_BATCHES_IN_FLIGHT = 16
 
@@ -178,8 +178,7 @@ def _model_inputs(
         for line in describe_counts(cut.counts):
             current_progress().note(line)
         return
-    if windows not in (None, WindowSettings()):
-        raise InputError("The window options need raw recordings and a model fitted on windows.")
+    refuse_window_options(windows)
     if not (reader := recipe.get("reader") or {}):
         options = _for_python_model(model, options)
     options = options.for_prediction(reader, label=options.label)

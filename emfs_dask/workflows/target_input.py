@@ -66,10 +66,8 @@ class TargetInput:
                 progress=display.reading,
             ).location.url
             options = ReadOptions(storage_options=options.storage_options)
-        elif self.windows != WindowSettings():
-            raise InputError(
-                "The window options need raw recordings and a model fitted on windows."
-            )
+        else:
+            refuse_window_options(self.windows)
         options = options.for_target(reader, label=options.label)
         options = replace(options, domain=options.domain or reader.get("domain"))
         with display.reading("Reading") as progress:
@@ -110,6 +108,24 @@ def input_recipe(model: Any) -> dict[str, Any]:
         if schema.names:
             recipe["reader"]["categorical"] = [schema.names[c] for c in schema.categories]
     return recipe
+
+
+def is_raw_source(path: str, options: ReadOptions, windows: WindowSettings) -> bool:
+    """Whether the window options are for the source. If it is windows, they are for the target."""
+    return windows != WindowSettings() and not stored_info(path, options).get("windows")
+
+
+def left_for_target(
+    options: ReadOptions, windows: WindowSettings
+) -> tuple[ReadOptions, WindowSettings]:
+    """What a target takes from the options that cut a raw source. Its recipe says the rest."""
+    return replace(options, pattern=None, first_row=None), WindowSettings(multiply=windows.multiply)
+
+
+def refuse_window_options(windows: WindowSettings | None) -> None:
+    """For an input that is read as a table."""
+    if windows not in (None, WindowSettings()):
+        raise InputError("The window options need raw recordings and a model fitted on windows.")
 
 
 def holds_recordings(path: str, options: ReadOptions, recipe: Mapping[str, Any]) -> bool:

@@ -14,6 +14,7 @@ import scipy.io
 import typer
 import zarr
 from samples import assert_same_model, shifted_blobs
+from sensor_data import recording
 from typer.testing import CliRunner
 from web import serve
 
@@ -216,6 +217,26 @@ def test_the_plan_takes_the_arguments_of_a_fit_and_computes_no_means(here, monke
     assert here("plan", "source.csv", "target.csv", *options.split())["rows"] == 270
 
 
+def test_the_plan_counts_the_windows_of_raw_recordings(here, tmp_path):
+    for name, people in {"old": "pq", "new": "r"}.items():
+        stages = [(0, "sit"), (5, "walk"), (10, "run")]
+        parts = [recording(5, start=t, who=p, y=y) for p in people for t, y in stages]
+        pd.concat(parts).to_csv(f"{name}.csv", index=False)
+    cutting = ["--time", "t", "--label", "y", "--domain", "who", "--length", 2]
+    plan = here("plan", "old.csv", "new.csv", *cutting, "--json")
+    landmarks = here("landmarks", "old.csv", *cutting, "-o", "run", "--plan", "--json")
+    assert {path.suffix for path in tmp_path.iterdir()} == {".csv"}
+    # Two windows fit each labelled stage, and seven fit the target's 15 seconds.
+    assert (plan["rows"], plan["classes"], landmarks["rows"]) == (12 + 7, 3, 12)
+
+    here("windows", "old.csv", *cutting, "-o", "old.zarr")
+    here("windows", "new.csv", "--like", "old.zarr", "--target", "-o", "new.zarr")
+    assert here("plan", "old.zarr", "new.zarr", "--json") == plan
+    assert here("plan", "old.zarr", "new.csv", "--json") == plan
+    assert here("plan", "old.csv", "new.zarr", *cutting, "--json") == plan
+    assert here("plan", "old.zarr", "new.csv", "--step", 1, "--json")["rows"] == 12 + 14
+
+
 def test_a_store_may_lie_beside_the_files_of_a_glob(here):
     for _ in range(2):
         assert here("ingest", "*.csv", "--label", "label", "-o", "a.zarr", "--json")["rows"] == 270
@@ -278,6 +299,7 @@ def test_the_plan_counts_the_data_and_writes_nothing(here, tmp_path):
         ("fit source.csv --label label -o run --target-shares 3", "CLASS=SHARE"),
         ("predict . target.csv", "not an emfs-dask model"),
         ("plan", "SOURCE, or --shape"),
+        ("plan --shape 100 4 2 --length 2", "count windows as rows"),
         ("ingest . --label label -o all.zarr", "among the input"),
         ("ingest * --label label -o new/all.zarr", "among the input"),
         ("windows . --length 2 --rate 20 -o w.zarr", "among the input"),
