@@ -35,7 +35,9 @@ _BASELINES = {
 def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str]:
     """The features and rounds are those of the only target, or of the model that targets share."""
     source, target, report = run.source, run.target.store if run.target else None, run.report
-    verdicts, about_targets, step = summarize_verdicts(run.model, report.verdicts, typed_run)
+    verdicts, about_targets, step = summarize_verdicts(
+        run.model, report.verdicts, typed_run, has_target=target is not None
+    )
     model = run.model.for_target()
     changes = (report.findings and report.findings.changes) or {}
     classes = getattr(model, "classes_", None)

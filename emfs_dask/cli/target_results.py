@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from emfs_dask.cli.tables import aligned, printable
 from emfs_dask.data.readers.names import listing
 from emfs_dask.report.advice import (
-    Step,
     as_argument,
     interval,
     next_step,
@@ -18,7 +17,7 @@ from emfs_dask.report.advice import (
     worst_first,
 )
 from emfs_dask.report.findings import Section
-from emfs_dask.workflows.routing import as_typed, can_adapt, known_targets
+from emfs_dask.workflows.routing import as_typed, can_adapt
 from emfs_dask.workflows.runs import reading_notes
 from emfs_dask.workflows.verdicts import source_quality
 
@@ -31,12 +30,11 @@ _PUBLIC = ("name", "known", "rows", "answers", "risk", "verdict", "reasons", "dr
 
 
 def summarize_verdicts(
-    model: Any, verdicts: Sequence[Section], run: str
+    model: Any, verdicts: Sequence[Section], run: str, *, has_target: bool
 ) -> tuple[dict[str, Any], list[str], str]:
     """The JSON values, the lines about the targets, and the line that says what to do next."""
-    source, step = source_quality(model), next_step(verdicts, as_typed(run), can_adapt(model))
-    if not verdicts and known_targets(model):  # the command has warned that checking failed
-        step = Step("Check the model.", f"emfs check {as_argument(as_typed(run))}")
+    source = source_quality(model)
+    step = next_step(verdicts, as_typed(run), can_adapt(model), has_target=has_target)
     targets = [{name: own[name] for name in (*_PUBLIC, "score")} for own in verdicts]
     lines = [*_source_line(source), *_verdict_lines(verdicts, source)]
     fields = source | {"targets": targets, "next": step.command}
@@ -45,7 +43,7 @@ def summarize_verdicts(
 
 def summarize_adaptation(done: AdaptedRun, run: str) -> tuple[dict[str, Any], str]:
     report, rows = done.report, done.rows
-    about, lines, step = summarize_verdicts(done.model, report.verdicts, run)
+    about, lines, step = summarize_verdicts(done.model, report.verdicts, run, has_target=True)
     fields = {
         "run": str(done.workspace.location),
         "model": str(done.workspace.model),

@@ -26,13 +26,18 @@ def worst_first(verdicts: Sequence[Section]) -> list[Section]:
     return sorted(verdicts, key=lambda own: (_ORDER.index(own["verdict"]), -(own["risk"] or 0)))
 
 
-def next_step(verdicts: Sequence[Section], run: str | None, can_adapt: bool) -> Step:
+def next_step(
+    verdicts: Sequence[Section], run: str | None, can_adapt: bool, *, has_target: bool = False
+) -> Step:
     """Adapt, then label chosen rows while the risk is not low, then audit, then predict.
 
-    Without a ``run``, the command is Python.
+    Without a ``run``, the command is Python. A run that ``has_target`` lacks verdicts only if
+    checking it failed.
     """
     verdicts = worst_first(verdicts)
     adaptable = verdicts if can_adapt else []
+    if not verdicts and has_target and run is not None:
+        return Step("Check the target, which has no verdict yet.", f"emfs check {as_argument(run)}")
     if not verdicts and can_adapt:
         return _step("Adapt to the rows that the model is for.", "adapt", run, None)
     if not verdicts:

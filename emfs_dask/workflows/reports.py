@@ -34,6 +34,7 @@ PAGE = "report.html"
 _SUMMARY = "summary.zarr"
 _MOST_KEPT_COLUMNS = 3
 _MOST_KEPT_CHARACTERS = 200
+_UNCHECKED = "Checking the last rows failed, so the verdicts are only those of earlier targets."
 
 CUT_BY_LABEL = (
     "The target's windows were cut where its labels change, so those labels have shaped the "
@@ -167,6 +168,8 @@ def _drawn(
 ) -> RunReport:
     if rows and rows.store.info.get("cut_by") == "label":
         findings.about["notes"].append(CUT_BY_LABEL)
+    if rows and verdicts and not report.verdicts:  # or the others' would pass for these rows'
+        findings.about["notes"].append(_UNCHECKED)
     if rows and findings.changes and findings.changes["examples"]:
         _add_row_ids(findings.changes, rows.store)
     findings = replace(
@@ -193,7 +196,8 @@ def _warn_on_failure(
         cause = str(error) if isinstance(error, EMFSError) else repr(error)
         for place in places:
             cause = place.redact(cause)
-        warnings.warn(f"The model is saved, but {step} failed: {cause}", stacklevel=4)
+        state = "saved" if is_saved else "adapted"
+        warnings.warn(f"The model is {state}, but {step} failed: {cause}", stacklevel=4)
 
 
 def load_findings(

@@ -19,7 +19,7 @@ from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.report import load_findings, page
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
-from emfs_dask.workflows import targets
+from emfs_dask.workflows import reports, targets
 
 pytestmark = pytest.mark.filterwarnings("ignore::emfs_dask.errors.AdaptationWarning")
 
@@ -339,3 +339,22 @@ def test_a_model_without_the_gyroscopes_features_needs_no_gyroscope(tmp_path, mo
         assert cut_windows("acc.csv", like=like).recipe.channels == ("acc_x", "acc_y", "acc_z")
     with pytest.raises(InputError, match="not fitted on windows"):
         cut_windows("acc.csv", like=FROZEN / "run")
+
+
+@pytest.mark.parametrize(
+    ("command", "remark"),
+    [
+        ("adapt run later.csv -o run2", "only those of earlier targets"),
+        ("fit source.csv later.csv --label y --drop who,id --kernel poly -o run2", "run2</code>"),
+    ],
+)
+def test_a_failed_check_is_the_next_step(run, monkeypatch, command, remark):
+    monkeypatch.setattr(reports, "judge", lambda *_, **__: 1 / 0)
+    with pytest.warns(UserWarning, match="but checking it failed"):
+        done = emfs(command)
+    assert (done["targets"], done["next"]) == ([], "emfs check run2")
+    html = Path("run2/report.html").read_text(encoding="utf-8")
+    assert remark in html
+    assert "had no target" not in html
+    (checked,) = emfs(done["next"].removeprefix("emfs "))["batches"][0]["targets"]
+    assert (checked["known"], checked["rows"]) == (True, len(LATER))
