@@ -53,7 +53,7 @@ def check(
         windows=cutting.settings(),
         display=TERMINAL,
     )
-    fields, text = summarize_checks(found, run)
+    fields, text = summarize_checks(found, run, target_name)
     result(fields, text, as_json=as_json)
     risks = [own["risk"] for batch in found.batches for own in batch]
     if max_risk is not None and any(risk is None or risk > max_risk for risk in risks):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -65,8 +66,8 @@ def summarize_questions(
 ) -> tuple[dict[str, Any], str]:
     words = [as_argument(as_typed(path)) for path in (run, data) if path]
     words += ["--answers", "FILE" if output == "-" else as_argument(as_typed(output))]
-    words += ["--target-name", as_argument(target_name)] if target_name else []
     command = f"emfs {'check' if written['audit'] else 'adapt'} {' '.join(words)}"
+    command = _for_target(command, target_name)
     kind = "random rows" if written["audit"] else "rows to label"
     n_targets, classes = len(written["targets"]), written["classes"]
     labels = f"one of {listing(classes)}" if classes else "numbers"
@@ -80,11 +81,14 @@ def summarize_questions(
     return written | {"next": command}, "\n".join(lines)
 
 
-def summarize_checks(found: Checks, run: str) -> tuple[dict[str, Any], str]:
+def summarize_checks(
+    found: Checks, run: str, target_name: str | None
+) -> tuple[dict[str, Any], str]:
     """The verdict and the risk on top are the worst of any target in any batch."""
     everything = [own for batch in found.batches for own in batch]
     worst, source = worst_first(everything)[0], source_quality(found.model)
     step = next_step(found.batches[-1], as_typed(run), can_adapt(found.model))
+    step = step._replace(command=_for_target(step.command, target_name))
     trends = _trends(found.batches)
     fields = {
         "verdict": worst["verdict"],
@@ -108,6 +112,11 @@ def summarize_checks(found: Checks, run: str) -> tuple[dict[str, Any], str]:
         lines.append(f"Trend of {subject}: {own['trend']} ({risks})")
     lines += [f"Report: {found.page}"] if found.page else []
     return fields, "\n".join([*lines, f"Next: {step.why}\n  {printable(step.command)}"])
+
+
+def _for_target(command: str, target_name: str | None) -> str:
+    """Without the name that the user gave, the next command would take the rows as another's."""
+    return f"{command} --target-name {shlex.quote(target_name)}" if target_name else command
 
 
 def _trends(batches: Sequence[Sequence[Section]]) -> list[Section]:

@@ -135,11 +135,8 @@ class Routing:
         pooled = {g: name for g, name in pooled_groups(model).items() if name in self._known}
         self._by_group = by_text | pooled
         if forced is not None and forced not in self._by_group:
-            has = f"Its targets are {listing(by_text)}." if self._known != [UNNAMED] else ""
-            raise InputError(
-                f"The model has no target {forced!r}. {has if self._known else ''} "
-                "`emfs adapt` adds one."
-            )
+            has = "" if self._known in ([], [UNNAMED]) else f" Its targets are {listing(by_text)}."
+            raise InputError(f"The model has no target {forced!r}.{has} `emfs adapt` adds one.")
         self._forced = None if forced is None else (pooled | by_text)[forced]
 
     def target_of(self, group: str) -> Any:

@@ -358,3 +358,9 @@ def test_a_failed_check_is_the_next_step(run, monkeypatch, command, remark):
     assert "had no target" not in html
     (checked,) = emfs(done["next"].removeprefix("emfs "))["batches"][0]["targets"]
     assert (checked["known"], checked["rows"]) == (True, len(LATER))
+
+
+def test_the_step_after_a_check_keeps_the_targets_name(run):
+    step = emfs("check run later.csv --target-name up")["next"]
+    assert step == "emfs adapt run later.csv --target-name up"
+    assert set(emfs(step.removeprefix("emfs "), "--no-report")["known_targets"]) == {"up", "down"}
