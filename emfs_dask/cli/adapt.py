@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -48,7 +47,7 @@ def adapt(
         naming=pooling.naming(),
         answers=answering.files(),
         windows=cutting.settings(),
-        connecting=nullcontext() if cluster == Cluster() else cluster.connect(),
+        connecting=cluster.connect_if_asked(),
         display=TERMINAL,
         with_report=not no_report,
         with_source=with_source,

@@ -38,7 +38,11 @@ class EMFSSettings:
     max_rounds: Annotated[int | None, option("T", "8 by default.")] = None
     regularization: Annotated[str | None, option("GAMMA", "A positive number, or auto.")] = None
     scoring: Annotated[
-        str | None, option("auto|exact|shortlist", "exact reads the rows in every round.")
+        str | None,
+        option(
+            "auto|exact|shortlist",
+            "auto takes few passes over the rows; exact scores them in every round.",
+        ),
     ] = None
     target_shares: Annotated[
         list[str] | None, option("CLASS=SHARE", "A class's share of the target. Repeat it.")

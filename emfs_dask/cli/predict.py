@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -43,7 +42,7 @@ def predict(
     if as_json and output == "-":
         raise InputError("--json prints to stdout, so name a file for the predictions with -o.")
     model, options = load(run, storage_options=reading.storage_options), reading.options()
-    with nullcontext() if cluster == Cluster() else cluster.connect() as client, showing_progress():
+    with cluster.connect_if_asked() as client, showing_progress():
         counts = predict_files(
             model,
             data,

@@ -48,7 +48,11 @@ class Cluster:
         return ClusterOptions(**asdict(self))
 
     @contextmanager
-    def connect(self) -> Iterator[Client]:
+    def connect_if_asked(self) -> Iterator[Client | None]:
+        """None if no option was given: the command then works in its own threads."""
+        if self == Cluster():
+            yield None
+            return
         from emfs_dask.cluster.connect import connect
 
         with connect(self.options()) as client:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from emfs_dask.workflows.checking import Checks
 
 _MOST_EXPLAINED = 10
-_PUBLIC = ("name", "known", "rows", "answers", "risk", "verdict", "reasons", "drifted", "audit")
+_JSON_KEYS = ("name", "known", "rows", "answers", "risk", "verdict", "reasons", "drifted", "audit")
 
 
 def summarize_verdicts(
@@ -36,7 +36,7 @@ def summarize_verdicts(
     """The JSON values, the lines about the targets, and the line that says what to do next."""
     source = source_quality(model)
     step = next_step(verdicts, as_typed(run), can_adapt(model), has_target=has_target)
-    targets = [{name: own[name] for name in (*_PUBLIC, "score")} for own in verdicts]
+    targets = [{name: own[name] for name in (*_JSON_KEYS, "score")} for own in verdicts]
     lines = [*_source_line(source), *_verdict_lines(verdicts, source)]
     fields = source | {"targets": targets, "next": step.command}
     return fields, lines, f"Next: {step.why}\n  {printable(step.command)}"
@@ -95,7 +95,10 @@ def summarize_checks(
         "risk": worst["risk"],
         **source,
         "batches": [
-            {"data": batch[0]["data"], "targets": [{n: own[n] for n in _PUBLIC} for own in batch]}
+            {
+                "data": batch[0]["data"],
+                "targets": [{n: own[n] for n in _JSON_KEYS} for own in batch],
+            }
             for batch in found.batches
         ],
         "trends": trends,

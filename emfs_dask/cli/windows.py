@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -43,7 +42,7 @@ def windows(
     from emfs_dask.data.windows.writing import write_windows
 
     refuse_storing_among(output, data, reading.storage_options)
-    with nullcontext() if cluster == Cluster() else cluster.connect() as client:
+    with cluster.connect_if_asked() as client:
         store = write_windows(
             data,
             output,

@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from sklearn.base import is_classifier
-
 from emfs_dask.data.answers import Answer
 from emfs_dask.data.readers import ReadOptions, label_text
 from emfs_dask.data.readers.names import listing
@@ -24,6 +22,7 @@ from emfs_dask.workflows.answering import (
     AnswerFiles,
     Located,
     answered_rows,
+    classes_of,
     label_arguments,
     locate,
     note_answers,
@@ -120,8 +119,7 @@ def adapt_run(
             raise InputError(f"{origin} is a model file. Name a run's folder to write, with -o.")
         earlier = Record.read(origin, model)
         given = earlier.choose_input(origin, model, data, options, windows)
-        typed = answers.read(options, regression=not is_classifier(model))
-        typed = answers.as_classes(typed, classes_of(model))
+        typed = answers.read_for(model, options)
         folder = stack.enter_context(open_run(output or run, options, [given.path, *answers.paths]))
         location = folder.workspace.location
         record = replace(earlier, name=Record().name)
@@ -137,7 +135,7 @@ def adapt_run(
                 current_progress().note(f"warning: {CUT_BY_LABEL}")
             if again := [label_text(t) for t in rows.sizes if t in known_targets(model)]:
                 current_progress().note(f"Adapting again to {listing(again)}, from these rows.")
-            later, used = adapted(model, rows, typed, earlier)
+            later, used = adapt_with_answers(model, rows, typed, earlier)
             later.input_recipe_ = _later_recipe(model, rows, pools)
             record = record.with_rows(location, rows, used)
             report = prepare_adapted_report(
@@ -148,7 +146,7 @@ def adapt_run(
     return AdaptedRun(folder.workspace, later, rows, report)
 
 
-def adapted(
+def adapt_with_answers(
     model: Any, rows: TargetRows, typed: Sequence[Answer], record: Record
 ) -> tuple[Any, list[Located]]:
     """The model with these rows' targets, and the answers that it has used.
@@ -168,13 +166,8 @@ def adapted(
     ]:
         note(f"warning: {len(lost):,} earlier answer(s) are about other rows, and no longer count.")
     labels = label_arguments(list(used.values()), classes_of(model))
-    return model.adapt_to(rows.store.matrix, target_domain=rows.domain_argument, **labels), list(
-        used.values()
-    )
-
-
-def classes_of(model: Any) -> list[Any] | None:
-    return list(model.classes_.tolist()) if is_classifier(model) else None
+    later = model.adapt_to(rows.store.matrix, target_domain=rows.domain_argument, **labels)
+    return later, list(used.values())
 
 
 def _later_recipe(model: Any, rows: TargetRows, pools: dict[str, Any]) -> dict[str, Any]:

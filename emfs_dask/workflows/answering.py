@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from emfs_dask.data.answers import Answer, make_key, read_answers, with_classes
 from emfs_dask.data.readers import ReadOptions, label_text, match_labels
@@ -39,6 +40,11 @@ class AnswerFiles:
             )
         return answers
 
+    def read_for(self, model: Any, options: ReadOptions) -> list[Answer]:
+        """The lines, with labels as a fitted model has them."""
+        classes = classes_of(model)
+        return self.as_classes(self.read(options, regression=classes is None), classes)
+
     def as_classes(self, answers: list[Answer], classes: Sequence[Any] | None) -> list[Answer]:
         """Each label as one of the classes, or a new one. A regression has None for classes."""
         if classes is None:
@@ -57,6 +63,11 @@ class Located:
     answer: Answer
     position: int
     target: Any
+
+
+def classes_of(model: Any) -> list[Any] | None:
+    """None for a regression."""
+    return list(model.classes_.tolist()) if is_classifier(model) else None
 
 
 def row_keys(rows: TargetRows, positions: np.ndarray, *, audit: bool) -> list[str]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from emfs_dask.data.answers import MOST_ANSWERS, is_unanswered, question_table
 from emfs_dask.data.predictions import PredictionWriter
@@ -19,13 +18,12 @@ from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.table.columns import Matrix
 from emfs_dask.workflows.adapting import (
-    adapted,
-    classes_of,
+    adapt_with_answers,
     load_estimator,
     require_adaptable,
     require_source,
 )
-from emfs_dask.workflows.answering import AnswerFiles, answered_rows, row_keys
+from emfs_dask.workflows.answering import AnswerFiles, answered_rows, classes_of, row_keys
 from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.records import Record
 from emfs_dask.workflows.routing import Routing, answered, model_for
@@ -66,8 +64,7 @@ def ask(
             )
     record = Record.read(location, model)
     given = record.choose_input(location, model, data, options, windows)
-    typed = answers.read(options, regression=not is_classifier(model))
-    typed = answers.as_classes(typed, classes_of(model))
+    typed = answers.read_for(model, options)
     writer = PredictionWriter(output, inputs=[given.path], storage_options=options.storage_options)
     _refuse_filled_in(output, options)
     with given.read_temporarily(model, display) as rows, display.stages():
@@ -80,7 +77,7 @@ def ask(
             )
         if typed and not questions.audit:
             require_source(model, location)
-            model, used = adapted(model, rows, typed, record)
+            model, used = adapt_with_answers(model, rows, typed, record)
         else:
             used = answered_rows(typed, rows)
             routing.warn_of_unknown(rows.group_sizes)

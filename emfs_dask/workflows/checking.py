@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn.base import is_classifier
-
 from emfs_dask.data.answers import Answer
 from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.readers.files import find_files
@@ -15,7 +13,7 @@ from emfs_dask.data.windows import WindowSettings
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.report.findings import Section
 from emfs_dask.storage.location import Location
-from emfs_dask.workflows.adapting import classes_of, load_estimator
+from emfs_dask.workflows.adapting import load_estimator
 from emfs_dask.workflows.answering import (
     AnswerFiles,
     Located,
@@ -55,8 +53,7 @@ def check_batches(
     record = Record.read(location, model)
     for named in filter(None, batches):  # a misspelt last batch should not cost the others' time
         find_files(named, options.storage_options)
-    typed = answers.read(options, regression=not is_classifier(model))
-    typed = answers.as_classes(typed, classes_of(model))
+    typed = answers.read_for(model, options)
     verdicts: list[list[Section]] = []
     located: list[Located] = []
     titles = []

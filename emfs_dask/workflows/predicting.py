@@ -254,6 +254,5 @@ def _predict(
         predicted, probabilities = _predict(model, one_row, no_target, with_probabilities)
         return predicted[:0], None if probabilities is None else probabilities[:0]
     predicted = predict_each(model, "predict", x, targets)
-    return predicted, predict_each(
-        model, "predict_proba", x, targets
-    ) if with_probabilities else None
+    probabilities = predict_each(model, "predict_proba", x, targets) if with_probabilities else None
+    return predicted, probabilities
