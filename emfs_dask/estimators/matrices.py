@@ -15,7 +15,7 @@ from sklearn.utils import check_array
 from zarr.storage import LocalStore, MemoryStore
 
 from emfs_dask.deferred import da, dask, is_dask_array
-from emfs_dask.engine.runner import compute
+from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import EMPTY, recode
 from emfs_dask.estimators.frames import frame_matrix, is_dask_frame, match_names
@@ -23,7 +23,7 @@ from emfs_dask.model.schema import Schema
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, StoredArray
 from emfs_dask.storage.shards import count_unwritten_chunks
-from emfs_dask.table.arrays import Derived, as_dask, in_memory, is_sparse, sparse_rows
+from emfs_dask.table.arrays import Derived, as_dask, as_sparse, in_memory, is_sparse, sparse_rows
 from emfs_dask.table.columns import Matrix
 
 MOST_COLUMNS = 100_000
@@ -32,6 +32,7 @@ MOST_SPARSE_COLUMNS = 2**21
 
 def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
     """``like`` picks and orders the columns if X names them, and gives the categories."""
+    most_dense_columns = max(MOST_COLUMNS, like.n_columns if like else 0)
     if isinstance(X, RowStore):
         X = X.matrix
     if like and like.categories and getattr(X, "dtype", np.dtype(float)).kind in "OUT":
@@ -43,7 +44,7 @@ def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
     elif isinstance(X, zarr.Array):
         matrix = Matrix(checked_zarr(X, name))
     elif is_dask_array(X):
-        matrix = Matrix(sparse_rows(X) if is_sparse(X) and X.ndim == 2 else X)
+        matrix = Matrix(_with_sliceable_chunks(X, most_dense_columns) if X.ndim == 2 else X)
     else:
         matrix = Matrix(_in_memory(X, name))
     matrix = _checked(matrix, name, like.n_columns if like else 0)
@@ -113,6 +114,29 @@ def store_of(values: Any) -> Location | None:
     if isinstance(values, zarr.Array) and isinstance(values.store, LocalStore):
         return Location.parse(Path(values.store.root) / values.path)
     return None
+
+
+def _with_sliceable_chunks(X: da.Array, most_dense_columns: int) -> da.Array:
+    """Sparse chunks of any format become CSR.
+
+    Dask describes chunks that it cannot slice, such as a ``coo_matrix``, as NumPy arrays. So each
+    chunk is looked at as it is read. The first is read now only if the kind must be known ahead:
+    to allow more columns, or to join chunks on a cluster, whose usual way needs dense ones.
+    """
+    needs_kind = most_dense_columns < X.shape[1] <= MOST_SPARSE_COLUMNS or (
+        X.numblocks[1] > 1 and active_client() is not None
+    )
+    if is_sparse(X) or (needs_kind and _first_chunk_is_sparse(X)):
+        return sparse_rows(X)
+    return X.map_blocks(_csr_if_sparse, meta=da.utils.meta_from_array(X))
+
+
+def _first_chunk_is_sparse(X: da.Array) -> bool:
+    return compute(dask.delayed(is_sparse)(X.blocks[0, 0]))[0]
+
+
+def _csr_if_sparse(chunk: Any) -> Any:
+    return as_sparse(chunk) if is_sparse(chunk) else chunk
 
 
 def _in_memory(X: Any, name: str) -> Any:

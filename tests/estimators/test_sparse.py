@@ -1,5 +1,6 @@
 import tracemalloc
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -66,10 +67,11 @@ def test_words_are_not_chosen_for_labels_that_are_noise():
         sparse.csr_array.toarray,
         lambda x: sparse.coo_matrix(x, dtype=np.int64),
         lambda x: in_chunks(x, sparse.coo_array),
+        lambda x: in_chunks(x, sparse.coo_matrix),
         lambda x: in_chunks(x, np.float32),
         untidy,
     ],
-    ids=["dense", "integers", "sparse chunks", "dense chunks", "untidy"],
+    ids=["dense", "integers", "sparse chunks", "unsliceable chunks", "dense chunks", "untidy"],
 )
 def test_every_form_gives_the_same_model_and_predictions(model, form):
     expected = model.decision_function(TARGET)
@@ -83,6 +85,34 @@ def test_a_stored_dense_source_and_sparse_chunks_on_a_cluster(model, tmp_path):
     with threaded_cluster((1, "2GB"), timeout=30):
         found = fit(stored, in_chunks(TARGET, sparse.csr_array))
     np.testing.assert_allclose(found.predict_proba(stored), model.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("container", ["matrix", "array"])
+@pytest.mark.parametrize("layout", ["bsr", "coo", "csc", "csr", "dia", "dok", "lil"])
+def test_chunks_of_every_sparse_format(layout, container):
+    x = np.random.default_rng(0).normal(size=(90, 4)).clip(0)
+    y, kind = x[:, 0] > 0, getattr(sparse, f"{layout}_{container}")
+    lazy = da.from_array(x, chunks=(40, 3)).map_blocks(kind)
+    expected, found = (
+        EMFSClassifier(kernel="poly", max_rounds=1).fit(rows, y, X_target=rows)
+        for rows in (x, lazy)
+    )
+    np.testing.assert_allclose(found.predict_proba(lazy), expected.predict_proba(x), atol=1e-6)
+
+
+def test_chunks_that_dask_takes_for_dense_may_be_as_wide_as_sparse_rows():
+    x, y = word_counts(450, width=2**17)
+    chunk = dask.delayed(sparse.coo_matrix)(x)
+    lazy = da.from_delayed(chunk, x.shape, meta=sparse.coo_matrix((0, 0), dtype=x.dtype))
+    expected, found = (EMFSClassifier(kernel="poly", degree=1).fit(rows, y) for rows in (x, lazy))
+    np.testing.assert_allclose(found.predict_proba(lazy), expected.predict_proba(x), atol=1e-6)
+
+
+def test_a_cluster_joins_chunks_that_dask_takes_for_dense(model):
+    with threaded_cluster((1, "2GB"), timeout=30), dask.config.set({"array.rechunk.method": "p2p"}):
+        found = fit(target=in_chunks(TARGET, sparse.coo_matrix))
+    np.testing.assert_allclose(found.predict_proba(X), model.predict_proba(X), atol=1e-4)
 
 
 def test_the_callers_matrix_is_left_alone():
