@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
     most_dense_columns = max(MOST_COLUMNS, like.n_columns if like else 0)
     if isinstance(X, RowStore):
         X = X.matrix
-    if like and like.categories and getattr(X, "dtype", np.dtype(float)).kind in "OUT":
-        X = pd.DataFrame(X)
+    if like and like.categories:
+        X = _frame_if_text(X)
     if isinstance(X, Matrix):
         matrix = _picked(X, like.names, name) if like and like.names and X.names else X
     elif isinstance(X, pd.DataFrame) or is_dask_frame(X):
@@ -116,6 +117,14 @@ def store_of(values: Any) -> Location | None:
     return None
 
 
+def _frame_if_text(X: Any) -> Any:
+    """Rows that may hold text become a frame, whose columns can then be coded one by one."""
+    if isinstance(X, list | tuple):
+        rows = np.array(X, dtype=object)  # as objects, so that numbers do not become text
+        return pd.DataFrame(rows) if rows.ndim == 2 else X
+    return pd.DataFrame(X) if getattr(X, "dtype", np.dtype(float)).kind in "OUT" else X
+
+
 def _with_sliceable_chunks(X: da.Array, most_dense_columns: int) -> da.Array:
     """Sparse chunks of any format become CSR.
 
@@ -148,9 +157,11 @@ def _in_memory(X: Any, name: str) -> Any:
         )
     if np.ma.is_masked(X):
         X = X.astype(float).filled(np.nan)
-    return check_array(
-        X, accept_sparse="csr", ensure_all_finite=False, allow_nd=True, input_name=name
+    as_array = partial(
+        check_array, accept_sparse="csr", ensure_all_finite=False, allow_nd=True, input_name=name
     )
+    values = as_array(X)
+    return as_array(values, dtype=float) if values.dtype == object else values  # lists with None
 
 
 def _picked(matrix: Matrix, names: list[str], name: str) -> Matrix:

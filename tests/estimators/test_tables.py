@@ -44,6 +44,18 @@ def test_categories_are_matched_by_value_and_saved(make, tmp_path):
         np.testing.assert_allclose(load(tmp_path).predict_proba(rows), model.predict_proba(TARGET))
 
 
+def test_lists_of_rows_may_hold_text_and_none():
+    model = EMFSClassifier(max_rounds=1, missing="mean").fit(SOURCE, CHURN)
+    rows = TARGET.to_numpy().tolist()
+    rows[0][1] = None
+    expected = model.predict_proba(TARGET.assign(age=TARGET.age.mask(TARGET.index == 0)))
+    np.testing.assert_allclose(model.predict_proba(rows), expected)
+
+    model = EMFSClassifier(max_rounds=1, missing="mean").fit(XS, YS)
+    expected = model.predict_proba([[np.nan, *XT[0, 1:]]])
+    np.testing.assert_allclose(model.predict_proba([[None, *XT[0, 1:]]]), expected)
+
+
 def test_categories_equal_their_indicators_and_name_the_features():
     source = SOURCE.assign(plan=SOURCE.plan.where(SOURCE.plan != "team"))
     target = TARGET.assign(plan=TARGET.plan.replace({"free": "trial", "team": None}))
