@@ -98,7 +98,7 @@ def gather_targets(X_target: Any, names: Any, read: Callable[[Any, str], Matrix]
     for title, table, ids in tables:
         matrices.append(read(table, title))
         x = known_lengths(matrices[-1].values)
-        ids = plain_id(ids) if np.isscalar(ids) else as_column(ids, "target_domain", x.shape[0])
+        ids = plain_id(ids) if _is_one_id(ids) else as_column(ids, "target_domain", x.shape[0])
         parts.append(Part(title, x, None, ids))
     return Inputs(tuple(parts), tuple(matrices))
 
@@ -168,8 +168,8 @@ def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
 
 def as_ids(sample_domain: Any, n_rows: int) -> Any:
     """A column of domain ids, or one id for all rows."""
-    if np.isscalar(sample_domain):
-        return np.asarray(sample_domain).item()
+    if _is_one_id(sample_domain):
+        return plain_id(sample_domain)
     return as_column(sample_domain, "sample_domain", n_rows)
 
 
@@ -190,6 +190,10 @@ def source_mask(domain: Any) -> Any:
     else:
         mask = as_dask(domain).map_blocks(_is_source, meta=np.zeros(0, dtype=bool))
     return None if compute(mask.all())[0] else mask
+
+
+def _is_one_id(ids: Any) -> bool:
+    return np.isscalar(ids) or isinstance(ids, date)
 
 
 def _kept(part: Part, keep: Any) -> tuple[Part, Any]:

@@ -1,5 +1,7 @@
 """Several targets in one fit, and targets that are added later."""
 
+from datetime import date
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -211,3 +213,13 @@ def test_bad_later_targets_are_named(fleet):
         fleet.for_target("c")
     with pytest.raises(InputError, match="published algorithm"):
         EMFSClassifier.paper().fit(*SOURCE, X_target={"a": A[0], "b": B[0]})
+
+
+@pytest.mark.parametrize(
+    "day", [pd.Timestamp("2024-05-01"), date(2024, 5, 1), np.datetime64("2024-05-01", "ns")]
+)
+def test_one_date_names_a_domain(day):
+    model = EMFSClassifier(**SMALL).fit(*SOURCE, X_target=A[0], target_domain=day)
+    assert model.targets_ == ["2024-05-01"]
+    assert model.adapt_to(B[0], name="b").score(*A, sample_domain=day) > 0.95
+    assert EMFSClassifier(**SMALL).fit(*SOURCE, sample_domain=day).sources_ == ["2024-05-01"]
