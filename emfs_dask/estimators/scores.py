@@ -59,7 +59,13 @@ def _gathered(metric: Callable[..., float], *columns: Any) -> float:
     # Dask warns of arrays and frames that are computed together.
     apart = [compute(values)[0] if is_dask_frame(values) else values for values in columns]
     truth, predicted, weights = compute(*apart)
-    truth, predicted, weights = _predicted_rows(np.asarray(truth), np.asarray(predicted), weights)
+    truth, predicted = np.asarray(truth), np.asarray(predicted)
+    for name, values in {"y": truth, "sample_weight": weights}.items():
+        if np.ndim(values) and len(values) != len(predicted):
+            raise InputError(f"{name} has {len(values):,} rows, but X has {len(predicted):,}.")
+    truth, predicted, weights = _predicted_rows(truth, predicted, weights)
+    if len(predicted) == 0:
+        raise InputError("There is nothing to score: no row has a prediction.")
     return float(metric(truth, predicted, sample_weight=weights))
 
 

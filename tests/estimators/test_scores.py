@@ -12,6 +12,7 @@ from samples import shifted_blobs
 from sklearn.metrics import accuracy_score, r2_score
 
 from emfs_dask import EMFSClassifier, EMFSRegressor
+from emfs_dask.errors import InputError
 from emfs_dask.estimators.scores import accuracy, r_squared
 from emfs_dask.model.linear import LinearModel
 
@@ -114,3 +115,14 @@ def test_scoring_holds_nothing_for_each_row(estimator):
     most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert most < y.nbytes / 2
+
+
+@pytest.mark.parametrize("score", [accuracy, r_squared])
+def test_dropped_rows_do_not_hide_what_is_wrong(score):
+    predicted = np.array([np.nan, 1, 0])
+    with pytest.raises(InputError, match="y has 2 rows, but X has 3"):
+        score([1, 0], predicted, None)
+    with pytest.raises(InputError, match="sample_weight has 2 rows, but X has 3"):
+        score([0, 1, 0], predicted, [1, 1])
+    with pytest.raises(InputError, match="no row has a prediction"):
+        score([0, 1, 0], predicted * np.nan, None)
