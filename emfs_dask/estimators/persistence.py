@@ -150,7 +150,9 @@ def _construct(description: dict[str, Any]) -> Any:
 def _encode(value: Any) -> Any:
     if isinstance(value, Mapping | pd.Series):
         return {"pairs": [[_encode(key), _encode(item)] for key, item in value.items()]}
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, np.ndarray):
+        return _encode(value.tolist())
+    if isinstance(value, list | tuple):
         return [_encode(item) for item in value]
     if isinstance(value, np.random.RandomState):
         return None

@@ -2,7 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from emfs_dask import EMFSRegressor
+from emfs_dask import EMFSRegressor, load, save
 from emfs_dask.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -43,3 +43,9 @@ def test_a_constant_output_and_bad_outputs():
         EMFSRegressor(max_rounds=2).fit(XS, ["a"] * 800)
     with pytest.raises(InputError, match="Row 799"):
         EMFSRegressor(max_rounds=2).fit(XS, np.r_[np.arange(799), np.inf])
+
+
+def test_a_target_mean_in_an_array_of_no_dimension_is_saved(tmp_path):
+    model = EMFSRegressor(kernel="poly", max_rounds=1, target_mean=np.array(1e4))
+    save(model.fit(XS, Y[:800, 0], X_target=XT), tmp_path)
+    assert load(tmp_path).target_mean == 1e4
