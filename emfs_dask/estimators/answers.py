@@ -121,7 +121,10 @@ def unseen_classes(classes: Sequence[Any], new_classes: Any, given: Sequence[Giv
             raise InputError(f"new_classes names {label!r}, but y_target gives it to no row.")
         if isinstance(label, str) != isinstance(classes[0], str):
             raise InputError(f"The new class {label!r} is of another type than {classes[0]!r}.")
-    return added
+        if isinstance(label, float) and not label.is_integer():
+            raise InputError(f"The new class {label!r} is continuous. Use a whole number.")
+    # A column with NaN for the unlabelled rows holds integer classes as floats.
+    return [int(label) for label in added] if isinstance(classes[0], int) else added
 
 
 def _target_numbers(part: Part, rows: np.ndarray, targets: Sequence[Any]) -> np.ndarray:

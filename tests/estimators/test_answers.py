@@ -203,3 +203,13 @@ def test_the_average_of_processes_against_one_solved_at_a_time(seed):
     found = average_processes(residuals, odds, kernels, variances)
     for ours, theirs in zip(found, (shares, duals, left_out), strict=True):
         np.testing.assert_allclose(ours, theirs / total, atol=1e-5)
+
+
+def test_a_new_class_from_a_column_with_gaps_leaves_the_classes_integers():
+    model, (x, y) = EMFSClassifier(**SMALL).fit(*rows_of(1)), rows_of(2, n_classes=4)
+    column = np.where(np.arange(len(y)) < 40, y, np.nan)
+    later = model.adapt_to(x, column, new_classes=np.unique(column[:40]))
+    assert later.classes_.tolist() == [0, 1, 2, 3]
+    assert later.predict(x).dtype == model.classes_.dtype
+    with pytest.raises(InputError, match=r"2\.5 is continuous"):
+        model.adapt_to(x, {0: 2.5}, new_classes=[2.5])
