@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +12,17 @@ from emfs_dask.checking.profile import HeldOutClasses, HeldOutOutputs, Profile
 from emfs_dask.checking.signs import LEAST_ROWS, read_signs
 from emfs_dask.checking.verdict import Check, Evidence, counted, judge, listed
 from emfs_dask.emfs.targets import row_keys
-from emfs_dask.engine.columns import count_values, take
 from emfs_dask.engine.sample import sample_places
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.answers import as_outputs, labelled_rows
+from emfs_dask.estimators.batches import read_rows
 from emfs_dask.estimators.categories import MOST_INDICATORS, category_text
-from emfs_dask.estimators.inputs import as_ids, plain_id
-from emfs_dask.estimators.matrices import known_lengths
+from emfs_dask.estimators.inputs import plain_id
 from emfs_dask.estimators.reduction import sampled_row_cells
-from emfs_dask.estimators.rowwise import RowFunction, encoded_names, fitted_matrix
+from emfs_dask.estimators.rowwise import RowFunction, encoded_names
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.schema import Schema
-from emfs_dask.table.arrays import find_gaps, finite_rows, require_finite
+from emfs_dask.table.arrays import find_gaps
 from emfs_dask.table.columns import Matrix
 
 _SAMPLE_ROWS = 5000  # give any share of the rows to within 1.5 points
@@ -47,22 +45,6 @@ class Subject(NamedTuple):
     warning: str | None = None
 
 
-def batch_of(estimator: Any, X: Any, sample_domain: Any) -> tuple[Matrix, Any]:
-    """The rows with the fit's columns, and the one id that they all have, or None."""
-    matrix = fitted_matrix(estimator, X)
-    matrix = replace(matrix, values=known_lengths(matrix.values))
-    ids = None if sample_domain is None else as_ids(sample_domain, matrix.shape[0])
-    if not getattr(ids, "shape", ()):
-        return matrix, ids
-    found = count_values(ids)
-    if len(found) != 1 or found.total() < matrix.shape[0]:
-        raise InputError(
-            f"check judges one domain at a time, but sample_domain has {len(found)} ids, and "
-            f"{matrix.shape[0] - found.total():,} rows with none. Check each domain's rows apart."
-        )
-    return matrix, next(iter(found))
-
-
 def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain_id: Any) -> Check:
     n_rows, widest = matrix.shape[0], sampled_row_cells(estimator._schema, matrix.values)
     most, notes = max(_LEAST_WIDE_ROWS, _CELLS // widest), []
@@ -77,8 +59,7 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
         elif not labels:
             notes.append("y holds no label.")
     rows = np.union1d(sampled, labelled)
-    raw = take(matrix.values, rows, as_sparse_rows=bool(estimator._schema.reduction))
-    x = encode_rows(estimator, replace(matrix, values=raw), rows, domain_id)
+    raw, x = read_rows(estimator, matrix, rows, domain_id)
     is_whole = np.isfinite(x).all(axis=1)
     in_sample, has_label = (np.isin(rows, some) for some in (sampled, labelled))
 
@@ -98,14 +79,6 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
     return judge(
         Evidence(n_rows, profile, signs, audit, columns, subject.classes, subject.warning, notes)
     )
-
-
-def encode_rows(estimator: Any, some: Matrix, rows: np.ndarray, domain_id: Any) -> np.ndarray:
-    """Exactly as a prediction sees them. A row that ``missing="drop"`` leaves out is NaN."""
-    if estimator.missing == "error":  # here, so that the error counts the batch's own rows
-        first = int(finite_rows(some.values).argmin())
-        require_finite(some.values[[first]], "X", rows[first], estimator._schema.titles)
-    return estimator._map_rows(lambda x, domain: x, some, domain_id)
 
 
 def _audit(subject: Subject, x: np.ndarray, labels: list[Any], notes: list[str]) -> Audit:

@@ -17,7 +17,8 @@ from emfs_dask.cluster.resources import Resources
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.checking import Subject, batch_of, check_batch
+from emfs_dask.estimators.batches import batch_of
+from emfs_dask.estimators.checking import Subject, check_batch
 from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.row_results import RowResults

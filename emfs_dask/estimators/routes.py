@@ -53,6 +53,10 @@ class Routes:
                 )
         return np.array([known.get(name, len(self.sources)) for name in names])[of_row]
 
+    def code_of(self, name: Any) -> int:
+        """Of one domain. None stands for the rows that come with no ``sample_domain``."""
+        return int(self.codes(None if name is None else [name], 1)[0])
+
     def warn_of_strangers(self, ids: Any) -> None:
         """Here, and not in a task, where nobody would see the warning."""
         if not self.targets:

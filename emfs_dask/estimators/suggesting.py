@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ from sklearn.base import is_classifier
 from emfs_dask.emfs.asking import choose_rows
 from emfs_dask.emfs.plan import sample_rows
 from emfs_dask.emfs.targets import row_keys
-from emfs_dask.engine.columns import take
 from emfs_dask.engine.runner import compute
 from emfs_dask.engine.sample import sample_places
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.answers import MOST_ANSWERS
-from emfs_dask.estimators.checking import batch_of, encode_rows
+from emfs_dask.estimators.batches import batch_of, read_rows
 from emfs_dask.estimators.reduction import sampled_row_cells
 
 
@@ -38,8 +36,7 @@ def suggest_rows(estimator: Any, X: Any, n: int, sample_domain: Any, answered: A
     taken = taken.astype(np.intp)
     most = max(sample_rows(sampled_row_cells(estimator._schema, matrix.values)), count + len(taken))
     rows = np.union1d(sample_places(n_rows, most, seed), taken)
-    raw = take(matrix.values, rows, as_sparse_rows=bool(estimator._schema.reduction))
-    x = encode_rows(estimator, replace(matrix, values=raw), rows, name)
+    _, x = read_rows(estimator, matrix, rows, name)
     is_whole = np.isfinite(x).all(axis=1)
     rows, x = rows[is_whole], x[is_whole].astype(np.float32)
     if len(rows) == 0:

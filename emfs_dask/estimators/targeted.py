@@ -21,7 +21,8 @@ from emfs_dask.emfs.targets import Answers, row_keys
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators.answers import Given, given_labels
 from emfs_dask.estimators.base import EngineEstimator
-from emfs_dask.estimators.checking import Subject, batch_of, check_batch
+from emfs_dask.estimators.batches import batch_of
+from emfs_dask.estimators.checking import Subject, check_batch
 from emfs_dask.estimators.inputs import (
     TARGET_ID,
     complete_part,
@@ -155,7 +156,7 @@ class TargetedEstimator(EngineEstimator):
         True
         """
         matrix, name = batch_of(self, X, sample_domain)
-        code = int(self._routes.codes(None if name is None else [name], 1)[0])
+        code = self._routes.code_of(name)
         result, n_sources = self._routed_result(name), len(self.sources_)
         subject = Subject(
             result.model.scores,
@@ -199,7 +200,7 @@ class TargetedEstimator(EngineEstimator):
 
     def _routed_result(self, name: Any) -> Result:
         """That which `predict` uses for the rows of this domain."""
-        code = int(self._routes.codes(None if name is None else [name], 1)[0])
+        code = self._routes.code_of(name)
         if not self._routes.targets:
             return self._result()
         return [self._shared, *self._results.values()][max(code - len(self.sources_), 0)]

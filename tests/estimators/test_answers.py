@@ -213,3 +213,8 @@ def test_a_new_class_from_a_column_with_gaps_leaves_the_classes_integers():
     assert later.predict(x).dtype == model.classes_.dtype
     with pytest.raises(InputError, match=r"2\.5 is continuous"):
         model.adapt_to(x, {0: 2.5}, new_classes=[2.5])
+
+
+def test_suggestions_are_for_one_domain(model):
+    with pytest.raises(InputError, match="one domain at a time, but sample_domain has 2 ids"):
+        model.suggest(TARGET, 5, np.arange(len(TARGET)) % 2 - 1)
