@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,11 +25,19 @@ from emfs_dask.table.table import Part, Table
 MOST_ANSWERS = 2000
 """For one target. They are solved for on the driver, in time that grows with their cube."""
 
-Given = tuple[Part, Matrix, np.ndarray, list[Any]]
-"""An input, its columns, the positions of its labelled rows, and their labels."""
+
+class TargetLabels(NamedTuple):
+    """What ``y_target`` says of one input, before its rows are read and its labels coded."""
+
+    part: Part
+    matrix: Matrix
+    """It has the names and the categories of the part's columns."""
+    rows: np.ndarray
+    """The sorted positions of the labelled rows."""
+    labels: list[Any]
 
 
-def given_labels(y_target: Any, inputs: Inputs, *, by_name: bool) -> list[Given]:
+def given_labels(y_target: Any, inputs: Inputs, *, by_name: bool) -> list[TargetLabels]:
     """``by_name`` says that ``X_target`` was a dict, and so ``y_target`` is one of the same."""
     if y_target is None:
         return []
@@ -43,7 +51,10 @@ def given_labels(y_target: Any, inputs: Inputs, *, by_name: bool) -> list[Given]
                 f"{list(named)}, to that target's labels."
             )
         wanted = [(named[plain_id(name)], y) for name, y in y_target.items() if y is not None]
-    return [(*holder, *labelled_rows(y, holder[0].x.shape[0])) for holder, y in wanted]
+    return [
+        TargetLabels(part, matrix, *labelled_rows(y, part.x.shape[0]))
+        for (part, matrix), y in wanted
+    ]
 
 
 def labelled_rows(
@@ -81,7 +92,7 @@ def labelled_rows(
 
 
 def gather_answers(
-    given: Sequence[Given], table: Table, classes: Sequence[Any] | None, n_outputs: int
+    given: Sequence[TargetLabels], table: Table, classes: Sequence[Any] | None, n_outputs: int
 ) -> list[Answers | None]:
     """An entry for each of the table's targets. ``classes`` is None for a regression."""
     found: list[Answers | None] = [None] * len(table.targets)
@@ -110,11 +121,13 @@ def gather_answers(
     return found
 
 
-def unseen_classes(classes: Sequence[Any], new_classes: Any, given: Sequence[Given]) -> list[Any]:
+def unseen_classes(
+    classes: Sequence[Any], new_classes: Any, given: Sequence[TargetLabels]
+) -> list[Any]:
     """Those of ``new_classes`` that are not among the ``classes``. Each must label a row."""
     if isinstance(new_classes, str) or not np.iterable(new_classes):
         raise InputError(f"new_classes is a list of labels, not {new_classes!r}.")
-    answers = [label for *_, labels in given for label in labels]
+    answers = [label for own in given for label in own.labels]
     added = [label for label in dict.fromkeys(map(_plain, new_classes)) if label not in classes]
     for label in added:
         if label not in answers:

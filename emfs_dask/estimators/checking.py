@@ -31,8 +31,8 @@ _CELLS, _LEAST_WIDE_ROWS = 2**23, 256  # a wide table gives fewer rows
 _NOTABLE_CELLS = 0.1  # of a column
 
 
-class Subject(NamedTuple):
-    """The one model that is checked."""
+class CheckedModel(NamedTuple):
+    """Of an estimator's models, the one that predicts for the batch."""
 
     scores: RowFunction
     profile: Profile | None
@@ -45,7 +45,9 @@ class Subject(NamedTuple):
     warning: str | None = None
 
 
-def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain_id: Any) -> Check:
+def check_batch(
+    estimator: Any, checked: CheckedModel, matrix: Matrix, y: Any, domain_id: Any
+) -> Check:
     n_rows, widest = matrix.shape[0], sampled_row_cells(estimator._schema, matrix.values)
     most, notes = max(_LEAST_WIDE_ROWS, _CELLS // widest), []
     sampled = sample_places(n_rows, min(most, _SAMPLE_ROWS), seed=0)
@@ -64,37 +66,37 @@ def check_batch(estimator: Any, subject: Subject, matrix: Matrix, y: Any, domain
     in_sample, has_label = (np.isin(rows, some) for some in (sampled, labelled))
 
     signs = None
-    if subject.profile and (in_sample & is_whole).sum() >= LEAST_ROWS:
-        signs = read_signs(subject.profile, subject.scores, x[in_sample & is_whole], subject.domain)
-    was_answered = np.isin(row_keys(x), [] if subject.answered is None else subject.answered)
+    if checked.profile and (in_sample & is_whole).sum() >= LEAST_ROWS:
+        signs = read_signs(checked.profile, checked.scores, x[in_sample & is_whole], checked.domain)
+    was_answered = np.isin(row_keys(x), [] if checked.answered is None else checked.answered)
     for left_out, why in [(~is_whole, "lacking a value"), (was_answered, "used by the fit")]:
         if n_left_out := int((has_label & left_out).sum()):
             notes.append(f"Left out: {counted(n_left_out, 'labelled row')} {why}.")
     audit = None
     if (counts := has_label & is_whole & ~was_answered).any():
         truth = [label for label, kept in zip(labels, counts[has_label], strict=True) if kept]
-        audit = _audit(subject, x[counts], truth, notes)
+        audit = _audit(checked, x[counts], truth, notes)
     notes = _odd_cells(estimator._schema, raw[in_sample]) + notes
-    profile, columns = subject.profile, encoded_names(estimator)
+    profile, columns = checked.profile, encoded_names(estimator)
     return judge(
-        Evidence(n_rows, profile, signs, audit, columns, subject.classes, subject.warning, notes)
+        Evidence(n_rows, profile, signs, audit, columns, checked.classes, checked.warning, notes)
     )
 
 
-def _audit(subject: Subject, x: np.ndarray, labels: list[Any], notes: list[str]) -> Audit:
+def _audit(checked: CheckedModel, x: np.ndarray, labels: list[Any], notes: list[str]) -> Audit:
     def scores_of(model: RowFunction) -> np.ndarray:
-        domain = np.full(len(x), subject.domain)
+        domain = np.full(len(x), checked.domain)
         return np.vstack([model(x[some], domain[some]) for some in steps(0, len(x), ROW_STEP)])
 
-    profile, scores = subject.profile, scores_of(subject.scores)
+    profile, scores = checked.profile, scores_of(checked.scores)
     held = profile.held_out if profile else None
     unadapted = scores_of(profile.unadapted.scores) if profile and profile.unadapted else None
-    if subject.classes is None:
+    if checked.classes is None:
         assert not isinstance(held, HeldOutClasses)
         truth = as_outputs(labels, scores.shape[1], "y")
         return audit_outputs(scores - truth, None if unadapted is None else unadapted - truth, held)
     assert not isinstance(held, HeldOutOutputs)
-    truth = _class_codes(labels, subject.classes, notes)
+    truth = _class_codes(labels, checked.classes, notes)
     return audit_classes(
         scores.argmax(axis=1) == truth,
         None if unadapted is None else unadapted.argmax(axis=1) == truth,

@@ -175,7 +175,7 @@ class EMFSEstimator(TransformerMixin, TargetedEstimator):
             draft = copy.copy(self)  # a fit that fails leaves an earlier one whole
             draft._learn_outputs(given, table, y)
             answers = draft._answers(labels, table, new_classes)
-            fit = fit_fleet(job, recipe, draft._known_of_target(), answers)
+            fit = fit_fleet(job, recipe, draft._target_prior(), answers)
         self.__dict__.update(vars(draft))
         remember_schema(self, table.schema)
         self.sources_, self.scale_, self._source = table.sources, fit.scale, fit.source

@@ -13,7 +13,7 @@ from emfs_dask.emfs.result import Result
 from emfs_dask.emfs.targets import Answers
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.answers import Given, gather_answers, unseen_classes
+from emfs_dask.estimators.answers import TargetLabels, gather_answers, unseen_classes
 from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import Inputs
@@ -148,9 +148,9 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
         self._fit(
             X, y, X_target, y_target, sample_domain, sample_weight, target_domain, new_classes
         )
-        counts, shares = self._result().predicted_counts, self._known_of_target()
+        counts, shares = self._result().predicted_counts, self._target_prior()
         if counts is not None and (shares is None or shares.max() < 1):
-            self._warn_if_collapsed(np.bincount(self._places[: len(counts)], counts))
+            self._warn_if_collapsed(np.bincount(self._class_positions[: len(counts)], counts))
         return self
 
     def _learn_outputs(self, given: Inputs, table: Table, y: Any) -> None:
@@ -164,21 +164,23 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
         return [*old, *self._new_classes]
 
     @property
-    def _places(self) -> np.ndarray:
+    def _class_positions(self) -> np.ndarray:
         """Where each of `_coded_classes` is in ``classes_``."""
         places = {label: place for place, label in enumerate(self.classes_.tolist())}
         return np.array([places[label] for label in self._coded_classes])
 
-    def _answers(self, given: list[Given], table: Table, new_classes: Any) -> list[Answers | None]:
+    def _answers(
+        self, given: list[TargetLabels], table: Table, new_classes: Any
+    ) -> list[Answers | None]:
         if added := unseen_classes(self._coded_classes, new_classes, given):
             self.classes_ = np.sort(np.append(self.classes_, added))
             self._new_classes = [*self._new_classes, *added]
         return gather_answers(given, table, self._coded_classes, len(self.classes_))
 
-    def _finished(self, result: Result) -> Ensemble:
+    def _model_of(self, result: Result) -> Ensemble:
         if not self._new_classes:
             return result.model
-        places = self._places[: len(result.model.intercept)]
+        places = self._class_positions[: len(result.model.intercept)]
         return result.model.with_outputs(places, len(self.classes_), NEVER)
 
     def _scores_function(self) -> RowFunction:
@@ -190,7 +192,7 @@ class EMFSClassifier(ScoringClassifier, EMFSEstimator):
             raise InputError("The published algorithm has no use for target_shares.")
         return bool(paper)
 
-    def _known_of_target(self) -> np.ndarray | None:
+    def _target_prior(self) -> np.ndarray | None:
         given: Any = self.target_shares
         if given is None or not self.adapt:
             return None

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from emfs_dask.emfs.targets import Answers
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.answers import Given, gather_answers
+from emfs_dask.estimators.answers import TargetLabels, gather_answers
 from emfs_dask.estimators.emfs_base import EMFSEstimator
 from emfs_dask.estimators.inputs import Inputs, plain_id
 from emfs_dask.estimators.scores import r_squared
@@ -114,12 +114,14 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         self._flat, self._n_outputs = len(given.parts[0].y.shape) == 1, table.n_outputs
         self._output_names = list(getattr(y, "columns", []))
 
-    def _answers(self, given: list[Given], table: Table, new_classes: Any) -> list[Answers | None]:
+    def _answers(
+        self, given: list[TargetLabels], table: Table, new_classes: Any
+    ) -> list[Answers | None]:
         if len(new_classes):
             raise InputError("A regression has no new_classes.")
         return gather_answers(given, table, None, self._n_outputs)
 
-    def _known_of_target(self) -> np.ndarray | None:
+    def _target_prior(self) -> np.ndarray | None:
         if self.target_mean is None or not self.adapt:
             return None
         names = self._output_names

@@ -18,7 +18,7 @@ from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.batches import batch_of
-from emfs_dask.estimators.checking import Subject, check_batch
+from emfs_dask.estimators.checking import CheckedModel, check_batch
 from emfs_dask.estimators.classifier import ScoringClassifier
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.row_results import RowResults
@@ -166,8 +166,8 @@ class LandmarkClassifier(ScoringClassifier):
         """
         matrix, _ = batch_of(self, X, None)
         domain, classes = len(self.sources_), self.classes_.tolist()
-        subject = Subject(self._scores_function(), self._profile, domain, classes)
-        return check_batch(self, subject, matrix, y, None)
+        checked = CheckedModel(self._scores_function(), self._profile, domain, classes)
+        return check_batch(self, checked, matrix, y, None)
 
     @property
     def weights_(self) -> Any:

@@ -57,7 +57,7 @@ class Routes:
         """Of one domain. None stands for the rows that come with no ``sample_domain``."""
         return int(self.codes(None if name is None else [name], 1)[0])
 
-    def warn_of_strangers(self, ids: Any) -> None:
+    def warn_of_unknown_targets(self, ids: Any) -> None:
         """Here, and not in a task, where nobody would see the warning."""
         if not self.targets:
             return

@@ -84,10 +84,10 @@ def map_rows(function: RowFunction, estimator: Any, X: Any, sample_domain: Any =
         x = known_lengths(x)
         ids = as_ids(sample_domain, x.shape[0])
     routes = getattr(estimator, "_routes", None) or Routes(getattr(estimator, "sources_", []))
-    routes.warn_of_strangers(ids)
+    routes.warn_of_unknown_targets(ids)
     if ids is not None and not hasattr(ids, "shape"):
         ids = np.broadcast_to(ids, x.shape[0])
-    apply = _Applier(function, schema, missing, routes)
+    apply = _ChunkFunction(function, schema, missing, routes)
     if not is_dask_array(x):
         return apply(x, ids, 0)
     x, example = as_dask(x), apply.example()
@@ -112,7 +112,9 @@ def _apply_in_task(apply: Callable[..., Any], x: list[Any], ids: Any, first: np.
 
 
 @dataclass(frozen=True)
-class _Applier:
+class _ChunkFunction:
+    """A `RowFunction` for rows as they were given: it fills, encodes and checks them first."""
+
     function: RowFunction
     schema: Schema
     missing: str

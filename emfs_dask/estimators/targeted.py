@@ -19,10 +19,10 @@ from emfs_dask.emfs.result import Result
 from emfs_dask.emfs.source_fit import SourceFit
 from emfs_dask.emfs.targets import Answers, row_keys
 from emfs_dask.errors import AdaptationWarning, InputError
-from emfs_dask.estimators.answers import Given, given_labels
+from emfs_dask.estimators.answers import TargetLabels, given_labels
 from emfs_dask.estimators.base import EngineEstimator
 from emfs_dask.estimators.batches import batch_of
-from emfs_dask.estimators.checking import Subject, check_batch
+from emfs_dask.estimators.checking import CheckedModel, check_batch
 from emfs_dask.estimators.inputs import (
     TARGET_ID,
     complete_part,
@@ -95,7 +95,7 @@ class TargetedEstimator(EngineEstimator):
         table = with_fills(
             runner, table_of_targets(given, self._schema, self.sources_), self.missing
         )
-        answers, known = later._answers(labels, table, new_classes), later._known_of_target()
+        answers, known = later._answers(labels, table, new_classes), later._target_prior()
         results = adapt_each(runner, table, source, self._shared, recipe, known, answers)
         added = later._by_name(results, table)
         later._source = source
@@ -158,7 +158,7 @@ class TargetedEstimator(EngineEstimator):
         matrix, name = batch_of(self, X, sample_domain)
         code = self._routes.code_of(name)
         result, n_sources = self._routed_result(name), len(self.sources_)
-        subject = Subject(
+        checked = CheckedModel(
             result.model.scores,
             result.profile,
             min(code, n_sources),
@@ -166,7 +166,7 @@ class TargetedEstimator(EngineEstimator):
             self._answered_keys(),
             result.warning if code >= n_sources else None,
         )
-        return check_batch(self, subject, matrix, y, name)
+        return check_batch(self, checked, matrix, y, name)
 
     def _alone(self, result: Result) -> Self:
         alone = copy.copy(self)
@@ -176,14 +176,16 @@ class TargetedEstimator(EngineEstimator):
     def _recipe(self) -> Recipe:
         raise NotImplementedError
 
-    def _known_of_target(self) -> np.ndarray | None:
+    def _target_prior(self) -> np.ndarray | None:
         """The class shares or the mean outputs that the user gave."""
         raise NotImplementedError
 
-    def _answers(self, given: list[Given], table: Table, new_classes: Any) -> list[Answers | None]:
+    def _answers(
+        self, given: list[TargetLabels], table: Table, new_classes: Any
+    ) -> list[Answers | None]:
         raise NotImplementedError
 
-    def _finished(self, result: Result) -> Ensemble:
+    def _model_of(self, result: Result) -> Ensemble:
         """The result's model, with its outputs in the estimator's order."""
         return result.model
 
@@ -242,7 +244,7 @@ class TargetedEstimator(EngineEstimator):
         self.targets_, main = list(results), results.get(default, shared)
         self._model: Ensemble | Router
         if len(results) < 2 and all(map(is_target_id, results)):
-            self._model, self._temperature = self._finished(main), main.temperature
+            self._model, self._temperature = self._model_of(main), main.temperature
             self._routes = Routes(self.sources_, takes_any=not self.adapt)
             if main.means is not None:
                 self._schema = replace(self._schema, means=main.means)
@@ -257,7 +259,7 @@ class TargetedEstimator(EngineEstimator):
 
     def _router(self) -> Router:
         results = [self._shared, *self._results.values()]
-        models = tuple(self._finished(r).scaled(1 / r.temperature) for r in results)
+        models = tuple(self._model_of(r).scaled(1 / r.temperature) for r in results)
         labels = ("shared", *(f"target {name}" for name in self._results))
         return Router(models, labels, len(self.sources_))
 

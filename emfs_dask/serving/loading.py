@@ -23,7 +23,7 @@ from emfs_dask.serving.predictors import stored_predictors
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.models import SavedModel, reporting_damage
 
-_turning = threading.RLock()
+_conversion_lock = threading.RLock()
 
 
 def load(
@@ -35,10 +35,10 @@ def load(
         with reporting_damage(saved.location):
             if kind := _STAND_INS.get(saved.tree["estimator"]["class"]):
                 return kind(saved)
-    return _estimator(saved)
+    return _restore(saved)
 
 
-def _estimator(saved: SavedModel) -> Any:
+def _restore(saved: SavedModel) -> Any:
     return import_module("emfs_dask.estimators.persistence").restore(saved)
 
 
@@ -57,18 +57,18 @@ class _StandIn(PredictsWindows):
         vars(self).update(_saved=saved, _predictors=predictors)
 
     def predict(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
-        if found := _score(self, X, sample_domain):
+        if found := _plain_scores(self, X, sample_domain):
             return Predictor.predictions(*found)
-        return _turned(self).predict(X, sample_domain)
+        return _as_estimator(self).predict(X, sample_domain)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(_turned(self), name)
+        return getattr(_as_estimator(self), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_turned(self), name, value)
+        setattr(_as_estimator(self), name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(_turned(self), name)
+        delattr(_as_estimator(self), name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -76,20 +76,20 @@ class _StandIn(PredictsWindows):
         return getattr(import_module("emfs_dask"), type(self).__name__)
 
     def __repr__(self) -> str:
-        return repr(_turned(self))
+        return repr(_as_estimator(self))
 
     def __dir__(self) -> list[str]:
-        return dir(_turned(self))
+        return dir(_as_estimator(self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _turned(self).__reduce_ex__(protocol)
+        return _as_estimator(self).__reduce_ex__(protocol)
 
 
 class _ClassifierStandIn(_StandIn):
     def predict_proba(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
-        if found := _score(self, X, sample_domain):
+        if found := _plain_scores(self, X, sample_domain):
             return Predictor.probabilities(*found)
-        return _turned(self).predict_proba(X, sample_domain)
+        return _as_estimator(self).predict_proba(X, sample_domain)
 
 
 _STAND_INS = {
@@ -105,7 +105,7 @@ _STAND_INS = {
 # These are no methods, since they must still work once the object has changed its class.
 
 
-def _score(model: Any, X: Any, target: Any) -> tuple[Predictor, np.ndarray] | None:
+def _plain_scores(model: Any, X: Any, target: Any) -> tuple[Predictor, np.ndarray] | None:
     """None unless the rows are plain, complete, and all of one known target."""
     if target is not None and type(target) not in (str, int):
         return None
@@ -115,10 +115,11 @@ def _score(model: Any, X: Any, target: Any) -> tuple[Predictor, np.ndarray] | No
     return None if scores is None else (predictor, scores)
 
 
-def _turned(model: Any) -> Any:
-    with _turning:
+def _as_estimator(model: Any) -> Any:
+    """The same object, which is now of the estimator's class."""
+    with _conversion_lock:
         if saved := vars(model).get("_saved"):
-            estimator = _estimator(saved)
+            estimator = _restore(saved)
             vars(model).update(vars(estimator))
             vars(object)["__class__"].__set__(model, type(estimator))
             del model._saved, model._predictors
