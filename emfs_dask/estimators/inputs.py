@@ -25,7 +25,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.frames import is_dask_frame
 from emfs_dask.estimators.matrices import as_matrix, checked_zarr, known_lengths, like_source
 from emfs_dask.estimators.missing import complete_rows
-from emfs_dask.storage.rows import StoredArray
+from emfs_dask.storage.arrays import StoredArray
 from emfs_dask.table.arrays import Derived, as_dask, in_memory
 from emfs_dask.table.columns import Coded, Matrix
 from emfs_dask.table.table import Part

@@ -15,6 +15,14 @@ from zarr.codecs import Crc32cCodec
 
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.storage import format as fmt
+from emfs_dask.storage.arrays import (
+    NO_TEXT,
+    StoredArray,
+    StoredNumbers,
+    StoredSparse,
+    StoredText,
+    StoredWithOffsets,
+)
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.lock import writer_lock
 from emfs_dask.storage.offsets import Offsets
@@ -25,99 +33,8 @@ MOST_CATEGORIES = 100_000
 _CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**15
 _CHUNK_NONZEROS = 2**18
-_NO_TEXT = "\uffff"  # what an absent chunk reads as: Unicode keeps it out of texts
 
 Category = str | int | float | bool
-
-
-@dataclass(frozen=True)
-class StoredArray:
-    """One of our Zarr arrays. It is cheap to send to a worker, and slicing it reads and checks."""
-
-    location: Location
-    array: zarr.Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return fmt.read_checked(self.array, rows, self.location)
-
-
-@dataclass(frozen=True)
-class StoredWithOffsets(StoredArray):
-    """float32 rows that read as float64, with the (chunks, columns) ``offsets`` added back."""
-
-    offsets: StoredArray
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.float64)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        chunks = np.arange(*rows.indices(self.shape[0])) // self.array.chunks[0]
-        first = int(chunks.min(initial=self.offsets.shape[0]))
-        values = self.offsets[first : int(chunks.max(initial=0)) + 1][chunks - first]
-        values += super().__getitem__(rows)
-        return values
-
-
-@dataclass(frozen=True)
-class StoredSparse(StoredArray):
-    """Rows that read as a CSR array. ``array`` says where each row's non-zeros end."""
-
-    values: StoredArray
-    columns: StoredArray
-    n_columns: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape[0], self.n_columns
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.values.dtype
-
-    @property
-    def nnz(self) -> int:
-        return self.values.shape[0]
-
-    def __getitem__(self, rows: slice) -> sparse.csr_array:
-        start, stop, _ = rows.indices(self.shape[0])
-        bounds = super().__getitem__(slice(max(0, start - 1), stop))
-        bounds = bounds if start else np.append(0, bounds)
-        own = slice(int(bounds[0]), int(bounds[-1]))
-        parts = self.values[own], self.columns[own], bounds - bounds[0]
-        try:
-            x = sparse.csr_array(parts, shape=(len(bounds) - 1, self.n_columns))
-            x.check_format()  # SciPy's loops trust the indices
-        except ValueError as error:
-            raise StoreError(f"The sparse rows of {self.location} are damaged: {error}") from None
-        return x
-
-
-class StoredNumbers(StoredArray):
-    """float64 values. An empty cell is stored as infinity, because NaN means a lost chunk."""
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        values = super().__getitem__(rows)
-        return np.where(np.isinf(values), np.nan, values)
-
-
-class StoredText(StoredArray):
-    """Strings, such as ids, of which there may be as many as rows."""
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        with self.location.errors("read a chunk of"):
-            values = np.asarray(self.array[rows]).astype(object)
-        if (values == _NO_TEXT).any():
-            raise StoreError(f"A chunk of {self.location} is missing.")
-        return values
 
 
 @dataclass(frozen=True)
@@ -250,9 +167,8 @@ class RowWriter:
         for i, (name, values) in enumerate((categories or {}).items()):
             codes, distinct = pd.factorize(np.asarray(values))
             vocabulary = self._vocabularies.setdefault(name, {})
-            batch[f"category{i}"] = _extend(vocabulary, distinct.tolist(), f"The {name} column")[
-                codes
-            ]
+            stored_codes = _extend(vocabulary, distinct.tolist(), f"The {name} column")
+            batch[f"category{i}"] = stored_codes[codes]
         self._numbers = list(numbers or {})
         for i, values in enumerate((numbers or {}).values()):
             batch[f"number{i}"] = np.where(np.isnan(values), np.inf, values).astype(np.float64)
@@ -373,7 +289,7 @@ class RowWriter:
                         shape=(0,),
                         chunks=(self._chunk_rows,),
                         dtype=str,
-                        fill_value=_NO_TEXT,
+                        fill_value=NO_TEXT,
                         compressors=[Crc32cCodec()],
                     )
                 self._arrays[name].append(np.array(pending[:count], np.dtypes.StringDType()))

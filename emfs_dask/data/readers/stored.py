@@ -12,7 +12,8 @@ from scipy import sparse
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, column_of
 from emfs_dask.data.readers.options import ROLES
-from emfs_dask.storage.rows import RowStore, StoredText
+from emfs_dask.storage.arrays import StoredText
+from emfs_dask.storage.rows import RowStore
 
 INPUT_ROW = "input_row"
 """The side column that says, in a store that dropped rows, which of the input's each row was."""
