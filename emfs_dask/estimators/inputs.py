@@ -132,18 +132,20 @@ def usable_rows(inputs: Inputs, *, use_target: bool, missing: str) -> Inputs:
         others = [complete_part(part) for part in others if use_target]
     first, used = _kept(first, reduce(and_, masks)) if masks else (first, None)
     parts = (first, *others) if use_target else (first,)
-    for part in parts:
-        if part.x.shape[0] == 0:
-            raise InputError(
-                f"{part.name} has no rows to fit on: each has a negative sample_domain, a weight "
-                "of zero or a missing value."
-            )
+    if first.x.shape[0] == 0:
+        raise InputError(
+            f"{first.name} has no rows to fit on: each has a negative sample_domain, a weight of "
+            "zero or a missing value."
+        )
     return Inputs(parts, inputs.matrices[: len(parts)], used)
 
 
 def complete_part(part: Part) -> Part:
-    """Without the rows that lack a value."""
-    return _kept(part, complete_rows(part.x))[0]
+    """A target without the rows that lack a value. Some must be left."""
+    complete, _ = _kept(part, complete_rows(part.x))
+    if complete.x.shape[0] == 0:
+        raise InputError(f"{part.name} has no rows to fit on: each has a missing value.")
+    return complete
 
 
 def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:

@@ -223,3 +223,13 @@ def test_one_date_names_a_domain(day):
     assert model.targets_ == ["2024-05-01"]
     assert model.adapt_to(B[0], name="b").score(*A, sample_domain=day) > 0.95
     assert EMFSClassifier(**SMALL).fit(*SOURCE, sample_domain=day).sources_ == ["2024-05-01"]
+
+
+@pytest.mark.parametrize("form", [np.asarray, da.from_array])
+def test_a_target_whose_rows_are_all_dropped_is_named(form):
+    model = EMFSClassifier(missing="drop", **SMALL).fit(*SOURCE)
+    targets = {"a": A[0], "b": form(B[0] * np.nan)}
+    with pytest.raises(InputError, match=r"X_target\['b'\] has no rows to fit on"):
+        model.adapt_to(targets)
+    with pytest.raises(InputError, match=r"X_target\['b'\] has no rows to fit on"):
+        model.fit(*SOURCE, X_target=targets)
