@@ -46,16 +46,16 @@ def slurm_client(options: ClusterOptions) -> Iterator[Client]:
             security = stack.enter_context(_one_time_keys(config.folder("shared_temp_directory")))
         # A task that was running when a job reached its limit is not to blame for it.
         stack.enter_context(dask.config.set({"distributed.scheduler.allowed-failures": 10}))
-        roll = _Roll()
+        workers = _WorkerJobs()
         with uninterrupted():
-            cluster = stack.enter_context(_start_scheduler(config, security, roll))
+            cluster = stack.enter_context(_start_scheduler(config, security, workers))
             client = stack.enter_context(closing(Client(cluster, security=security)))
         address = cluster.scheduler.contact_address or cluster.scheduler_address
         jobs = _Jobs(
             config.job_script(address, security),
             config.n_jobs(options.workers),
             config.folder("log_directory"),
-            roll,
+            workers,
         )
         stack.callback(jobs.cancel)
         jobs.start()
@@ -66,9 +66,11 @@ def slurm_client(options: ClusterOptions) -> Iterator[Client]:
         yield client
 
 
-def _start_scheduler(config: SlurmConfig, security: Security | None, roll: _Roll) -> SpecCluster:
+def _start_scheduler(
+    config: SlurmConfig, security: Security | None, workers: _WorkerJobs
+) -> SpecCluster:
     options = {"protocol": "tls" if security else "tcp", **config.scheduler_options()}
-    options.update(security=security, plugins=[roll])
+    options.update(security=security, plugins=[workers])
     try:
         return SpecCluster(scheduler={"cls": Scheduler, "options": options}, security=security)
     except RuntimeError as error:
@@ -103,7 +105,7 @@ class _Job(NamedTuple):
     """sbatch names it only if it was told to choose one. Ids repeat between clusters."""
 
 
-class _Roll(SchedulerPlugin):
+class _WorkerJobs(SchedulerPlugin):
     """The ids of the jobs whose workers have ever joined, and each present worker's job."""
 
     name = "emfs-slurm-jobs"
@@ -126,14 +128,14 @@ class _Roll(SchedulerPlugin):
 class _Jobs:
     """Keeps ``count`` jobs in the queue, until too many in a row end without a worker."""
 
-    def __init__(self, script: str, count: int, logs: Path, roll: _Roll) -> None:
-        self._script, self._count, self._logs, self._roll = script, count, logs, roll
+    def __init__(self, script: str, count: int, logs: Path, workers: _WorkerJobs) -> None:
+        self._script, self._count, self._logs, self._workers = script, count, logs, workers
         self._queued: set[_Job] = set()
         self._failed: list[str] = []
         self._stopping = False
         self._wake = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="emfs-slurm", daemon=True)
-        roll.on_leave = self._wake.set
+        workers.on_leave = self._wake.set
 
     def start(self) -> None:
         try:
@@ -193,7 +195,7 @@ class _Jobs:
                 continue
             pause = min(longest, 1.3 * pause)
             with suppress(ClusterError):  # the controller may be restarting: ask again later
-                working = set(self._roll.present.values())
+                working = set(self._workers.present.values())
                 if len(working) < len(self._queued) and self._drop_ended():
                     pause = _POLL_SECONDS[0]
                 self._fill()
@@ -203,9 +205,9 @@ class _Jobs:
         for cluster, ids in self._by_cluster():
             ended |= {_Job(id_, cluster) for id_ in set(ids) - _listed_jobs(cluster)}
         for job in sorted(ended):
-            self._failed = [] if job.id in self._roll.joined else [*self._failed, job.id]
+            self._failed = [] if job.id in self._workers.joined else [*self._failed, job.id]
         self._queued = self._queued - ended
-        if ended and self._given_up and self._roll.joined:
+        if ended and self._given_up and self._workers.joined:
             _logger.warning(self._failure)
         return bool(ended)
 
