@@ -2,6 +2,7 @@
 
 import json
 import logging
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -176,7 +177,8 @@ def test_a_damaged_or_newer_model_is_reported(tmp_path, streamed):
     with pytest.raises(StoreError, match="does not exist"):
         load(tmp_path / "nothing")
     save(streamed, tmp_path)
-    chunk = max(tmp_path.glob("g*/*/c/0/0"), key=lambda path: path.stat().st_size)
+    chunks = filter(Path.is_file, tmp_path.glob("g*/*/c/0/0"))  # a folder, for a 3-D array
+    chunk = max(chunks, key=lambda path: path.stat().st_size)
     chunk.write_bytes(b"\x01" + chunk.read_bytes()[1:-1] + b"\x01")
     with pytest.raises(StoreError, match="checksum"):
         load(tmp_path)
