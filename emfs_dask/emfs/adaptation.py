@@ -179,8 +179,10 @@ def _teach(
     penalties = constants.taught_penalty * fit.penalties / min(1, fit.multiple)
     penalties *= min(1, constants.penalty_rows / sums.weight)
     with factorising(len(penalties)):
-        system = weight * sums.gram + np.diag(penalties) + features.T @ features
-        inverse = linalg.inv(system, check_finite=False)
+        system = weight * sums.gram
+        system += features.T @ features
+        system.flat[:: len(system) + 1] += penalties
+        inverse = linalg.inv(system.T, overwrite_a=True, check_finite=False)
     cross, annealing = weight * sums.cross, constants.annealing
     runs = self_train(inverse, cross, features, scores, near, shares, firmnesses, annealing)
     members = [member.with_weights(w, labels - source.shares - means @ w) for w, labels in runs]

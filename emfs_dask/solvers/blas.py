@@ -52,13 +52,16 @@ def factorising(size: int) -> AbstractContextManager[None]:
     return single_blas_thread() if size <= _SMALL_MATRIX else nullcontext()
 
 
+def allowed_threads() -> int:
+    """As many as BLAS has now, which follows the user's limits."""
+    libraries = _controller().select(user_api="blas").info()
+    return min((library["num_threads"] for library in libraries), default=1)
+
+
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """The results for a few items. If BLAS has a thread for each and few more, they share those,
     since the work between products uses only one."""
-    n_threads = min(
-        (own["num_threads"] for own in _controller().select(user_api="blas").info()), default=1
-    )
-    if not len(items) <= n_threads <= 2 * len(items):
+    if not len(items) <= allowed_threads() <= 2 * len(items):
         return list(map(function, items))
 
     def alone(item: Any) -> Any:

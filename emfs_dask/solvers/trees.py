@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emfs_dask.model.rules import RuleMap
+from emfs_dask.solvers.blas import allowed_threads
 from emfs_dask.solvers.rule_sums import NodeSums
 
 
@@ -98,4 +99,5 @@ class Forest:
 def _fitted(forest: Any, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")  # they are classes
-        return forest.fit(x, y, weight)
+        forest.set_params(n_jobs=allowed_threads()).fit(x, y, weight)
+    return forest.set_params(n_jobs=1)  # threads would add up its votes in any order
