@@ -41,15 +41,14 @@ def test_the_check_finds_a_product_that_lies_outside_the_axes(monkeypatch):
         lifted[1:3] = 0
         return randomized_svd(lifted, *arguments, **keywords)
 
-    monkeypatch.setattr(shortlist, "randomized_svd", blind_to_two_columns)
+    monkeypatch.setattr("sklearn.utils.extmath.randomized_svd", blind_to_two_columns)
     rng = np.random.default_rng(0)
     y = rng.integers(10, size=700)
-    x = (rng.normal(size=(700, 130)) + rng.normal(size=(10, 130))[y] / 8) @ rng.normal(
-        size=(130, 410)
-    )
+    factors = rng.normal(size=(700, 130)) + rng.normal(size=(10, 130))[y] / 8
+    x = factors @ rng.normal(size=(130, 410))
     x[:, 1] = rng.choice([-1, 1], 700)
     x[:, 0] = x[:, 1] * np.where(y < 5, 1, -1)
-    x[:, :2] *= 12
+    x[:, :2] *= 30  # so that their product outranks the linear terms
     settings = {"kernel": "poly", "basis": "input", "scale": "none", "max_rounds": 1}
     exact, checked, unchecked = (
         set(EMFSClassifier(scoring=scoring, features_per_round=20, **settings).fit(x, y).selected_)

@@ -102,11 +102,11 @@ def test_each_source_is_centred_on_its_own():
         model.predict(XT, np.full(len(XT), 5))
 
 
-def test_one_fit_has_one_target_and_some_source():
+def test_a_fit_needs_a_source_and_the_papers_has_one_target():
     x, y, domain = stacked(YT)
     domain[-1] = -3
-    with pytest.raises(InputError, match="Fit a model for each"):
-        EMFSClassifier().fit(x, y, sample_domain=domain)
+    with pytest.raises(InputError, match="one target"):
+        EMFSClassifier.paper().fit(x, y, sample_domain=domain)
     with pytest.raises(InputError, match="labelled source rows"):
         EMFSClassifier().fit(x, y, sample_domain=np.full(len(x), -1))
 
