@@ -35,16 +35,14 @@ def test_a_fit_outlives_ctrl_c_and_killed_workers_and_drivers(job, gate, run, as
     os.kill(gate.held()[0], signal.SIGKILL)
     job.move_on(driver, "Checking all")
     os.kill(gate.held()[0], signal.SIGKILL)
-    job.move_on(driver, "more rules")
+    job.move_on(driver, "Summing 30 rules")
     driver.send(signal.SIGKILL)
     driver.ends_with(-signal.SIGKILL)
     gate.open()
     assert not (run / "model.zarr").exists()
 
     output = job.complete_here(run)
-    assert [line.split()[-2:] for line in output.splitlines() if SUMMING in line] == [
-        ["more", "rules"]
-    ]
+    assert [line for line in output.splitlines() if SUMMING in line] == ["Summing 30 rules"]
     assert RULES not in output
     assert_undisturbed(run)
     assert load(run).targets_ == ["p4", "p5"]

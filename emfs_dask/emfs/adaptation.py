@@ -9,13 +9,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from emfs_dask.emfs.comparison import Alignment, Comparison
 from emfs_dask.emfs.source_model import Member
 from emfs_dask.emfs.variants import Variant
-from emfs_dask.solvers.blas import factorising, side_by_side
-from emfs_dask.solvers.self_training import Neighbourhood, self_train
+from emfs_dask.solvers.blas import side_by_side
+from emfs_dask.solvers.self_training import Neighbourhood, ridge_factor, self_train
 
 
 class Adaptation(NamedTuple):
@@ -178,12 +177,8 @@ def _teach(
     # A penalty that the source's own rows lowered says nothing about another domain.
     penalties = constants.taught_penalty * fit.penalties / min(1, fit.multiple)
     penalties *= min(1, constants.penalty_rows / sums.weight)
-    with factorising(len(penalties)):
-        system = weight * sums.gram
-        system += features.T @ features
-        system.flat[:: len(system) + 1] += penalties
-        inverse = linalg.inv(system.T, overwrite_a=True, check_finite=False)
+    factor = ridge_factor(weight * sums.gram + features.T @ features, penalties)
     cross, annealing = weight * sums.cross, constants.annealing
-    runs = self_train(inverse, cross, features, scores, near, shares, firmnesses, annealing)
+    runs = self_train(factor, cross, features, scores, near, shares, firmnesses, annealing)
     members = [member.with_weights(w, labels - source.shares - means @ w) for w, labels in runs]
     return members, near.nearest

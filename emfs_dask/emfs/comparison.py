@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Comparison:
     """Scaled rows."""
     prepared: Preparation
     constants: Constants
+    _source_moments: dict[bytes, np.ndarray] = field(default_factory=dict, init=False)
 
     def shares_of(self, labels: np.ndarray) -> np.ndarray:
         return np.bincount(labels, minlength=len(self.source.shares)) / len(labels)
@@ -80,8 +81,11 @@ class Comparison:
     def misfit(self, aligned: np.ndarray, shares: np.ndarray) -> float:
         """The paper's distance: the squared gap between the domains' means in a quadratic map,
         with the source weighted to these class shares."""
-        points, own = self._on_sphere(aligned), self._source_on_sphere
-        gap = (own.T * self.source.row_shares(shares)) @ own - points.T @ points / len(points)
+        points, known, key = self._on_sphere(aligned), self._source_moments, shares.tobytes()
+        if key not in known:  # a fit asks about a few shares, several times each
+            own = self._source_on_sphere * np.sqrt(self.source.row_shares(shares))[:, None]
+            known[key] = own.T @ own
+        gap = known[key] - points.T @ points / len(points)
         return float(np.square(gap).sum()) + 1e-12
 
     def shares_along_gap(self) -> np.ndarray:

@@ -89,7 +89,7 @@ class Shortlist:
         factors = np.full(feature_map.lifted_width, (quadratic / 2) ** 0.25, dtype=np.float32)
         factors[0] = (linear / 2) ** 0.5 / factors[1]
         lifted = factors[:, None] * feature_map.lift(sample)
-        axes = randomized_svd(lifted, _RANK - _PROBES, random_state=0)[0]
+        axes = randomized_svd(lifted, _RANK - _PROBES, n_iter=3, random_state=0)[0]
         centred = lifted - lifted.mean(axis=1, keepdims=True)
         if check and np.square(axes.T @ centred).sum() < _LEAST_CAPTURED * np.square(centred).sum():
             return None

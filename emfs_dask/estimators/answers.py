@@ -18,7 +18,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.categories import recode
 from emfs_dask.estimators.inputs import Inputs, as_column, is_target_id, plain_id
 from emfs_dask.estimators.missing import complete_rows
-from emfs_dask.table.arrays import filled, in_memory
+from emfs_dask.table.arrays import as_dask, filled, in_memory
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part, Table
 
@@ -85,8 +85,10 @@ def labelled_rows(
     column = as_column(y, name, n_rows, flat=False)
     if in_memory(column):
         rows = np.flatnonzero(pd.notna(column).reshape(n_rows, -1).any(axis=1))
-    else:
+    elif len(column.shape) == 1:
         rows = da.flatnonzero(complete_rows(column))
+    else:  # a row that has only some of its outputs is refused later, and not passed over
+        rows = da.flatnonzero(da.notnull(as_dask(column)).any(axis=1))
     rows = draw_places(rows, most, seed=0)
     return rows, take(column, rows).tolist() if len(rows) else []
 

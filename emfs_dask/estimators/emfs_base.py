@@ -74,6 +74,11 @@ class EMFSEstimator(TransformerMixin, TargetedEstimator):
             sample_weight=sample_weight,
             **of_targets,
         )
+        if sample_domain is None and self.sources_[0] in self.targets_:
+            raise InputError(
+                f"A target is named {self.sources_[0]}, which is the source's id too. Give the "
+                'source another, such as sample_domain="source".'
+            )
         return self.transform(X, self.sources_[0] if sample_domain is None else sample_domain)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:

@@ -84,6 +84,8 @@ class TargetedEstimator(EngineEstimator):
         later = copy.copy(self)
         later.adapt = True
         recipe, source = later._recipe(), self._kept_source()
+        if isinstance(name, float) and not np.isfinite(name):
+            raise InputError(f"name is {name}. Give the target some text, or a whole number.")
         if name is None and target_domain is None and not is_dict(X_target):
             name = min([0, *filter(is_target_id, self._results)]) - 1
         names = target_domain if name is None else plain_id(name)

@@ -30,17 +30,37 @@ def nearest(
         own = np.arange(len(products))
         if skip_self:
             products[own, some.start + own] = -np.inf
-        if count > 2 and len(rows) > _LEAST_GROUPED * count:
-            places = _in_best_groups(products, count)
-            best, values[some] = _largest(np.take_along_axis(products, places, 1), count)
-            found[some] = np.take_along_axis(places, best, 1)
-        else:
-            found[some], values[some] = _largest(products, count)
+        found[some], values[some] = _largest(products, count)
     return found, values
 
 
+def nearest_without_hubs(queries: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """As `nearest`, where a row's handicap is half the mean of its 2 * count largest products.
+
+    A *hub* is close to many queries, and would else be among the nearest of most. The rows are
+    taken a few at a time, so that the same products give their handicaps and their ranks.
+    """
+    n_near, count = min(2 * count, len(queries)), min(count, len(rows))
+    found = np.zeros((len(queries), count), dtype=np.intp)
+    values = np.full(found.shape, -np.inf, dtype=queries.dtype)
+    for some in steps(0, len(rows), max(64, _CELLS // len(queries))):
+        products = rows[some] @ queries.T
+        places, largest = _largest(products, n_near)
+        np.put_along_axis(products, places, largest, 1)
+        products -= largest.mean(axis=1, keepdims=True) / 2
+        better = np.flatnonzero(products.max(axis=0) > values[:, -1])
+        best, values[better] = _largest(np.hstack([values[better], products.T[better]]), count)
+        earlier = np.take_along_axis(found[better], best.clip(max=count - 1), 1)
+        found[better] = np.where(best < count, earlier, some.start + best - count)
+    return found
+
+
 def _largest(products: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The places and the values of each row's largest entries, which it overwrites."""
+    """The places and the values of each row's largest entries, which it may overwrite."""
+    if count > 2 and products.shape[1] > _LEAST_GROUPED * count:
+        places = _in_best_groups(products, count)
+        best, largest = _largest(np.take_along_axis(products, places, 1), count)
+        return np.take_along_axis(places, best, 1), largest
     found, own = np.empty((len(products), count), dtype=np.intp), np.arange(len(products))
     values = np.empty(found.shape, dtype=products.dtype)
     for rank in range(count):  # for so few, faster than a partition

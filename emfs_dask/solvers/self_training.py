@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
+from emfs_dask.model.base import steps
 from emfs_dask.model.embedding import unit_rows
+from emfs_dask.solvers.blas import factorising
 from emfs_dask.solvers.calibration import leave_one_out
-from emfs_dask.solvers.neighbours import nearest
+from emfs_dask.solvers.neighbours import nearest, nearest_without_hubs
+
+_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -54,17 +58,26 @@ class Neighbourhood:
         graph = sparse.csr_array((ones, near.ravel(), starts), shape=(len(target),) * 2)
         mutual = graph.multiply(graph.T)
         graph = sparse.diags_array(1 / np.maximum(mutual.sum(axis=1), 1)) @ mutual
-        # A source row that is close to many target rows would outvote the rest.
-        popularity = nearest(source, target, 2 * count)[1].mean(axis=1)
-        voters = nearest(target, source, count, handicap=popularity / 2)[0]
+        voters = nearest_without_hubs(target, source, count)
         vote = np.zeros((len(target), n_classes), dtype=np.float32)
         np.add.at(vote, (np.arange(len(target))[:, None], classes[voters]), 1)
         vote -= vote.mean(axis=0)
         return cls(near, graph, vote / (vote.std() + 1e-9))
 
 
+def ridge_factor(gram: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """Cholesky's lower factor. Penalties below the rounding of the sums are raised tenfold."""
+    system = gram.copy()
+    system.flat[:: len(system) + 1] += penalties
+    try:
+        with factorising(len(system)):
+            return linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+    except linalg.LinAlgError:
+        return ridge_factor(gram, 10 * penalties)
+
+
 def self_train(
-    inverse: np.ndarray,
+    factor: np.ndarray,
     source_cross: np.ndarray,
     features: np.ndarray,
     scores: np.ndarray,
@@ -77,16 +90,20 @@ def self_train(
 
     Parameters
     ----------
-    inverse : (K, K), of the source's and the target's Gram matrices plus the penalty
+    factor : (K, K) lower, from `ridge_factor` of the source's and the target's Gram matrices
     source_cross : (K, classes), F'Y of the source
-    features : (rows, K) of the target, centred
+    features : (rows, K) of the target, centred. They are overwritten.
     scores : (rows, classes) to start from
     firmnesses : each from 0, which ignores the class ``shares``, to 1, which forces them
     """
-    influence, n_runs = features @ inverse.astype(np.float32), len(firmnesses)
-    leverage = np.clip(np.einsum("ij,ij->i", influence, features), 0, 0.999)
+    # With whitened features, the ridge's system is the identity, and a step is two thin products.
+    with factorising(len(factor)):
+        whitening = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+    for some in reversed(list(steps(0, len(factor), _COLUMNS))):  # it is upper triangular
+        features[:, some] = features[:, : some.stop] @ whitening[: some.stop, some].astype("f4")
+    leverage, n_runs = np.einsum("ij,ij->i", features, features).clip(0, 0.999), len(firmnesses)
     # The runs lie side by side, so that each step reads the features once for all of them.
-    source_weights = np.tile(inverse @ source_cross, n_runs).astype(np.float32)
+    source_weights = np.tile(whitening.T @ source_cross, n_runs).astype(np.float32)
     wanted, scores = (shares * len(scores)).astype("f4"), np.tile(scores.astype("f4"), n_runs)
     for step in range(1, annealing.steps + 1):
         odds = (
@@ -95,10 +112,10 @@ def self_train(
         # Balancing keeps one class from swallowing the others.
         soft = np.hstack([_balanced(o, wanted, f) for o, f in zip(odds, firmnesses, strict=True)])
         labels = soft - soft.mean(axis=0)
-        weights = source_weights + influence.T @ labels
+        weights = source_weights + (labels.T @ features).T
         # With its own label in its score, a row would only ever confirm itself.
         scores = leave_one_out(features @ weights, labels, leverage)
-    found = weights.astype(np.float64), soft.mean(axis=0, dtype=np.float64)
+    found = whitening @ weights, soft.mean(axis=0, dtype=np.float64)
     return list(zip(*(np.hsplit(values, n_runs) for values in found), strict=True))
 
 

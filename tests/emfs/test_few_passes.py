@@ -21,7 +21,6 @@ from emfs_dask.engine.sample import draw_sample, rates_by_domain
 from emfs_dask.engine.survey import survey
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.tables import make_table
-from emfs_dask.solvers.neighbours import nearest
 from emfs_dask.solvers.quartic import QuarticMoments
 
 XS, YS, XT, _ = shifted_blobs(2500, 200, n_columns=9, n_classes=4, noise=4)
@@ -256,15 +255,6 @@ def test_a_large_regression_takes_more_rules_too(small_default):
         return np.std(model.predict(test) - np.sin(2 * test).prod(axis=1))
 
     assert error(16_000) < 0.85 * error(400)
-
-
-@pytest.mark.parametrize("skip_self", [False, True])
-def test_neighbours_among_many_rows_are_exact(skip_self):
-    rng = np.random.default_rng(0)
-    rows, handicap = rng.normal(size=(3607, 5)), rng.random(3607)
-    products = rows[:150] @ rows.T - handicap - 1e9 * skip_self * np.eye(150, 3607)
-    found, _ = nearest(rows[:150], rows, 5, handicap=handicap, skip_self=skip_self)
-    np.testing.assert_array_equal(found, np.argsort(-products)[:, :5])
 
 
 def test_a_lowered_penalty_is_known_again():

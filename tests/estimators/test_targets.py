@@ -233,3 +233,20 @@ def test_a_target_whose_rows_are_all_dropped_is_named(form):
         model.adapt_to(targets)
     with pytest.raises(InputError, match=r"X_target\['b'\] has no rows to fit on"):
         model.fit(*SOURCE, X_target=targets)
+
+
+def test_names_that_could_not_be_told_apart_or_saved_are_refused(fleet):
+    with pytest.raises(InputError, match="name is nan"):
+        fleet.adapt_to(A[0], name=np.nan)
+    with pytest.raises(InputError, match="the source's id too"):
+        EMFSClassifier(**SMALL).fit_transform(*SOURCE, X_target={0: A[0], 1: B[0]})
+
+
+@pytest.mark.parametrize("form", [np.asarray, da.from_array])
+def test_a_row_with_only_some_of_its_outputs_is_refused(form):
+    labels = np.full((len(A[0]), 2), np.nan)
+    labels[3], labels[7, 0] = 1, 1
+    with pytest.raises(InputError, match="needs 2 finite"):
+        EMFSRegressor(**SMALL).fit(
+            SOURCE[0], SOURCE[0][:, :2], X_target=A[0], y_target=form(labels)
+        )
