@@ -67,8 +67,7 @@ def adapt(comparison: Comparison, unaligned: np.ndarray, known: np.ndarray | Non
         rows = constants.least_target_rows
         held_back.append(f"There was no self-training, which needs {rows} target rows.")
     elif trust > constants.least_trust and not has_other_shares:
-        firmness = constants.firmness if known is None else constants.firmness[:1]
-        taught, own = _self_trained(comparison, [centred, rescaled], shares, firmness, logits)
+        taught, own = _self_trained(comparison, [centred, rescaled], shares, logits, known is None)
         if taught:
             weights = np.array([variant.weight for variant in taught])
             views.append(np.average(own, axis=0, weights=weights))
@@ -132,15 +131,18 @@ def _self_trained(
     comparison: Comparison,
     alignments: list[Alignment],
     shares: np.ndarray,
-    firmnesses: tuple[float, ...],
     logits: np.ndarray,
+    are_assumed: bool,
 ) -> tuple[list[Variant], list[np.ndarray]]:
     """The runs that improve on these ``logits``, each with a weight up to 1, and their logits.
 
     A run that puts right a few rows of each cluster mends splits between neighbours. One that
-    moves whole clusters to other classes, which is how self-training does harm, mends none.
+    moves whole clusters to other classes, which is how self-training does harm, mends none. But
+    that harm comes of wrong ``shares``, so little is asked of a run unless they ``are_assumed``.
     """
     constants, rows = comparison.constants, comparison.distinct
+    firmnesses = constants.firmness if are_assumed else constants.firmness[:1]
+    mending = constants.mending if are_assumed else constants.mending_with_shares
     before, variants, found, near = logits[rows].argmax(axis=1), [], [], None
     aligned = [alignment(comparison.target) for alignment in alignments]
     teach = partial(_teach, comparison, shares=shares, firmnesses=firmnesses)
@@ -153,7 +155,7 @@ def _self_trained(
             after = own[rows].argmax(axis=1)
             splits = [(labels[near] != labels[:, None]).mean() for labels in (before, after)]
             mended = (splits[0] - splits[1]) / ((before != after).mean() + constants.few_changes)
-            if weight := float(np.interp(mended, constants.mending, [0, 1])):
+            if weight := float(np.interp(mended, mending, [0, 1])):
                 variants.append(Variant(member, alignment, weight))
                 found.append(own)
     return variants, found

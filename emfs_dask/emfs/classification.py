@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,9 @@ def _without_labels(comparison: Comparison, known: np.ndarray | None, prior: np.
     if not comparison.has_shifted(unaligned.argmax(axis=1)):
         return _Choice(unadapted)
 
+    if source.members[0].least_squares:
+        comparison = replace(comparison, source=source.for_shifted_rows())
+        unaligned = comparison.source.logits(x)
     found = adapt(comparison, unaligned, known)
     # The confidence keeps as much of its lead over chance as the views of the target agree.
     logits, credit, warning = found.logits + prior, found.agreement, None

@@ -54,7 +54,7 @@ class Constants:
     larger_sample: int = 6
     """In samples: the source rows that grow trees, propose rules and take the logistic steps."""
     growth: float = 0.25
-    """The rules on offer grow as this power of the rows. Their solution costs the cube."""
+    """Rules and logistic steps grow as this power of the rows. Solving for rules costs the cube."""
     most_growth: float = 2.5
     rule_rounds: int = 5
     """Each solves for thousands of rules, so they are few. The last is the check on all rows."""
@@ -112,6 +112,8 @@ class Constants:
     """A variant with less of the vote would only widen the model."""
     mending: tuple[float, float] = (0.2, 0.45)
     """A run fades in as it mends this many splits between neighbours for each label it changes."""
+    mending_with_shares: tuple[float, float] = (0.0, 0.1)
+    """Likewise if the class shares are known. Moving a whole cluster is then seldom wrong."""
     few_changes: float = 0.01
     """Added to the share of changed labels, so that erasing a rare class earns no credit."""
     least_agreement: tuple[float, float] = (0.7, 0.85)

@@ -39,11 +39,16 @@ def larger_sample_rows(n_columns: int, recipe: Recipe) -> int:
     return max(most, larger) if recipe.grows else most
 
 
+def growth(n_source_rows: int, recipe: Recipe) -> float:
+    """How many times more rules, and more logistic steps, such a source is offered."""
+    constants = recipe.constants
+    factor = max(1, n_source_rows / _SAMPLE_ROWS) ** constants.growth if recipe.grows else 1
+    return min(factor, constants.most_growth)
+
+
 def most_rules(n_source_rows: int, recipe: Recipe) -> int:
     """That a map of rules beside a kernel offers to validation."""
-    constants = recipe.constants
-    growth = max(1, n_source_rows / _SAMPLE_ROWS) ** constants.growth if recipe.grows else 1
-    return int(recipe.most_features * min(growth, constants.most_growth))
+    return int(recipe.most_features * growth(n_source_rows, recipe))
 
 
 def scores_in_one_band(n_rules: int, n_outputs: int) -> bool:

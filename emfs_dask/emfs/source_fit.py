@@ -19,7 +19,7 @@ from emfs_dask.emfs.preparation import Preparation
 from emfs_dask.emfs.profiles import profile_of
 from emfs_dask.emfs.regression import SourceRegression, adapt_regressor
 from emfs_dask.emfs.result import Result
-from emfs_dask.emfs.source_model import Member, SourceModel
+from emfs_dask.emfs.source_model import LeastSquares, Member, SourceModel
 from emfs_dask.emfs.targets import Answers, Labels, row_keys, with_answers
 from emfs_dask.model.embedding import unit_rows
 from emfs_dask.model.linear import LinearModel
@@ -147,9 +147,8 @@ class SourceFit:
     def state(self) -> dict[str, Any]:
         model: Any = self.model
         if isinstance(model, SourceModel):
-            members = [vars(m) | {"fit": _fit_state(m.fit)} for m in model.members]
             model = {
-                "members": [{name: m[name] for name in _MEMBER_FIELDS} for m in members],
+                "members": [_member_state(member) for member in model.members],
                 "merits": model.merits,
                 "judging": model.judging.astype("i1"),
             }
@@ -170,7 +169,7 @@ class SourceFit:
         coding, prepared = Coding(**state["coding"]), Preparation.restore(state["prepared"])
         model, scaled = state["model"], _scaled(rows, prepared)
         if model and coding.classify:
-            members = [Member(**m | {"fit": _restore_fit(m["fit"])}) for m in model["members"]]
+            members = [_restore_member(member) for member in model["members"]]
             judging = model["judging"].astype(bool)
             model = SourceModel(members, model["merits"], scaled, judging, coding.offset)
         elif model:
@@ -179,7 +178,7 @@ class SourceFit:
         return cls(rows, coding, prepared, state["n_targets"], model)
 
 
-_MEMBER_FIELDS = ("fit", "slopes", "intercepts", "held_logits")
+_MEMBER_FIELDS = ("slopes", "intercepts", "held_logits")
 _ROW_FIELDS = ("x", "y", "weight", "domain", "place")
 
 
@@ -197,6 +196,17 @@ def _share_along(axes: np.ndarray, scaled: np.ndarray) -> float:
 
 def _without_sums(fit: MapFit) -> MapFit:
     return replace(fit, sums=GramSums.empty(0), penalties=np.zeros(0))
+
+
+def _member_state(member: Member) -> dict[str, Any]:
+    state = {name: getattr(member, name) for name in _MEMBER_FIELDS}
+    before = member.least_squares and vars(member.least_squares)
+    return state | {"fit": _fit_state(member.fit), "least_squares": before}
+
+
+def _restore_member(state: dict[str, Any]) -> Member:
+    before = state["least_squares"] and LeastSquares(**state["least_squares"])
+    return Member(**state | {"fit": _restore_fit(state["fit"]), "least_squares": before})
 
 
 def _fit_state(fit: MapFit) -> dict[str, Any]:

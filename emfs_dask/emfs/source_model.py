@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from emfs_dask.emfs.maps import MapFit, MapSelector
+from emfs_dask.emfs.plan import growth
 from emfs_dask.emfs.recipe import Recipe
 from emfs_dask.emfs.refinement import logistic_steps
 from emfs_dask.emfs.validation import split, validation_folds
@@ -20,18 +21,37 @@ from emfs_dask.table.block import Block
 
 
 @dataclass(frozen=True)
+class LeastSquares:
+    """A `Member`'s numbers before its logistic steps."""
+
+    weights: np.ndarray
+    intercept: np.ndarray
+    slopes: np.ndarray
+    intercepts: np.ndarray
+    held_logits: np.ndarray
+
+
+@dataclass(frozen=True)
 class Member:
     """One map's logits are ``slopes * scores + intercepts``.
 
     Attributes
     ----------
     held_logits : of the rows that judge it, from before they joined its fit
+    least_squares : None unless it has been refined
     """
 
     fit: MapFit
     slopes: np.ndarray
     intercepts: np.ndarray
     held_logits: np.ndarray
+    least_squares: LeastSquares | None = None
+
+    def unrefined(self) -> Member:
+        if (before := self.least_squares) is None:
+            return self
+        fit = self.with_weights(before.weights, before.intercept).fit
+        return Member(fit, before.slopes, before.intercepts, before.held_logits)
 
     def logits(self, scaled: np.ndarray) -> np.ndarray:
         return self.fit.scores(scaled) * self.slopes + self.intercepts
@@ -72,6 +92,11 @@ class SourceModel:
 
     def logits(self, scaled: np.ndarray) -> np.ndarray:
         return np.tensordot(self.weights, [member.logits(scaled) for member in self.members], 1)
+
+    def for_shifted_rows(self) -> SourceModel:
+        """Without the logistic steps. They fit the boundaries to the source's own rows, and
+        another domain's rows are better served by how near they are to each class."""
+        return replace(self, members=[member.unrefined() for member in self.members])
 
     @cached_property
     def held_logits(self) -> np.ndarray:
@@ -162,7 +187,7 @@ def _refined(selector: MapSelector, member: Member, judges: Block) -> Member:
         member.slopes,
         member.intercepts,
         selector.scaled_training_rows,
-        constants.logistic_steps,
+        int(constants.logistic_steps * growth(selector.n_source_rows, selector.recipe)),
         constants.logistic_tie,
     )
     features = fit.features(judges.x) - fit.sums.means.astype(np.float32)
@@ -177,8 +202,11 @@ def _refined(selector: MapSelector, member: Member, judges: Block) -> Member:
     weights, scores = min(options, key=lambda option: loss(option[1]))
     slopes, intercepts = fit_logistic_step(scores + shares, judges.y, judges.weight, shares)
     intercepts += slopes * shares
+    before = LeastSquares(
+        fit.model.weights, fit.model.intercept, member.slopes, member.intercepts, member.held_logits
+    )
     fit = member.with_weights(weights, fit.sums.intercept(weights)).fit
-    return Member(fit, slopes, intercepts, scores * slopes + intercepts)
+    return Member(fit, slopes, intercepts, scores * slopes + intercepts, before)
 
 
 def _error(logits: np.ndarray, rows: Block) -> float:

@@ -8,7 +8,7 @@ import zarr
 from samples import assert_same_model, shifted_blobs
 from threaded_cluster import threaded_cluster
 
-from emfs_dask import EMFSClassifier, EMFSRegressor
+from emfs_dask import EMFSClassifier, EMFSRegressor, load, save
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs import plan, recipe
 from emfs_dask.emfs.constants import Constants
@@ -246,6 +246,29 @@ def test_the_logistic_steps_mend_classes_that_least_squares_masks(small_default)
         return np.mean(kernel.scores(x, np.zeros(len(x), int)).argmax(axis=1) == y)
 
     assert kernel_accuracy(EMFSClassifier) > kernel_accuracy(Unrefined) + 0.05
+
+
+@pytest.mark.filterwarnings("ignore:The ways of adapting disagree")
+def test_a_shifted_target_starts_from_least_squares_even_after_saving(small_default, tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(12, size=5000)
+    x = np.column_stack([y + 0.1 * rng.normal(size=5000), rng.normal(size=5000)])
+    target = x[:400] + np.array([0, 2])
+
+    class Unrefined(EMFSClassifier):
+        _constants = replace(Constants(), logistic_tie=1e9)
+
+    def kernel_weights(model):
+        return model._model.terms[0].model.weights
+
+    source_only = EMFSClassifier(**small_default).fit(x, y)
+    save(source_only, tmp_path, with_source=True)
+    later = source_only.adapt_to(target)
+    np.testing.assert_allclose(load(tmp_path).adapt_to(target).coef_, later.coef_, atol=1e-6)
+    plain = source_only._source.model.for_shifted_rows().members[0].model.weights
+    unrefined = kernel_weights(Unrefined(**small_default).fit(x, y))
+    np.testing.assert_allclose(plain, unrefined, rtol=0.02, atol=0.02)
+    assert not np.allclose(plain, kernel_weights(source_only), rtol=0.02, atol=0.02)
 
 
 def test_a_large_regression_takes_more_rules_too(small_default):
