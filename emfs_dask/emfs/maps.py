@@ -267,9 +267,10 @@ class MapSelector:
         n_features = empty.model.map.n_features
         path = choose_path(self.recipe, n_features, is_sampled_whole=self._has_whole_source)
         if path is Path.SAMPLE:
-            is_all = len(self.sample.x) == self.job.table.n_rows
-            is_held = all(part.held_bytes for part in self.job.table.parts)
-            if not (is_all and is_held):
+            table = self.job.table
+            is_all = len(self.sample.x) == table.n_rows
+            is_at_hand = all(part.held_bytes for part in table.parts) and not table.schema.reduction
+            if not (is_all and is_at_hand):
                 source = problem.source if is_all else streamed(empty.model.map)
                 problem = replace(problem, table=self._sample_table, source=source)
         if path in (Path.ROUNDS, Path.SAMPLE):

@@ -205,8 +205,8 @@ def _member_state(member: Member) -> dict[str, Any]:
 
 
 def _restore_member(state: dict[str, Any]) -> Member:
-    before = state["least_squares"] and LeastSquares(**state["least_squares"])
-    return Member(**state | {"fit": _restore_fit(state["fit"]), "least_squares": before})
+    before = LeastSquares(**state["least_squares"]) if state["least_squares"] else None
+    return replace(Member(**state), fit=_restore_fit(state["fit"]), least_squares=before)
 
 
 def _fit_state(fit: MapFit) -> dict[str, Any]:

@@ -68,8 +68,10 @@ def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
         with single_blas_thread():
             return function(item)
 
+    # This thread takes the first, since a new one cannot reuse the memory that this one has freed.
     with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(alone, items))
+        others = pool.map(alone, items[1:])
+        return [alone(items[0]), *others]
 
 
 def _limit() -> Any:
