@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,24 @@ from emfs_dask.table.table import Table
 _LEAST_FOR_CELLS = 2**22  # new rules times rows. For fewer, a matrix product is as quick.
 
 
+class LiftedBlock(NamedTuple):
+    """``lifted`` is (width, rows). ``y`` and ``weights`` are those of the ``counted`` rows."""
+
+    places: np.ndarray
+    lifted: np.ndarray
+    counted: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def x(self) -> np.ndarray:
+        return _columns(self.lifted, self.counted)
+
+    @property
+    def y_and_ones(self) -> np.ndarray:
+        return np.column_stack([self.y, np.ones_like(self.weights)])
+
+
 @dataclass(frozen=True)
 class Products:
     """Of the ``new`` features, with themselves and the model's. This way suits any map."""
@@ -34,16 +52,9 @@ class Products:
     model: LinearModel
     new: np.ndarray
 
-    def of_block(
-        self,
-        places: np.ndarray,
-        lifted: np.ndarray,
-        rows: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-    ) -> tuple[np.ndarray, ...]:
-        """Arrays that add up over the blocks. ``y`` and ``weights`` are those of the ``rows``."""
-        return _sum_picked(self.model, self.new, _columns(lifted, rows), y, weights)
+    def of_block(self, block: LiftedBlock) -> tuple[np.ndarray, ...]:
+        """Arrays that add up over the blocks."""
+        return _sum_picked(self.model, self.new, block.x, block.y, block.weights)
 
     def finish(self, sums: Any) -> FeatureSums:
         return FeatureSums(*sums)
@@ -55,14 +66,8 @@ class StoredProducts(Products):
 
     source: StoredSource
 
-    def of_block(
-        self,
-        places: np.ndarray,
-        lifted: np.ndarray,
-        rows: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-    ) -> tuple[np.ndarray, ...]:
+    def of_block(self, block: LiftedBlock) -> tuple[np.ndarray, ...]:
+        places, lifted, rows, y, weights = block
         source, columns = self.source, self.source.feature_tiles(slice(0, len(self.new)))
 
         def tiles() -> Iterator[np.ndarray]:
@@ -82,16 +87,8 @@ class QuadraticProducts(Products):
     map: MonomialMap
     moments: QuarticMoments
 
-    def of_block(
-        self,
-        places: np.ndarray,
-        lifted: np.ndarray,
-        rows: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-    ) -> tuple[np.ndarray, ...]:
-        outputs = np.column_stack([y, np.ones_like(weights)])
-        return self.moments.sums(_columns(lifted, rows), outputs, weights)
+    def of_block(self, block: LiftedBlock) -> tuple[np.ndarray, ...]:
+        return self.moments.sums(block.x, block.y_and_ones, block.weights)
 
     def finish(self, sums: Any) -> FeatureSums:
         gram, cross = self.moments.expand(sums)
@@ -107,16 +104,8 @@ class RuleProducts(Products):
 
     cells: Cells
 
-    def of_block(
-        self,
-        places: np.ndarray,
-        lifted: np.ndarray,
-        rows: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-    ) -> tuple[np.ndarray, ...]:
-        outputs = np.column_stack([y, np.ones_like(weights)])
-        return count_pairs(self.cells, _columns(lifted, rows), outputs, weights)
+    def of_block(self, block: LiftedBlock) -> tuple[np.ndarray, ...]:
+        return count_pairs(self.cells, block.x, block.y_and_ones, block.weights)
 
     def finish(self, sums: Any) -> FeatureSums:
         gram, cross = (own[len(self.model.indices) :] for own in rule_products(self.cells, sums))
@@ -157,7 +146,7 @@ def _sum_block(
     for domain in np.unique(block.domain) if n_domains else ():
         own = np.flatnonzero(block.domain == domain)
         totals[domain], counts[domain] = model.map.totals(_columns(lifted, own), new), len(own)
-    found = products.of_block(block.place, lifted, counted, labels, weights)
+    found = products.of_block(LiftedBlock(block.place, lifted, counted, labels, weights))
     return found, LabelSums.of(labels, weights), totals, counts
 
 
