@@ -65,6 +65,18 @@ def test_a_gas_batch_with_other_shares_and_a_drift(data_dir):
     assert model.score(xt, yt) > EMFSClassifier().fit(xs, ys).score(xt, yt)
 
 
+@pytest.mark.filterwarnings("ignore:The ways of adapting disagree")
+def test_stated_shares_let_self_training_move_a_whole_cluster(data_dir):
+    """From one bearing sensor to the other. Runs that must mend as much as usual leave 80%."""
+    data = np.load(data_dir / "field" / "bearings.npz")
+    (xs, ys), (xt, yt) = (
+        (data["X"][own].astype(np.float32), data["y"][own])
+        for own in (data["domain"] == "FE_2hp", data["domain"] == "DE_1hp")
+    )
+    model = EMFSClassifier(target_shares=[1] * 9).fit(xs, ys, X_target=xt)
+    assert model.score(xt, yt) > 0.86
+
+
 def test_the_fit_says_how_far_the_shares_differ():
     xs, ys, xt, _ = overlapping(0.5, 0.1)
     assert 20 <= int(fit(xs, ys, xt).held_back_.split("about ")[1].split("%")[0]) <= 45
