@@ -203,6 +203,7 @@ def test_forms_of_intervals(tmp_path, text, settings):
     [
         ("start,end,label\n0,2,a\n", "covers 0 to 2 s.*--intervals-from-start"),
         ("start,end,label\n100,103,a\n102,104,b\n", "rows 2 and 3: the intervals overlap"),
+        ("start,end,label\n100,105,a\n101,102,a\n103,104,b\n", "rows 2 and 4: the intervals"),
         ("start,end,label\n103,100,a\n", "row 2: an interval needs"),
         ("start,end,label\n100,,a\n", "row 2: an interval needs"),
         ("a,b,label\n100,102,a\n", "--rename t0=start"),
@@ -241,3 +242,47 @@ def test_intervals_beside_each_recording(tmp_path):
         recording(1).to_csv(tmp_path / f"{name}.csv", index=False)
         write(tmp_path, f"start,end,label\n0,1,{label}\n", f"{name}_labels.csv")
     assert labelled(tmp_path, intervals="*_labels.csv", recording="@file") == "ab"
+
+
+@pytest.mark.parametrize("join", [True, False])
+@pytest.mark.parametrize(
+    ("name", "people", "expected"),
+    [
+        ("q/1/labels.csv", "", ["q"]),
+        ("p/labels.csv", "", ["p"]),
+        ("notes/q_1_labels.csv", "", ["q"]),
+        ("labels.csv", "", ["p", "q"]),
+        ("notes/labels.csv", "", ["p", "q"]),
+        ("p/1/labels.csv", "pq", ["p", "q"]),
+    ],
+)
+def test_one_session_s_intervals_do_not_label_another(tmp_path, join, name, people, expected):
+    """Both clocks start at 0, so the intervals would fit either."""
+    for person in "pq":
+        for path in ["1/acc.csv", "1/gyro.csv"] if join else [f"1/{person}.csv"]:
+            sensor(tmp_path / person / path, 20, 2)
+    rows = "".join(f"0,2,a,{person}\n" for person in people)
+    write(tmp_path, f"start,end,label,domain\n{rows}" if rows else "start,end,label\n0,2,a\n", name)
+    settings = {**JOINED, "join": join, "by_label": True, "pattern": "{domain}/*/*.csv"}
+    windows = cut_windows(tmp_path, **settings, intervals="*labels.csv")
+    assert collect(windows)[1]["domain"].tolist() == expected
+    assert windows.counts["unlabelled_rows"] == 40 * (2 - len(expected))
+
+
+@pytest.mark.parametrize(
+    ("labelled_ones", "unlabelled_one", "folder"),
+    [
+        (["p/s1", "q/s1"], "p/s2", ""),
+        (["p/s1", "p/s2"], "q/s1", ""),
+        (["s1_again", "s2"], "s1", ""),
+        (["p_1", "p_2"], "q_1", "notes/"),
+    ],
+)
+def test_a_recording_without_intervals_stays_unlabelled(
+    tmp_path, labelled_ones, unlabelled_one, folder
+):
+    for name in [*labelled_ones, unlabelled_one]:
+        sensor(tmp_path / f"{name}.csv", 20, 1)
+    for name, label in zip(labelled_ones, "ab", strict=True):
+        write(tmp_path, f"start,end,label\n0,1,{label}\n", f"{folder}{name}_labels.csv")
+    assert labelled(tmp_path, intervals="*_labels.csv", recording="@file", use="x") == "ab"

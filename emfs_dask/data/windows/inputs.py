@@ -103,9 +103,9 @@ def store_recordings(
 
     ``renames`` are those that the user gave for this input, each of which must find its name.
     """
-    intervals = (
-        Intervals(found.intervals, found.options, source.columns) if found.intervals else None
-    )
+    intervals = None
+    if found.intervals:
+        intervals = Intervals(found.intervals, found.options, source.columns, source.files)
 
     def prepared() -> Generator[Readings, None, None]:
         for readings in source.readings():

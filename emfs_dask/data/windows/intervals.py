@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow as pa
 from emfs_dask.data.readers import ReadOptions, label_text
 from emfs_dask.data.readers.cells import is_text
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import DATA_NAME, FILE_COLUMN, InputFile, find_files
+from emfs_dask.data.readers.files import InputFile, find_files
 from emfs_dask.data.readers.formats import detect, open_file
 from emfs_dask.data.readers.labels import Classes
 from emfs_dask.data.readers.names import fold, listing, quoted
@@ -23,8 +24,8 @@ from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.readers.patterns import path_matches
 from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.readers.suspects import words_of
-from emfs_dask.data.windows.channels import stem
 from emfs_dask.data.windows.filling import Readings, each_recording
+from emfs_dask.data.windows.pairing import Pairing, path_names
 from emfs_dask.data.windows.recipe import Columns
 from emfs_dask.data.windows.times import TimeParser, describe_span
 from emfs_dask.errors import InputError
@@ -124,10 +125,13 @@ class _IntervalFile:
             )
         return roles
 
+    def naming_columns(self, origin: Origin) -> tuple[str, ...]:
+        """The further columns that can say whether an interval is this recording's."""
+        return tuple(n for n in self.others if n in origin.values or n in _PATH_COLUMNS)
+
     def rows_for(self, origin: Origin) -> np.ndarray:
         """The intervals whose further columns, if the recording has them too, agree with it."""
-        names = tuple(n for n in self.others if n in origin.values or n in _PATH_COLUMNS)
-        if not names:
+        if not (names := self.naming_columns(origin)):
             return np.arange(len(self.rows))
         if names not in self._groups:
             self._groups[names] = defaultdict(list)
@@ -135,7 +139,7 @@ class _IntervalFile:
                 self._groups[names][key].append(row)
         keys: list[tuple[str, ...]] = [()]
         for name in names:
-            own = [origin.values[name]] if name in origin.values else _path_names(origin.file)
+            own = [origin.values[name]] if name in origin.values else path_names(origin.file)
             keys = [(*key, value) for key in keys for value in {*map(_key, own)}]
         return np.array([row for key in keys for row in self._groups[names].get(key, ())], np.intp)
 
@@ -143,15 +147,18 @@ class _IntervalFile:
 class Intervals:
     """Labels readings. An interval holds its start, and not its end."""
 
-    def __init__(self, files: Sequence[InputFile], options: ReadOptions, columns: Columns) -> None:
+    def __init__(
+        self,
+        files: Sequence[InputFile],
+        options: ReadOptions,
+        columns: Columns,
+        recordings: Callable[[], Sequence[InputFile]],
+    ) -> None:
+        """``recordings`` gives their files, and is called once the first readings have come."""
+        self._recordings = recordings
         classes = Classes(as_text=len(files) > 1)
         self._files = [_IntervalFile(file, options, columns, classes) for file in files]
         self.titles = {title for own in self._files for title in own.titles}
-        self._by_folder, self._by_word = defaultdict(list), defaultdict(list)
-        for own in self._files:
-            self._by_folder[own.file.path.rpartition("/")[0]].append(own)
-            for word in set(_words(stem(own.file.path))):
-                self._by_word[word].append(own)
         self._from_start = columns.intervals_from_start
         self._chosen: dict[Hashable, tuple[_IntervalFile | None, np.ndarray, float]] = {}
         self._span = [np.inf, -np.inf]
@@ -183,8 +190,8 @@ class Intervals:
             if not any(len(order) for _, order, _ in self._chosen.values()):
                 raise InputError(
                     f"The intervals in {own.file} belong to none of the recordings. Their further "
-                    "columns must agree with --domain, --recording and the files' names. Several "
-                    "files of intervals must each lie in a recording's folder, or bear its name."
+                    "columns must agree with --domain, --recording and the files' names. A file "
+                    "without them must lie in its recording's folder, or bear its name alone."
                 )
             raise InputError(
                 f"No interval holds a reading: {own.file} covers "
@@ -195,9 +202,21 @@ class Intervals:
             )
         return sum(int((~own.used).sum()) for own in self._files)
 
+    @cached_property
+    def _pairing(self) -> Pairing:
+        return Pairing([own.file for own in self._files], self._recordings())
+
+    def _file_for(self, origin: Origin) -> _IntervalFile | None:
+        if (place := self._pairing.nearest(origin.file)) is None:
+            return None
+        own = self._files[place]
+        if not own.naming_columns(origin) and self._pairing.is_for_others(own.file, origin.file):
+            return None
+        return own
+
     def _choose(self, origin: Origin) -> tuple[_IntervalFile | None, np.ndarray]:
         """A recording's file of intervals, and its rows in that file in the order of time."""
-        own = self._file_for(origin.file)
+        own = self._file_for(origin)
         if own is None:
             return None, np.empty(0, np.intp)
         rows = own.rows_for(origin)
@@ -205,32 +224,14 @@ class Intervals:
         rows = rows[np.argsort(own.start[rows], kind="stable")]
         overlaps = own.start[rows[1:]] + _ROUNDING < np.maximum.accumulate(own.end[rows])[:-1]
         if (clashes := overlaps & (own.label[rows[1:]] != own.label[rows[:-1]])).any():
-            first, second = rows[clashes.argmax() :][:2]
+            earlier, second = rows[: clashes.argmax() + 1], rows[clashes.argmax() + 1]
+            first = earlier[own.end[earlier].argmax()]
             raise InputError(
                 f"{own.file}, rows {own.rows[first]} and {own.rows[second]}: the intervals "
                 "overlap, and have different labels. If they are of different recordings, the "
                 "column that says so needs the name that --domain, --recording or --pattern gives."
             )
         return own, rows
-
-    def _file_for(self, data: InputFile) -> _IntervalFile | None:
-        """The only file; or the one in the recording's folder; or the one that bears its name."""
-        if len(self._files) == 1:
-            return self._files[0]
-        folder, _, name = data.path.rpartition("/")
-        beside = self._by_folder.get(folder, [])
-        if len(beside) == 1 and len(self._by_folder) > 1:
-            return beside[0]
-        for title in (stem(name), DATA_NAME.sub("", data.constants[FILE_COLUMN]), stem(folder)):
-            words = _words(title)
-            rarest = min((self._by_word.get(word, []) for word in words), key=len, default=[])
-            named = [f for f in rarest if f" {' '.join(words)} " in _spaced(stem(f.file.path))]
-            if len(named := [own for own in named if own in beside] or named) == 1:
-                return named[0]
-        while folder := folder.rpartition("/")[0]:
-            if len(above := self._by_folder.get(folder, [])) == 1:
-                return above[0]
-        return None
 
 
 def _read_cells(
@@ -255,19 +256,3 @@ def _key(value: Any) -> str:
     """A text by which ``7``, ``7.0`` and ``07`` are one recording, whatever the letter case."""
     text = "" if pd.isna(value) else fold(label_text(value)).replace("\\", "/")
     return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", text)
-
-
-def _path_names(file: InputFile) -> list[str]:
-    """The ways to name a recording by its path."""
-    *folders, name = file.path.split("/")
-    own = file.constants[FILE_COLUMN]
-    tails = ["/".join([*folders[-depth:], name]) for depth in (1, 2, 3)]
-    return [own, DATA_NAME.sub("", own), name, stem(name), *map(stem, folders[-1:]), *tails]
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.casefold())
-
-
-def _spaced(name: str) -> str:
-    return f" {' '.join(_words(name))} "

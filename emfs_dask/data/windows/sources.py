@@ -71,6 +71,11 @@ class Source:
             yield from joiner.joined(self.channels, self.rate if is_absent else None)
         self.counts |= {**joiner.counts, "sensor_rates": rates}
 
+    def files(self) -> list[InputFile]:
+        """The files by which `origins` knows the recordings: of a joined session, just one."""
+        known = self.origins.values() if self.columns.join else self.layouts
+        return [one.file for one in known]
+
     def _stacked(self) -> Iterator[Readings]:
         """Every file has a column for each channel, and is a recording of its own."""
         earlier = self.options.recipe.get("features", ())
