@@ -53,10 +53,11 @@ def main(folder):
     ]
     print_table(["Map", *header], rows)
     stored, streamed = (outcome.model for outcome in outcomes.values())
-    shared = len(np.intersect1d(stored.selected_, streamed.selected_))
+    # An average of models lists a feature once for each of its terms.
+    first, second = set(stored.selected_), set(streamed.selected_)
     alike = np.mean(stored.predict(x_target) == streamed.predict(x_target))
     print(f"The map took {on_disk / 1e9:.1f} GB, and the fits agree on {alike:.2%} of predictions.")
-    print(f"They share {shared} of {len(stored.selected_)} and {len(streamed.selected_)} features.")
+    print(f"They share {len(first & second)} of {len(first)} and {len(second)} features.")
 
 
 if __name__ == "__main__":
