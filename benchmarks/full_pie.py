@@ -53,7 +53,7 @@ def main(folder):
     ]
     print_table(["Map", *header], rows)
     stored, streamed = (outcome.model for outcome in outcomes.values())
-    # An average of models lists a feature once for each of its terms.
+    # `selected_` lists a feature once for each alignment of the target.
     first, second = set(stored.selected_), set(streamed.selected_)
     alike = np.mean(stored.predict(x_target) == streamed.predict(x_target))
     print(f"The map took {on_disk / 1e9:.1f} GB, and the fits agree on {alike:.2%} of predictions.")
