@@ -34,14 +34,14 @@ class KnownOfTarget:
         list[str] | None, option("CLASS=SHARE", "A class's share of the target. Repeat it.")
     ] = None
     target_mean: Annotated[
-        float | None, option("NUMBER", "The mean of the target's labels, in a regression.")
+        list[float] | None,
+        option("NUMBER", "The mean of the target's labels, in a regression. One for each output."),
     ] = None
 
     def parameters(self) -> dict[str, Any]:
         """Those that were given, as the estimators name them."""
-        given: dict[str, Any] = (
-            {} if self.target_mean is None else {"target_mean": self.target_mean}
-        )
+        means = self.target_mean
+        given: dict[str, Any] = {"target_mean": means if means[1:] else means[0]} if means else {}
         if self.target_shares:
             pairs = [pair.rpartition("=") for pair in self.target_shares]
             if not all(sign for _, sign, _ in pairs):
