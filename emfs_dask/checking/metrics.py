@@ -213,7 +213,7 @@ class ErrorSums:
         return self if self.moments else other
 
     def finalize(self) -> Metrics | None:
-        """None if no row has a label. Each metric is averaged over the outputs.
+        """None if no row has a label. Several outputs are averaged, and listed ``by_output``.
 
         ``bias`` is the mean of prediction less label. Labels that are all equal have no R².
         Among other outputs, such a one scores 1 if it is hit and else 0, as in scikit-learn.
@@ -224,13 +224,19 @@ class ErrorSums:
         variances, error_variances, _ = (self.moments.squares / self.moments.weight).reshape(3, -1)
         squared = bias**2 + error_variances
         unexplained = np.divide(squared, variances, out=np.sign(squared), where=variances > 0)
-        return {
-            "labelled_rows": self.moments.count,
-            "rmse": float(np.sqrt(squared.mean())),
-            "mae": float(absolute.mean()),
-            "r2": float(1 - unexplained.mean()) if variances.any() else None,
-            "bias": float(bias.mean()),
-        }
+        n_labelled = self.moments.count
+
+        def of(outputs: slice) -> Metrics:
+            return {
+                "labelled_rows": n_labelled,
+                "rmse": float(np.sqrt(squared[outputs].mean())),
+                "mae": float(absolute[outputs].mean()),
+                "r2": float(1 - unexplained[outputs].mean()) if variances[outputs].any() else None,
+                "bias": float(bias[outputs].mean()),
+            }
+
+        each = [of(slice(i, i + 1)) for i in range(len(bias))]
+        return of(slice(None)) | {"by_output": each} if each[1:] else each[0]
 
 
 Sums = ClassSums | ErrorSums

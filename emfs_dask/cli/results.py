@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from emfs_dask.checking.metrics import CLASS_METRICS, ERROR_METRICS
 from emfs_dask.cli.output import aligned, printable
 from emfs_dask.data.cells import listing
+from emfs_dask.data.predictions import numbered
 from emfs_dask.engine.plan import format_size
 from emfs_dask.estimators.adapting import can_adapt
 from emfs_dask.evaluation.scores import EVENT_COUNTS, SMOOTHED, wilcoxon_p
@@ -110,10 +111,11 @@ def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str
         is_whole = changes["compared_rows"] == fields["target_rows"]
         lines += [
             f"{title} before adaptation: {_score(before)}{'' if is_whole else ' (from a sample)'}",
-            f"{title} after adaptation:  {_score(after)}",
+            f"{title} after adaptation:  {_score(report.score)}",
         ]
     elif report.score:
-        lines.append(f"{title} on the target's labels, which the fit did not see: {_score(after)}")
+        unseen = "on the target's labels, which the fit did not see"
+        lines.append(f"{title} {unseen}: {_score(report.score)}")
     return fields, "\n".join([*lines, *about_targets, *_run_lines(fields), step])
 
 
@@ -197,8 +199,11 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
         "mean_confidence": findings.confidence["mean"] if findings.confidence else None,
         "changes": changes and {k: v for k, v in changes.items() if isinstance(v, Real | None)},
         "classes": findings.classes,
-        "outputs": findings.outputs
-        and [{k: v for k, v in g.items() if k != "counts"} for g in findings.outputs["groups"]],
+        "outputs": _distributions(findings),
+        "by_output": [
+            {"name": own.about["output"], "score": own.score, "outputs": _distributions(own)}
+            for own in map(findings.of_output, range(len(findings.by_output)))
+        ],
         "sources": findings.sources,
         "rounds": findings.rounds,
         "features": [
@@ -209,6 +214,11 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
         "shifted_columns": most_shifted(findings.columns, _LISTED) if findings.columns else [],
     }
     return fields, "\n".join([*warned, f"Report: {page}"])
+
+
+def _distributions(findings: Findings) -> list[Section] | None:
+    groups = findings.outputs["groups"] if findings.outputs else None
+    return groups and [{k: v for k, v in own.items() if k != "counts"} for own in groups]
 
 
 def summarize_landmarks(run: FinishedRun) -> tuple[dict[str, Any], str]:
@@ -355,9 +365,11 @@ def summarize_plan(plan: dict[str, Any]) -> tuple[dict[str, Any], str]:
 
 def _score(score: Section) -> str:
     """The accuracy, or a regression's errors."""
-    if score["accuracy"] is not None:
+    if score.get("accuracy") is not None:
         return metric("accuracy", score["accuracy"])
-    return ", ".join(f"{METRIC_TITLES[name]} {metric(name, score[name])}" for name in ERROR_METRICS)
+    text = ", ".join(f"{METRIC_TITLES[name]} {metric(name, score[name])}" for name in ERROR_METRICS)
+    each = ", ".join(metric("rmse", own["rmse"]) for own in score.get("by_output", []))
+    return f"{text} (RMSE by output: {each})" if each else text
 
 
 def _cell(name: str, value: float | None) -> str:
@@ -417,11 +429,15 @@ def summarize_questions(
     kind = "random rows" if written["audit"] else "rows to label"
     n_targets, classes = len(written["targets"]), written["classes"]
     labels = f"one of {listing(classes)}" if classes else "numbers"
+    columns = f"the column 'label' with {labels}"
+    if len(outputs := written["outputs"] or []) > 1:
+        pairs = zip(numbered("label", len(outputs)), outputs, strict=True)
+        columns = ", ".join(f"{column!r} with {printable(output)}" for column, output in pairs)
     lines = [
         f"Wrote {written['rows']:,} {kind}"
         + (f", of {n_targets:,} targets," if n_targets > 1 else "")
         + f" to {'stdout' if output == '-' else written['file']}",
-        f"Fill in the column 'label' with {labels}.",
+        f"Fill in {columns}.",
         f"Next:\n  {printable(command)}",
     ]
     return written | {"next": command}, "\n".join(lines)

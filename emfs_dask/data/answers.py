@@ -16,8 +16,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from emfs_dask.data.cells import fold, is_missing, listing, parse_number, quoted, tidy
+from emfs_dask.data.cells import fold, is_missing, listing, name_key, parse_number, quoted, tidy
 from emfs_dask.data.options import without_advice_for_data
+from emfs_dask.data.predictions import numbered
 from emfs_dask.data.readers import ReadOptions, label_text, match_labels
 from emfs_dask.data.readers.columns import Finder
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
@@ -28,6 +29,7 @@ from emfs_dask.errors import InputError
 
 MOST_ANSWERS = 100_000
 _COLUMNS = ("row", "key", "label")
+_FURTHER = re.compile(r"label[ _]?[0-9]+")
 _KEY = re.compile(r"(ask|audit)-([1-9][0-9]{0,17})-[0-9a-f]{10}")
 
 
@@ -39,7 +41,7 @@ class Answer:
     ----------
     row : the row or window of the data, counted from 1
     key : as `make_key` gives it, or None in a file that a person wrote without one
-    label : text, a regression's number, or None if the cell is empty
+    label : text, a regression's number or tuple of numbers, or None if there is no answer
     where : the file and its line, for messages
     """
 
@@ -57,14 +59,17 @@ def make_key(row: int, digest: str, *, audit: bool) -> str:
     return f"{'audit' if audit else 'ask'}-{row}-{digest[:10]}"
 
 
-def question_table(rows: Sequence[int], about: pd.DataFrame, keys: Sequence[str]) -> pa.Table:
+def question_table(
+    rows: Sequence[int], about: pd.DataFrame, keys: Sequence[str], n_outputs: int = 1
+) -> pa.Table:
     """The file's content. ``about`` has the columns by which a person recognises the rows."""
     columns = {"row": pa.array(rows, pa.int64())}
     for name, values in about.items():
-        while fold(name) in (*_COLUMNS, *map(fold, columns)):
+        while fold(name) in (*_COLUMNS, *map(fold, columns)) or _FURTHER.fullmatch(name_key(name)):
             name = f"input_{name}"
         columns[name] = pa.array(values)
-    return pa.table(columns | {"key": pa.array(keys), "label": pa.array([""] * len(keys))})
+    blanks = dict.fromkeys(numbered("label", n_outputs), pa.array([""] * len(keys)))
+    return pa.table(columns | {"key": pa.array(keys)} | blanks)
 
 
 def read_answers(
@@ -91,8 +96,8 @@ def read_answers(
 
 def is_unanswered(path: PathLike, options: ReadOptions) -> bool:
     """Whether the file is one that ``emfs ask`` wrote, and that nobody has filled in."""
-    try:
-        answers = read_answers([path], options)
+    try:  # as a regression's too, whose further outputs have columns of their own
+        answers = read_answers([path], options) + read_answers([path], options, regression=True)
     except InputError:
         return False
     return all(answer.key and answer.label is None for answer in answers)
@@ -139,22 +144,42 @@ def _read_file(file: InputFile, options: ReadOptions, regression: bool) -> Itera
                 f"{file} is no file of answers: it needs the column 'label', and 'key' or 'row', "
                 "as `emfs ask` writes them."
             )
+        outputs = ["label"]
+        while regression and (at := finder.by_name(n := f"label_{len(outputs) + 1}")) is not None:
+            outputs.append(n)
+            columns[n] = at
         quantities = Quantities(options.decimal, table.facts.get("delimiter"))
         with closing(table.pieces([], list(columns.values()))) as pieces:
             for piece in pieces:
                 cells = {name: _texts(piece.side[at]) for name, at in columns.items()}
-                labels: list[Any] = [cell or None for cell in cells["label"]]
-                if regression:
-                    column = piece.side[columns["label"]]
-                    numbers = quantities.read(column, "label", piece, file, "label").tolist()
-                    labels = [None if pd.isna(number) else number for number in numbers]
+                numbers = {
+                    name: quantities.read(piece.side[columns[name]], name, piece, file, "label")
+                    for name in (outputs if regression else ())
+                }
                 for i, line in enumerate(piece.rows):
-                    where = f"{file}, line {line}"
-                    if regression and labels[i] is None and not _is_blank(cells["label"][i]):
-                        raise InputError(f"{where}: {quoted(cells['label'][i])} is not a number.")
+                    where, label = f"{file}, line {line}", cells["label"][i] or None
+                    if regression:
+                        label = _outputs({n: (cells[n][i], numbers[n][i]) for n in outputs}, where)
                     row, key = (cells[n][i] if n in cells else None for n in ("row", "key"))
-                    if labels[i] is not None or key or (row and key is None):
-                        yield Answer(_row_number(row, key, where), key, labels[i], where)
+                    if label is not None or key or (row and key is None):
+                        yield Answer(_row_number(row, key, where), key, label, where)
+
+
+def _outputs(cells: dict[str, tuple[str, float]], where: str) -> Any:
+    """A regression's answer, from the text and the number in each of its columns."""
+    empty = [name for name, (_, number) in cells.items() if pd.isna(number)]
+    if wrong := [cells[name][0] for name in empty if not _is_blank(cells[name][0])]:
+        raise InputError(f"{where}: {quoted(wrong[0])} is not a number.")
+    if 0 < len(empty) < len(cells):
+        raise InputError(f"{where}: {listing(empty)} is empty. Give a row all outputs, or none.")
+    return None if empty else as_label([float(number) for _, number in cells.values()])
+
+
+def as_label(value: Any) -> Any:
+    """An `Answer`'s label, from JSON or an array's row, in which outputs are a list."""
+    if not isinstance(value, list):
+        return value
+    return tuple(value) if len(value) > 1 else value[0]
 
 
 def _is_blank(cell: str) -> bool:

@@ -24,6 +24,7 @@ from emfs_dask.data.readers.files import PathLike, find_files
 from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError
+from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.schema import Outputs
 from emfs_dask.storage.location import Location
 
@@ -66,12 +67,25 @@ class Results(NamedTuple):
     further: dict[str, np.ndarray]
 
 
+def numbered(stem: str, count: int) -> list[str]:
+    """A column for each of a regression's outputs: ``stem``, ``stem_2`` and so on."""
+    return [stem, *(f"{stem}_{i}" for i in range(2, count + 1))]
+
+
+def output_names(model: FittedModel) -> list[str]:
+    """What a regression's outputs were called in its fit, or else their columns of predictions."""
+    names = model.outputs.names or (model.input_recipe.get("reader") or {}).get("label") or ()
+    names = [names] if isinstance(names, str) else list(map(str, names))
+    count = model.outputs.count
+    return names if len(set(names)) == count else numbered("prediction", count)
+
+
 def covering_names(outputs: Outputs) -> list[list[str]]:
     """The columns of each class's membership of the sets, or of each output's interval."""
     if outputs.classes is not None:
         return [[f"possible_{label_text(label)}"] for label in outputs.classes]
-    endings = ["", *(f"_{i}" for i in range(2, outputs.count + 1))]
-    return [[f"lower{ending}", f"upper{ending}"] for ending in endings]
+    ends = (numbered(end, outputs.count) for end in ("lower", "upper"))
+    return [list(pair) for pair in zip(*ends, strict=True)]
 
 
 class PredictionWriter:
@@ -129,8 +143,8 @@ class PredictionWriter:
     def write_results(self, kept: pa.Table, dropped: np.ndarray, found: Results) -> None:
         predicted, probabilities, further = found
         if predicted.ndim == 2:
-            others = {f"prediction_{i}": own for i, own in enumerate(predicted.T[1:], 2)}
-            predicted, further = predicted[:, 0], others | further
+            each = dict(zip(numbered("prediction", predicted.shape[1]), predicted.T, strict=True))
+            predicted, further = each.pop("prediction"), each | further
         self.write_rows(kept, predicted, probabilities, further, dropped=dropped)
 
     def write_rows(

@@ -149,7 +149,10 @@ def cautions(findings: Findings) -> list[tuple[str, str]]:
             f"The other sources contradict {_quoted(suspects)}. Check the labels and the sensors."
         )
         found.append(("Suspect sources", text))
-    found += _about_errors(findings) if findings.is_regression else _about_classes(findings)
+    for own in findings.each_output:
+        ending = f" ({_quoted([own.about['output']])})" if findings.by_output else ""
+        about_task = _about_errors(own) if own.is_regression else _about_classes(own)
+        found += [(title + ending, text) for title, text in about_task]
     for entry in about.get("unknown_categories", []):
         text = (
             f"In {entry['rows'] / about['sampled_target_rows']:.1%} of the target's rows, "

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from emfs_dask._version import __version__
 from emfs_dask.checking.importance import column_importances
 from emfs_dask.checking.metrics import ClassSums, Sums, combine
 from emfs_dask.checking.verdict import LEAST_LABELS
+from emfs_dask.data.predictions import output_names
 from emfs_dask.data.readers.labels import label_text
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.sample import sample_places
@@ -44,6 +45,7 @@ from emfs_dask.report.samples import (
 _DRAWN_ROWS = 2000
 _DRAWN_CELLS = 2**24
 _MOST_FEATURES = 2000
+_MOST_OUTPUTS = 10
 _UNREPORTED_SETTINGS = ("store", "storage_options", "max_store")
 _ROUND_FIELDS = (
     "n_active",
@@ -193,13 +195,12 @@ def describe_fit(
         columns=columns,
         importance=_describe_importance(own, columns),
     )
-    if targets:
-        n_summed = n_summed or about["sampled_target_rows"]
-        return _with_predictions(findings, model, source, targets, combine(sums), n_summed)
+    predictions = _Predictions.of(targets) if targets else None
     if model.outputs.classes is None:
-        outputs = sections.describe_outputs(source.rows.y[:, 0], np.zeros(0), np.zeros(0))
-        return replace(findings, outputs=outputs)
-    return findings
+        score = combine(sums).finalize() if targets else None
+        score = score and score | {"scored_rows": n_summed or about["sampled_target_rows"]}
+        return _with_outputs(findings, model, source, predictions, score)
+    return _with_classes(findings, model, predictions, combine(sums)) if predictions else findings
 
 
 def _about(estimator: Estimator, source: SourceSample, targets: Sequence[TargetSample]) -> Section:
@@ -214,6 +215,7 @@ def _about(estimator: Estimator, source: SourceSample, targets: Sequence[TargetS
         "scale": model.about.get("scale"),
         "held_back": model.held_back,
         "n_columns": model.schema.n_columns,
+        "n_outputs": model.outputs.count,
         "n_categorical": len(model.schema.categories),
         "weighted": source.weighted,
         "source_rows": source.n_rows,
@@ -226,60 +228,91 @@ def _about(estimator: Estimator, source: SourceSample, targets: Sequence[TargetS
     }
 
 
-def _with_predictions(
-    findings: Findings,
-    model: FittedModel,
-    source: SourceSample,
-    targets: Sequence[TargetSample],
-    sums: Sums,
-    n_summed: int,
-) -> Findings:
-    places = np.concatenate([own.places for own in targets])
-    order = np.argsort(places)
+class _Predictions(NamedTuple):
+    """Of all targets' sampled rows, in the order of their ``places``.
 
-    def joined(each: Iterable[np.ndarray]) -> np.ndarray:
-        return np.concatenate(list(each))[order]
+    ``after`` is from `_likeliest`, and ``before`` from that of the unadapted model, if it is kept.
+    """
 
-    labels, confidence = joined(own.labels for own in targets), None
-    if isinstance(sums, ClassSums):
-        best = joined(own.apply(partial(_likeliest, own.model)) for own in targets)
-        predicted, confidence = best[:, 0].astype(int), best[:, 1]
-        numbers = sections.class_numbers(labels, model.classes_)
-        labels = np.where(
-            pd.isna(labels), np.nan, np.where(numbers < 0, model.outputs.count, numbers)
+    places: np.ndarray
+    labels: np.ndarray
+    after: np.ndarray
+    before: np.ndarray | None
+
+    @classmethod
+    def of(cls, targets: Sequence[TargetSample]) -> _Predictions:
+        order = np.argsort(np.concatenate([own.places for own in targets]))
+
+        def joined(each: Iterable[np.ndarray]) -> np.ndarray:
+            return np.concatenate(list(each))[order]
+
+        before = [t.apply(partial(_likeliest, m)) for t in targets if (m := _unadapted(t.model))]
+        return cls(
+            joined(own.places for own in targets),
+            joined(own.labels for own in targets),
+            joined(own.apply(partial(_likeliest, own.model)) for own in targets),
+            joined(before) if len(before) == len(targets) else None,
         )
-        counts, known = (
-            sums.predicted_rows,
-            zip(findings.classes, model.classes_.tolist(), strict=True),
-        )
-        findings = replace(
-            findings,
-            classes=[entry | {"predicted_rows": round(counts[label])} for entry, label in known],
-            confidence=sections.describe_confidence(confidence, predicted, labels),
-            score=sections.describe_score(sums, model.classes_),
-        )
-    else:
-        predicted, score = (
-            joined(own.apply(own.model.best) for own in targets).ravel(),
-            sums.finalize(),
-        )
-        findings = replace(
-            findings,
-            outputs=sections.describe_outputs(source.rows.y[:, 0], predicted, labels),
-            score=score and score | {"scored_rows": n_summed},
-        )
-    unadapted = [own.apply(before.best) for own in targets if (before := _unadapted(own.model))]
-    if len(unadapted) < len(targets):
-        return findings
-    earlier = joined(unadapted).ravel().astype(predicted.dtype)
-    changes = sections.describe_changes(earlier, predicted, labels, places[order], confidence)
-    return replace(findings, changes=changes)
 
 
 def _likeliest(model: FittedModel, x: np.ndarray, routes: np.ndarray) -> np.ndarray:
-    """A `RowFunction`: the predicted class's number, and its probability."""
-    probabilities = model.probabilities(x, routes)
-    return np.column_stack([probabilities.argmax(axis=1), probabilities.max(axis=1)])
+    """A `RowFunction`: the outputs, or the predicted class's number and its probability."""
+    values = model.values(x, routes)
+    if model.outputs.classes is None:
+        return values
+    return np.column_stack([values.argmax(axis=1), values.max(axis=1)])
+
+
+def _with_classes(
+    findings: Findings, model: FittedModel, found: _Predictions, sums: Sums
+) -> Findings:
+    assert isinstance(sums, ClassSums)
+    predicted, confidence = found.after[:, 0].astype(int), found.after[:, 1]
+    numbers = sections.class_numbers(found.labels, model.classes_)
+    labels = np.where(numbers < 0, model.outputs.count, numbers)
+    labels, changes = np.where(pd.isna(found.labels), np.nan, labels), None
+    if found.before is not None:
+        before = found.before[:, 0].astype(int)
+        changes = sections.describe_changes(before, predicted, labels, found.places, confidence)
+    counts = (round(sums.predicted_rows[label]) for label in model.classes_.tolist())
+    return replace(
+        findings,
+        classes=[own | {"predicted_rows": next(counts)} for own in findings.classes],
+        confidence=sections.describe_confidence(confidence, predicted, labels),
+        score=sections.describe_score(sums, model.classes_),
+        changes=changes,
+    )
+
+
+def _with_outputs(
+    findings: Findings,
+    model: FittedModel,
+    source: SourceSample,
+    found: _Predictions | None,
+    score: Section | None,
+) -> Findings:
+    """Several outputs get the sections of one each, and share only their mean scores."""
+    nothing = np.zeros((0, model.outputs.count))
+    places, labels, after, before = found or _Predictions(nothing[:, 0], nothing, nothing, None)
+
+    def of_output(i: int, errors: Section | None) -> Section:
+        changes = None
+        if before is not None:
+            changes = sections.describe_changes(before[:, i], after[:, i], labels[:, i], places)
+        outputs = sections.describe_outputs(source.rows.y[:, i], after[:, i], labels[:, i])
+        return {"outputs": outputs, "changes": changes, "score": errors}
+
+    if model.outputs.count == 1:
+        return replace(findings, **of_output(0, score))
+    each = [
+        of_output(i, score and score["by_output"][i] | {"scored_rows": score["scored_rows"]})
+        | {"name": name}
+        for i, name in enumerate(output_names(model)[:_MOST_OUTPUTS])
+    ]
+    means = (
+        None if before is None else sections.compare_scores(before, after, labels, classify=False)
+    )
+    return replace(findings, by_output=each, score=score, changes=means)
 
 
 def _unadapted(model: FittedModel) -> FittedModel | None:
@@ -341,7 +374,8 @@ def _describe_map(
         target = target.thinned(most)
         x = np.vstack([x, _encoded(target)])
         routes = np.append(routes, model.routes(None, len(target.places)))
-        labels = np.append(labels, target.apply(model.best).astype(labels.dtype))
+        predicted = target.apply(partial(_likeliest, model))[:, 0]
+        labels = np.append(labels, predicted.astype(labels.dtype))
     ensemble = model.result().model
     mapped = model.features if isinstance(ensemble, Ensemble) else model.scores
     # They are the most that a report holds. A classifier's are bounded, so float32 will do.
@@ -356,13 +390,15 @@ def _describe_map(
         "output" if classes is None else "class": labels,
     }
     has_features = isinstance(ensemble, Ensemble) and len(ensemble.selected)
-    return points, _describe_features(model, features) if has_features else None
+    return points, _describe_features(model, features, source.rows.y) if has_features else None
 
 
-def _describe_features(model: FittedModel, features: np.ndarray) -> Section:
-    """A feature's weight is how far it moves the output, or the class scores apart."""
+def _describe_features(model: FittedModel, features: np.ndarray, y: np.ndarray) -> Section:
+    """A feature's weight is how far it moves the outputs, or the class scores apart."""
     (coefficients, _), (selected, n_mapped) = model.linear, model.selected
-    if coefficients.shape[1] > 1:
+    if model.outputs.classes is None:  # each output in its own deviations
+        coefficients = coefficients / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
+    elif coefficients.shape[1] > 1:
         coefficients = coefficients - coefficients.mean(axis=1, keepdims=True)
     spreads = [part.std(axis=0, dtype=float) for part in np.array_split(features, 8, axis=1)]
     weights = np.concatenate(spreads) * np.linalg.norm(coefficients, axis=1)

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class Findings:
 
     A section is None or empty where the fit has nothing for it. Classes and sources are numbered
     by their place in ``classes`` and ``sources``. ``storage/README.md`` specifies the sections.
+    Of a regression with several outputs, `of_output` gives the findings to plot for one.
     """
 
     about: Section
@@ -51,6 +52,7 @@ class Findings:
     verdict: Section | None = None
     importance: Section | None = None
     timeline: Section | None = None
+    by_output: list[Section] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<Findings of a fitted {self.about['estimator']}>"
@@ -61,7 +63,7 @@ class Findings:
 
     @property
     def is_regression(self) -> bool:
-        return self.outputs is not None
+        return not self.classes
 
     @property
     def has_target(self) -> bool:
@@ -71,8 +73,23 @@ class Findings:
     def has_landmarks(self) -> bool:
         return "landmarks" in self.sources[0]
 
+    def of_output(self, output: int | str) -> Findings:
+        """With the predictions and errors of one output, by its name or its place from 0."""
+        names = [own["name"] for own in self.by_output]
+        if output not in (*names, *range(len(names))):
+            raise InputError(f"There is no output {output!r} among the several outputs {names}.")
+        own = dict(self.by_output[names.index(output) if isinstance(output, str) else output])
+        return replace(self, about=self.about | {"output": own.pop("name")}, by_output=[], **own)
+
+    @property
+    def each_output(self) -> list[Findings]:
+        """The findings of each of several outputs, or else only these."""
+        return [*map(self.of_output, range(len(self.by_output)))] or [self]
+
     def need(self, section: str) -> Any:
         """The section, or an error that says what a fit needs in order to have it."""
+        if self.by_output and section in self.by_output[0]:
+            raise InputError("This plot shows one output. Give it findings.of_output(name).")
         if not (content := getattr(self, section)):
             raise InputError(f"There is nothing to plot: that needs {_NEEDS[section]}.")
         return content

@@ -72,6 +72,7 @@ def render(
     return _template().render(
         vars(findings),
         findings=findings,
+        draw=draw,
         picture=partial(draw, findings),
         with_rows=with_rows,
         next_step=advice.next_step,

@@ -109,7 +109,7 @@ class TargetSample:
     model : that target's alone, or the shared one if the fit does not know the target
     places : of the sampled rows in their input
     x : as the model takes them
-    y : spelt as the model's classes are. None or NaN is no label.
+    y : spelt as the model's classes are, or (rows, outputs). None or NaN is no label.
     """
 
     name: Any
@@ -130,7 +130,7 @@ class TargetSample:
         y: np.ndarray,
     ) -> TargetSample:
         classes = model.outputs.classes
-        y = _as_outputs(y, "X_target") if classes is None else match_labels(y, classes)
+        y = _as_outputs(model, y, "X_target") if classes is None else match_labels(y, classes)
         return cls(name, model.only(name), n_rows, places, fitted_matrix(model.schema, x), y)
 
     @cached_property
@@ -141,7 +141,7 @@ class TargetSample:
     @property
     def labels(self) -> np.ndarray:
         """Those that may score the model."""
-        return np.where(self.answered, np.nan, self.y)
+        return np.where(self.answered, np.nan, self.y.T).T
 
     def apply(self, function: RowFunction) -> np.ndarray:
         return np.asarray(self.model.apply(function, self.x.values, None))
@@ -167,10 +167,7 @@ def most_rows(model: FittedModel, x: Any) -> int:
 def source_input(model: FittedModel, X: Any, y: Any, sample_domain: Any, weights: Any) -> Inputs:
     """The arguments of ``fit`` that hold the source, checked and still lazy."""
     matrix, classify = fitted_matrix(model.schema, X), model.outputs.classes is not None
-    given = gather_inputs(matrix, y, None, sample_domain, weights, classify=classify)
-    if (shape := given.parts[0].y.shape)[1:] not in ((), (1,)):
-        raise InputError(f"A report shows one output, but y has {shape[1]}.")
-    return given
+    return gather_inputs(matrix, y, None, sample_domain, weights, classify=classify)
 
 
 def target_parts(
@@ -192,7 +189,9 @@ def target_parts(
     for part in parts:
         labels = (y_target or {}).get(part.domain) if is_dict(X_target) else y_target
         if not isinstance(labels, Mapping | None):
-            labels = as_column(labels, "y_target", part.x.shape[0])
+            labels = as_column(
+                labels, "y_target", part.x.shape[0], flat=model.outputs.classes is not None
+            )
         targets.append(replace(part, y=np.nan if labels is None else labels))
     return targets
 
@@ -204,7 +203,8 @@ def sample_parts(model: FittedModel, like: Matrix, parts: Sequence[Part]) -> lis
         most = math.ceil(most_rows(model, part.x) * part.x.shape[0] / firsts[-1])
         places, x = _rows_at(model, part, sample_places(part.x.shape[0], most, seed=1))
         y, domain = (_at(own, places).astype(object) for own in (part.y, part.domain))
-        drawn.append((first + places, y.ravel(), domain, x))
+        y = _as_outputs(model, y, "X_target") if model.outputs.classes is None else y.ravel()
+        drawn.append((first + places, y, domain, x))
     if not drawn:
         return []
     *columns, blocks = zip(*drawn, strict=True)
@@ -231,7 +231,7 @@ def count_unknown_categories(fitted: Matrix) -> dict[str, int]:
 def _at(column: Any, places: np.ndarray) -> np.ndarray:
     """A column, a dict by position or one value for all rows, at these sorted places."""
     if isinstance(column, Mapping):
-        return np.array([column.get(place) for place in places.tolist()], dtype=object)
+        return np.fromiter(map(column.get, places.tolist()), object, len(places))
     return take(column, places) if getattr(column, "shape", ()) else np.full(len(places), column)
 
 
@@ -249,7 +249,7 @@ def _encoded_rows(model: FittedModel, source: Part, places: np.ndarray) -> Block
     if classes := model.outputs.coded_classes:
         y = pd.Index(classes, dtype=object).get_indexer(match_labels(y.ravel(), classes))
     else:
-        y = _as_outputs(y, source.name)[:, None]
+        y = _as_outputs(model, y, source.name)
     domain = code_column(domain, {name: code for code, name in enumerate(model.sources)}, plain_id)
     return Block(x, y, weight, domain, np.ones(len(x), dtype=bool), places)
 
@@ -287,10 +287,13 @@ def _landmark_roles(
     return take(roles, places) if len(roles) == n_rows else None
 
 
-def _as_outputs(labels: np.ndarray, name: str) -> np.ndarray:
+def _as_outputs(model: FittedModel, labels: np.ndarray, name: str) -> np.ndarray:
+    """(rows, outputs). A row that lacks one of them has no label."""
+    count = model.outputs.count
+    given = ~pd.isna(labels).reshape(len(labels), math.prod(labels.shape[1:])).all(axis=1)
+    outputs = np.full((len(labels), count), np.nan)
     try:
-        outputs = labels.astype(np.float64)
+        outputs[given] = np.array(labels[given].tolist(), dtype=float).reshape(given.sum(), count)
     except (TypeError, ValueError) as error:
-        raise InputError(f"A regression needs numbers as the labels of {name}: {error}.") from None
-    outputs = outputs.ravel() if outputs.size == len(outputs) else outputs
-    return np.where(np.isfinite(outputs), outputs, np.nan)
+        raise InputError(f"Each label of {name} must be {count} number(s): {error}.") from None
+    return np.where(np.isfinite(outputs).all(axis=1, keepdims=True), outputs, np.nan)

@@ -133,12 +133,8 @@ def describe_changes(
     A classifier has a ``confidence``, and its classes are numbers, of which one beyond the last
     is any label that it lacks. NaN is no label.
     """
-    classify, changed = confidence is not None, np.flatnonzero(before != after)
-    section: Section = {"compared_rows": len(after)}
-    for when, predicted in {"before": before, "after": after}.items():
-        metrics = chunk(labels, predicted, classify=classify).finalize() or {}
-        names = ["accuracy"] if classify else ERROR_METRICS
-        section |= {f"{name}_{when}": metrics.get(name) for name in names}
+    section = compare_scores(before, after, labels, classify=confidence is not None)
+    changed = np.flatnonzero(before != after)
     columns = {"row": places + 1, "before": before, "after": after}
     if confidence is None:
         moves = after - before
@@ -155,6 +151,18 @@ def describe_changes(
         section |= _class_flows(before[changed], after[changed], labels[changed])
     examples = [{name: own.item(row) for name, own in columns.items()} for row in shown]
     return section | {"examples": examples}
+
+
+def compare_scores(
+    before: np.ndarray, after: np.ndarray, labels: np.ndarray, *, classify: bool
+) -> Section:
+    """The part of `describe_changes` that also has a meaning for several outputs together."""
+    section: Section = {"compared_rows": len(after)}
+    for when, predicted in {"before": before, "after": after}.items():
+        metrics = chunk(labels, predicted, classify=classify).finalize() or {}
+        names = ["accuracy"] if classify else ERROR_METRICS
+        section |= {f"{name}_{when}": metrics.get(name) for name in names}
+    return section
 
 
 def _class_flows(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> Section:

@@ -156,7 +156,7 @@ def adapt_run(
             _note_targets(model, given, rows)
             labels = []
             if answers.use_labels:
-                labels = labels_as_answers(answers, rows, classes_of(model), len(typed))
+                labels = labels_as_answers(answers, rows, model, len(typed))
             used, recorded = gather_answers(typed, record, rows, labels)
             if stake:
                 stake.require_kept([*model.model_.targets_, *rows.sizes], recorded)

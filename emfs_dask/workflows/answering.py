@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from emfs_dask.data.answers import Answer, make_key, read_answers, with_classes
+from emfs_dask.data.answers import Answer, as_label, make_key, read_answers, with_classes
 from emfs_dask.data.cells import listing
+from emfs_dask.data.predictions import numbered
 from emfs_dask.data.readers import ReadOptions, label_text, match_labels
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import AdaptationWarning, InputError
@@ -50,12 +51,20 @@ class AnswerFiles:
 
     def read_for(self, model: Estimator, options: ReadOptions) -> list[Answer]:
         """The lines, with labels as a fitted model has them."""
-        classes = classes_of(model)
-        return self.as_classes(self.read(options, regression=classes is None), classes)
+        classes, count = classes_of(model), model.model_.outputs.count
+        return self.as_labels(self.read(options, regression=classes is None), classes, count)
 
-    def as_classes(self, answers: list[Answer], classes: Sequence[Any] | None) -> list[Answer]:
+    def as_labels(
+        self, answers: list[Answer], classes: Sequence[Any] | None, n_outputs: int
+    ) -> list[Answer]:
         """Each label as one of the classes, or a new one. A regression has None for classes."""
         if classes is None:
+            for answer in answers:
+                if answer.label is not None and np.size(answer.label) != n_outputs:
+                    raise InputError(
+                        f"{answer.where} has {np.size(answer.label)} output(s), but the model has "
+                        f"{n_outputs}, whose answers go in {listing(numbered('label', n_outputs))}."
+                    )
             return answers
         known = list(classes)
         for name in match_labels(self.new_classes, known):
@@ -165,17 +174,20 @@ def answered_rows(answers: Sequence[Answer], rows: TargetRows) -> list[Located]:
 
 
 def labels_as_answers(
-    files: AnswerFiles, rows: TargetRows, classes: Sequence[Any] | None, n_typed: int
+    files: AnswerFiles, rows: TargetRows, model: Estimator, n_typed: int
 ) -> list[Located]:
     """The input's own labels, or a sample of each target's that leaves room for typed answers."""
     labels, most = rows.store.labels, max(1, MOST_ANSWERS - n_typed)
-    if len(getattr(labels, "shape", ())) > 1:
-        raise InputError("--use-labels takes one output. Add these rows to the source instead.")
     places = targets = codes = np.zeros(0, dtype=np.int64)
-    n_labels = 0
+    n_labels = n_partial = 0
     for some in rows.store.slices() if labels is not None else ():
         assert labels is not None
-        own = labels.codes[some] if isinstance(labels, Coded) else np.isfinite(labels[some]) - 1
+        if isinstance(labels, Coded):
+            own = labels.codes[some]
+        else:
+            has_value = np.isfinite(np.column_stack([labels[some]]))
+            own = has_value.all(axis=1) - 1
+            n_partial += int((has_value.any(axis=1) & (own < 0)).sum())
         new = np.flatnonzero(own >= 0)
         places, codes = np.r_[places, some.start + new], np.r_[codes, own[new]]
         targets, n_labels = np.r_[targets, rows.column.codes[some][new]], n_labels + len(new)
@@ -188,12 +200,15 @@ def labels_as_answers(
         )
     drawn = f"{len(places):,} drawn at random from " if len(places) < n_labels else ""
     current_progress().note(f"Using {drawn}the {n_labels:,} labels of {rows.title}.")
+    if n_partial:
+        current_progress().note(f"warning: {n_partial:,} row(s) lack an output, and are not used.")
     numbers, keys = rows.row_numbers(places).tolist(), row_keys(rows, places, audit=False)
     answers = [
-        Answer(number, key, label, f"{rows.title}, row {number:,}")
+        Answer(number, key, as_label(label), f"{rows.title}, row {number:,}")
         for number, key, label in zip(numbers, keys, read_at(labels, places).tolist(), strict=True)
     ]
-    found = zip(files.as_classes(answers, classes), places.tolist(), targets, strict=True)
+    answers = files.as_labels(answers, classes_of(model), model.model_.outputs.count)
+    found = zip(answers, places.tolist(), targets, strict=True)
     return [Located(a, at, rows.column.values[t]) for a, at, t in found if a.label is not None]
 
 
@@ -239,15 +254,23 @@ def _typed_like(name: str, classes: Sequence[Any]) -> Any:
 # "waiting" for its row to be in the target again, or "replaced".
 
 
+def _recalled(entry: Tree, where: str = "") -> Answer:
+    return Answer(entry["row"], entry["key"], as_label(entry["label"]), where)
+
+
 def in_force(recorded: Iterable[Tree]) -> list[Tree]:
     return [entry for entry in recorded if entry["state"] != "replaced"]
 
 
 def with_replaced(answers: Sequence[Tree], earlier: Iterable[Tree]) -> list[Tree]:
     """``answers``, after whichever of the ``earlier`` ones they do not repeat."""
-    others = {(own["target"], own["key"], own["label"]): own for own in earlier}
+
+    def content(entry: Tree) -> tuple[Any, ...]:
+        return entry["target"], entry["key"], as_label(entry["label"])
+
+    others = {content(own): own for own in earlier}
     for own in answers:
-        others.pop((own["target"], own["key"], own["label"]), None)
+        others.pop(content(own), None)
     return [*(own | {"state": "replaced"} for own in others.values()), *answers]
 
 
@@ -294,7 +317,7 @@ def merge_answers(
         elif i not in found:
             kept.append(entry | {"state": "waiting"})
             n_waiting += 1
-        elif used[found[i].position].answer.label != entry["label"]:
+        elif used[found[i].position].answer.label != as_label(entry["label"]):
             replaced.append(entry)
     note = current_progress().note
     if len(used) > len(new):
@@ -310,7 +333,7 @@ def merge_answers(
 
 def learnt_from(recorded: Sequence[Tree], rows: TargetRows, positions: np.ndarray) -> np.ndarray:
     """A mask of the rows that have an answer in the record, or are windows that overlap one."""
-    answers = [Answer(own["row"], own["key"], own["label"], "") for own in in_force(recorded)]
+    answers = [_recalled(own) for own in in_force(recorded)]
     taught = np.array([one.position for one in locate(answers, rows)], dtype=np.int64)
     found = np.isin(positions, taught)
     if len(taught) and "first_row" in rows.origin.numbers:
@@ -328,11 +351,7 @@ def learnt_from(recorded: Sequence[Tree], rows: TargetRows, positions: np.ndarra
 
 def _follow(recorded: Sequence[Tree], rows: TargetRows) -> dict[int, Located]:
     """By its place in the record, each answer whose row is where it was, or has moved."""
-    answers = {
-        i: Answer(entry["row"], entry["key"], entry["label"], str(i))
-        for i, entry in enumerate(recorded)
-        if entry["state"] != "replaced"
-    }
+    answers = {i: _recalled(e, str(i)) for i, e in enumerate(recorded) if e["state"] != "replaced"}
     found = {int(one.answer.where): one for one in locate(list(answers.values()), rows)}
     missing = {i for i in answers.keys() - found.keys() if recorded[i]["target"] in rows.sizes}
     # Only within its own target: another's row may have the same features and another label.

@@ -16,7 +16,7 @@ import numpy as np
 
 from emfs_dask.checking.metrics import ALL_CLASS_METRICS, ALL_ERROR_METRICS
 from emfs_dask.data.answers import MOST_ANSWERS, Answer, is_unanswered, question_table
-from emfs_dask.data.predictions import PredictionWriter
+from emfs_dask.data.predictions import PredictionWriter, output_names
 from emfs_dask.data.readers import ReadOptions, label_text
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.windows import WindowSettings
@@ -82,11 +82,7 @@ def ask(
     location = Location.parse(run, options.storage_options)
     origin = Snapshot.read(location)
     model, record = origin.model, origin.record
-    if classes_of(model) is None and model.model_.outputs.count > 1:
-        raise InputError(
-            "An answer is one number, and this model has several outputs. Put the labels in the "
-            "data's own columns, where `emfs predict` scores them."
-        )
+    outputs = [] if classes_of(model) else output_names(model.model_)
     if not questions.audit and not require_adaptable(model, location)._source:
         warnings.warn(
             f"{location} holds no source rows, so `emfs adapt` cannot use the answers. "
@@ -118,17 +114,19 @@ def ask(
         if not len(positions := np.concatenate(list(chosen.values()))):
             raise InputError(f"Every row of {rows.title} has an answer already.")
         keys = row_keys(rows, positions, audit=questions.audit)
-        table = question_table(rows.row_numbers(positions).tolist(), rows.describe(positions), keys)
+        numbers, about = rows.row_numbers(positions).tolist(), rows.describe(positions)
+        table = question_table(numbers, about, keys, len(outputs))
     _refuse_filled_in(output, options)  # it may have been saved in the meantime
     with writer:
         writer.write_table(table)
-    classes = classes_of(model)
+    classes = classes_of(model)  # the answers may have added some
     return {
         "file": output if output == "-" else str(Location.parse(output)),
         "audit": questions.audit,
         "rows": len(positions),
         "targets": [{"name": name, "rows": len(own)} for name, own in chosen.items()],
         "classes": classes and list(map(label_text, classes)),
+        "outputs": outputs or None,
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -168,7 +169,9 @@ def run_emfs(
             target = given.read_into(run, _input_recipe(source, None), client, display)
             name = (naming if can_adapt(model) else replace(naming, pool=True)).pooled_name(target)
             target = target.with_targets(pools_when_adapting(target.group_sizes, {}, name))
-            used = answered_rows(answers.as_classes(typed, source_classes(source)), target)
+            n_outputs = math.prod(source_labels(source).shape[1:])
+            typed = answers.as_labels(typed, source_classes(source), n_outputs)
+            used = answered_rows(typed, target)
             if not refit:
                 stake.require_kept(target.sizes, as_recorded(used, target))
         elif refit:

@@ -77,7 +77,7 @@ def report_fit(
     A fit may take hours, so its model does not wait for them. ``title`` is the run as typed.
     """
     places = [store.location for store in (run, source, target and target.store) if store]
-    report, wanted = RunReport(), wanted and _has_one_output(model)
+    report = RunReport()
     if wanted:
         current_progress().note(f"The model is saved in {run.model}")
     try:
@@ -119,7 +119,7 @@ def report_adaptation(
     report, places = RunReport(), [origin, rows.store.location]
     with _warn_on_failure("adapted", "checking it", places):
         report = _judged(model, rows)
-    if wanted and _has_one_output(model):
+    if wanted:
         earlier = None
         with suppress(StoreError):
             earlier = load_findings(origin)
@@ -166,13 +166,6 @@ def add_audits(
         return None
 
 
-def _has_one_output(model: Estimator) -> bool:
-    outputs = model.model_.outputs
-    if several := outputs.classes is None and outputs.count > 1:
-        current_progress().note("A report shows one output, so this run has none.")
-    return not several
-
-
 def _judged(model: Estimator, rows: TargetRows) -> RunReport:
     found = assess(model, rows)
     return RunReport(found.score, found.verdicts, assessment=found)
@@ -195,8 +188,9 @@ def _drawn(
         findings.about["notes"].append(CUT_BY_LABEL)
     if rows and verdicts and not report.verdicts:  # or the others' would pass for these rows'
         findings.about["notes"].append(_UNCHECKED)
-    if rows and findings.changes and findings.changes["examples"]:
-        _add_row_ids(findings.changes, rows.store)
+    for own in findings.each_output:
+        if rows and own.changes and own.changes["examples"]:
+            _add_row_ids(own.changes, rows.store)
     findings = replace(
         findings, verdict=verdict_section(model, _for_page(verdicts), short_path(run))
     )

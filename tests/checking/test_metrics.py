@@ -43,8 +43,9 @@ def assert_same(found, expected):
     if expected is None:
         assert found is None
         return
-    for ours, theirs in zip(found.pop("by_class", []), expected.pop("by_class", []), strict=True):
-        assert ours == pytest.approx(theirs)
+    for each in ("by_class", "by_output"):
+        for ours, theirs in zip(found.pop(each, []), expected.pop(each, []), strict=True):
+            assert ours == pytest.approx(theirs)
     assert found == pytest.approx(expected)
 
 
@@ -90,7 +91,10 @@ def test_a_classifiers_metrics_are_scikit_learns(sharpness, weighted):
 def test_a_regressors_metrics_are_scikit_learns(offset, n_outputs):
     columns = regressed(np.random.default_rng(1), n_outputs=n_outputs, offset=offset)
     y, predicted, weights = (column[40:] for column in columns)
-    assert ErrorSums.chunk(*columns).finalize() == pytest.approx(
+    found = ErrorSums.chunk(*columns).finalize()
+    each = reference.r2_score(y, predicted, sample_weight=weights, multioutput="raw_values")
+    assert [own["r2"] for own in found.pop("by_output", [found])] == pytest.approx(each)
+    assert found == pytest.approx(
         {
             "labelled_rows": np.count_nonzero(weights),
             "rmse": reference.mean_squared_error(y, predicted, sample_weight=weights) ** 0.5,

@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 from emfs_dask import load
 from emfs_dask.cli import app
 from emfs_dask.errors import InputError
+from emfs_dask.storage.location import Location
+from emfs_dask.storage.run import Run
 
 CASES = Path(__file__).parents[1] / "cases" / "labs"
 QUICK = "--kernel poly -o run"
@@ -62,11 +64,56 @@ def test_two_outputs_are_fitted_scored_and_predicted_as_in_python(emfs):
     assert emfs("predict run new.csv -o out.csv")["r2"] > 0.9
     expected = load("run").predict(frame[80:].iloc[:, :4])
     np.testing.assert_allclose(pd.read_csv("out.csv"), expected, rtol=1e-5)
-    emfs("adapt run bare.csv")
-    with pytest.raises(InputError, match="several outputs"):
-        emfs("ask run bare.csv -o ask.csv")
-    with pytest.raises(InputError, match="takes one output"):
-        emfs("adapt run new.csv --use-labels")
+    assert [own["name"] for own in emfs("report run")["by_output"]] == ["protein", "fat"]
+
+
+def test_two_outputs_are_asked_for_learnt_from_and_audited(emfs):
+    frame = pd.read_csv(CASES / "two_outputs.csv")
+    frame[:60].to_csv("old.csv", index=False)
+    new = frame[60:].reset_index(drop=True).assign(label_2="mine")
+    new["fat"] += 5  # which only answers can show
+    new.drop(columns=["protein", "fat"]).to_csv("bare.csv", index=False)
+    new.assign(fat=new["fat"].mask(new.index < 5)).to_csv("new.csv", index=False)
+    fit = f"fit old.csv bare.csv --label protein --label fat --task regression {QUICK} --no-report"
+    emfs(f"{fit} --keep label_2")
+
+    emfs("adapt run --target-mean 9 --target-mean 12 --no-report -o told")
+    np.testing.assert_allclose(load("told").predict(new[[*"abcd"]]).mean(axis=0), [9, 12], atol=0.3)
+
+    def filled(command):
+        assert emfs(command)["outputs"] == ["protein", "fat"]
+        asked = pd.read_csv(name := command.split()[-1])
+        asked[["label", "label_2"]] = new.loc[asked["row"] - 1, ["protein", "fat"]].to_numpy()
+        asked.to_csv(name, index=False)
+        return asked
+
+    def errors():
+        found = emfs("predict run new.csv --target-name bare -o out.csv")
+        return [own["rmse"] for own in found["by_output"]]
+
+    asked = filled("ask run -n 12 -o ask.csv")
+    assert (set(asked["input_label_2"]), errors()[1] > 4) == ({"mine"}, True)
+    asked.assign(label=None).to_csv("half.csv", index=False)
+    asked.drop(columns="label_2").to_csv("one.csv", index=False)
+    for command, problem in {
+        "adapt run --answers half.csv": "line 2: 'label' is empty",
+        "ask run -o half.csv": "never overwritten",
+        "adapt run --answers one.csv": "go in 'label'.* 'label_2'",
+        f"{fit} --answers one.csv": "go in 'label'.* 'label_2'",
+    }.items():
+        with pytest.raises(InputError, match=problem):
+            emfs(command)
+    emfs("adapt run --answers ask.csv --no-report")
+    assert emfs("adapt run --answers ask.csv --no-report")["targets"][0]["answers"] == 12
+    assert len(Run(Location.parse("run")).read_record().answers) == 12
+    assert max(errors()) < 1
+    filled("ask run --audit -n 20 -o audit.csv")
+    audit = emfs("check run --answers audit.csv")["batches"][0]["targets"][0]["audit"]
+    assert (audit["rows"], audit["error"] < 1) == (20, True)
+    emfs("predict run bare.csv --coverage 0.9 -o out.csv")
+    out = pd.read_csv("out.csv")
+    assert new["fat"].between(out["lower_2"], out["upper_2"]).mean() > 0.7
+    assert emfs("adapt run new.csv --use-labels --no-report")["targets"][0]["answers"] == 55
 
 
 def test_ingest_keeps_unlabelled_rows_unless_told_to_drop_them(emfs):

@@ -64,10 +64,26 @@ def test_gaps_weights_and_new_categories_in_frames(tmp_path):
         report.plot_outputs(findings, "errors")
 
 
-def test_several_outputs_are_refused():
-    outputs = np.column_stack([YS, -YS])
-    with pytest.raises(InputError, match="one output, but y has 2"):
-        report.examine(EMFSRegressor(max_rounds=1).fit(XS, outputs), XS, outputs)
+def test_each_of_several_outputs_has_its_own_errors_plots_and_cautions(tmp_path):
+    ys, yt = (pd.DataFrame({"fat": y, "<salt>": 100 - 10 * y}) for y in (YS, YT))
+    model = EMFSRegressor(kernel="poly", max_rounds=1).fit(XS, ys, X_target=XT)
+    yt["<salt>"] += 50
+    findings = report.examine(model, XS, ys, X_target=XT, y_target=yt)
+    errors = root_mean_squared_error(yt, model.predict(XT), multioutput="raw_values")
+    assert [findings.of_output(n).score["rmse"] for n in ys] == pytest.approx(errors)
+    assert findings.changes["r2_after"] == pytest.approx(r2_score(yt, model.predict(XT)))
+    biased = [title for title, _ in cautions(findings) if "biased" in title]
+    assert biased == ["The predictions are biased ('<salt>')"]
+    drawn = report.plot_outputs(findings.of_output(1), "label").collections[0].get_offsets()
+    np.testing.assert_allclose(np.sort(drawn[:, 0]), np.sort(yt["<salt>"]))
+    with pytest.raises(InputError, match="of_output"):
+        report.plot_changes(findings)
+    report.write_report(findings, tmp_path / "page.html", with_rows=True)
+    page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert {"changes", "outputs", "errors", "changes-2", "errors-2"} <= set(page.sections)
+    assert f"<salt>: RMSE on the target: {rounded(errors[1])}" in page.text
+    some = report.examine(model, XS, ys, X_target=XT, y_target={3: [1, 2], 4: [1, np.nan]})
+    assert some.score["labelled_rows"] == 1
 
 
 @pytest.mark.parametrize(
