@@ -247,7 +247,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Leave out each domain, or else each of five folds, and say which model does best on it."""
-    from emfs_dask.cli.results import summarize_evaluation
+    from emfs_dask.cli.comparison import summarize_evaluation
     from emfs_dask.workflows.evaluation import evaluate_files
     from emfs_dask.workflows.runs import is_regression
 

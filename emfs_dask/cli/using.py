@@ -99,7 +99,7 @@ def ask(
     as_json: JsonOption = False,
 ) -> None:
     """List the rows or windows that are most worth labelling, in a file to fill in."""
-    from emfs_dask.cli.results import summarize_questions
+    from emfs_dask.cli.verdicts import summarize_questions
     from emfs_dask.workflows import checking
 
     if as_json and output == "-":
@@ -154,7 +154,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether a model can be used on these rows, and why. An audit adds its accuracy."""
-    from emfs_dask.cli.results import summarize_checks
+    from emfs_dask.cli.verdicts import summarize_checks
     from emfs_dask.workflows.checking import check_batches
 
     if max_risk is not None and not 0 <= max_risk < 1:
@@ -216,7 +216,7 @@ def predict(
 ) -> None:
     """Predict each row, in the input's order. It uses workers only if you ask for them."""
     from emfs_dask import load
-    from emfs_dask.cli.results import summarize_predictions
+    from emfs_dask.cli.predictions import summarize_predictions
     from emfs_dask.storage.location import Location
     from emfs_dask.workflows.decoding import OverTime
     from emfs_dask.workflows.predicting import predict_files

@@ -9,19 +9,21 @@ if TYPE_CHECKING:
     from emfs_dask.report.examining import examine as examine
     from emfs_dask.report.findings import load_findings as load_findings
     from emfs_dask.report.page import write_report as write_report
-    from emfs_dask.report.plots import *  # noqa: F403
+    from emfs_dask.report.plots.domains import *  # noqa: F403
+    from emfs_dask.report.plots.fitting import *  # noqa: F403
+    from emfs_dask.report.plots.predictions import *  # noqa: F403
 
-_PLOTS = (
-    *("plot_changes", "plot_class_shares", "plot_column_shifts", "plot_confidence"),
-    *("plot_confusion", "plot_domains", "plot_features", "plot_pixels", "plot_rounds"),
-    *("plot_importances", "plot_outputs", "plot_scores", "plot_sources", "plot_timeline"),
-)
+_PLOTS = {
+    "domains": "column_shifts domains importances pixels sources",
+    "predictions": "changes class_shares confidence confusion outputs timeline",
+    "fitting": "features rounds scores",
+}
 # Imported on first use, so that a fit without a report does not wait for matplotlib.
 _MODULES = {
     "examine": "examining",
     "load_findings": "findings",
     "write_report": "page",
-    **dict.fromkeys(_PLOTS, "plots"),
+    **{f"plot_{name}": f"plots.{file}" for file, own in _PLOTS.items() for name in own.split()},
 }
 __all__ = [*_MODULES]
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from emfs_dask.checking.metrics import ERROR_METRICS
+
 METRIC_TITLES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -54,6 +56,20 @@ def metric(name: str, value: float | None) -> str:
     if name in ("rmse", "mae", "bias"):
         return rounded(value)
     return f"{value:.3f}" if name in ("r2", "log_loss") else f"{value:.1%}"
+
+
+def cell(name: str, value: float | None) -> str:
+    """A metric in a table, which gives the unit once."""
+    return metric(name, value).removesuffix("%")
+
+
+def score_text(score: Mapping[str, Any]) -> str:
+    """The accuracy, or a regression's errors."""
+    if score.get("accuracy") is not None:
+        return metric("accuracy", score["accuracy"])
+    text = ", ".join(f"{METRIC_TITLES[name]} {metric(name, score[name])}" for name in ERROR_METRICS)
+    each = ", ".join(metric("rmse", own["rmse"]) for own in score.get("by_output", []))
+    return f"{text} (RMSE by output: {each})" if each else text
 
 
 def quality_title(source: Mapping[str, Any]) -> str:

@@ -14,9 +14,10 @@ import jinja2
 import matplotlib.style
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 
+from emfs_dask import report
 from emfs_dask.checking.verdict import LOW_RECALL
 from emfs_dask.errors import InputError
-from emfs_dask.report import advice, formatting, plots
+from emfs_dask.report import advice, formatting
 from emfs_dask.report.findings import (
     Findings,
     Section,
@@ -25,6 +26,9 @@ from emfs_dask.report.findings import (
     pixel_grid,
     ranked_columns,
 )
+from emfs_dask.report.plots.domains import MOST_SOURCES
+from emfs_dask.report.plots.fitting import MEASURES
+from emfs_dask.report.plots.predictions import GROUP_TITLES, MOST_CLASSES, MOST_CONFUSED
 from emfs_dask.storage.location import Location
 
 _GENERATOR_TAG = b'<meta name="generator" content="emfs-dask'
@@ -86,9 +90,9 @@ def render(
         measures=_measured(findings.rounds),
         most={
             "table": _MOST_TABLE_ROWS,
-            "sources": plots.MOST_SOURCES,
-            "classes": plots.MOST_CLASSES,
-            "confused": plots.MOST_CONFUSED,
+            "sources": MOST_SOURCES,
+            "classes": MOST_CLASSES,
+            "confused": MOST_CONFUSED,
         },
     )
 
@@ -99,7 +103,7 @@ def draw(findings: Findings, plot: str, *arguments: Any, **options: Any) -> dict
     # The user's matplotlibrc does not shape the page, and is back in force afterwards.
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        figure = getattr(plots, f"plot_{plot}")(findings, *arguments, **options).figure
+        figure = getattr(report, f"plot_{plot}")(findings, *arguments, **options).figure
         figure.set_dpi(2 * _PIXELS_PER_INCH)
         FigureCanvasSVG(figure).print_svg(svg, metadata={"Date": None})  # `savefig` draws twice
     width, height = (round(_PIXELS_PER_INCH * inches) for inches in figure.get_size_inches())
@@ -120,7 +124,7 @@ def _template() -> jinja2.Template:
         count="{:,}".format,
         percent=lambda share: "" if share is None else f"{share:.1%}",
         number=formatting.rounded,
-        group_title=plots.GROUP_TITLES.get,
+        group_title=GROUP_TITLES.get,
         new_domain=formatting.new_domain,
         quality=formatting.quality,
         quality_title=formatting.quality_title,
@@ -137,7 +141,7 @@ def _template() -> jinja2.Template:
 def _measured(rounds: list[Section]) -> dict[str, str]:
     """The titles of what the rounds measured. The page plots the first three."""
     last = rounds[-1] if rounds else {}
-    return {name: title for name, title in plots.MEASURES.items() if last.get(name) is not None}
+    return {name: title for name, title in MEASURES.items() if last.get(name) is not None}
 
 
 def _recalls(verdicts: list[Section]) -> Section:

@@ -120,7 +120,7 @@ def _picture(plot: str, path: str, options: ReadOptions) -> Location:
 
 
 def _draw(scores: Scores, picture: Location) -> None:
-    from emfs_dask.report.plots import plot_scores
+    from emfs_dask.report import plot_scores
 
     content = io.BytesIO()
     figure: Any = plot_scores(scores).figure

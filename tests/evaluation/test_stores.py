@@ -7,7 +7,7 @@ from scipy.stats import wilcoxon
 from sklearn.metrics import f1_score, roc_auc_score
 
 from emfs_dask import EMFSClassifier, LandmarkClassifier
-from emfs_dask.cli.results import summarize_evaluation
+from emfs_dask.cli.comparison import summarize_evaluation
 from emfs_dask.evaluation.comparison import compare
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowWriter

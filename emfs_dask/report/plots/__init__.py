@@ -1,0 +1,1 @@
+"""Each plot takes `Findings`, draws on ``ax`` or on a new figure, and returns the axes."""
