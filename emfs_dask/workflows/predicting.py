@@ -220,7 +220,8 @@ def _predict_in_order(
 def _predict(model: FittedModel, x: Matrix, targets: np.ndarray, wanted: _Wanted) -> Results:
     """Any domain is taken, since the command warns of the unknown ones."""
     fitted = replace(model, adapts=False)
-    values, classes = fitted_matrix(fitted.schema, x).values, fitted.outputs.classes
+    classes = fitted.outputs.classes
+    values = fitted_matrix(fitted.schema, x).values if x.shape[0] else x.values  # all dropped
     on_rows = partial(fitted.apply, x=values, ids=targets)
     probabilities = on_rows(fitted.values) if wanted.probabilities or wanted.values else None
     if probabilities is not None and wanted.values:
