@@ -24,6 +24,7 @@ from emfs_dask.model.windows.samples import read_packet
 _SLACK = 1e-6  # the rounding of a time in seconds since 1970
 _EARLY = 1e-3  # of a sample: a reading that much before a sample's time is that sample
 _MOST_UPSAMPLING, _MOST_DOWNSAMPLING = 20, 1000
+_MOST_LONE_READINGS = 20  # at the start. Times in milliseconds would never complete a window.
 _BUNCHED = 0.4  # of the steps in time, that are far shorter than the mean one
 
 
@@ -45,7 +46,7 @@ class LiveWindows:
         self._factors = windows.factors(windows.channels)
         self._require_rate(self._period)
         self._n_pushed, self._has_times, self._run = 0, False, 0
-        self._latest = np.nan
+        self._latest, self._has_neighbours = np.nan, False
         self._unseen: list[np.ndarray] = []
         self._start_afresh()
 
@@ -54,6 +55,14 @@ class LiveWindows:
         x, time = self._read(samples, time)
         if not len(x):
             return []
+        if time is not None and not self._has_neighbours:
+            self._has_neighbours = bool(
+                (np.diff(time, prepend=self._latest) <= self._longest).any()
+            )
+            if not self._has_neighbours and self._n_pushed + len(x) >= _MOST_LONE_READINGS:
+                raise InputError(
+                    "Every reading so far follows a gap. The times must be in seconds."
+                )
         self._has_times = time is not None
         self._n_pushed += len(x)
         if time is None:

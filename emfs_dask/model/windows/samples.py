@@ -48,6 +48,10 @@ def read_packet(
     """A stream's (rows, channels) and their seconds, if any. There may be one row, or none."""
     if not hasattr(samples, "__len__"):
         samples = [samples]
+    if hasattr(samples, "to_frame") and isinstance(
+        next(iter(getattr(samples, "index", ())), None), str
+    ):
+        samples = samples.to_frame().T.infer_objects()  # a frame's row, which names its channels
     if not len(samples):
         return np.zeros((0, len(windows.channels))), None
     if (
