@@ -47,7 +47,7 @@ class Filter:
     def sweep(self, rows: Series, messages: Messages, *, backwards: bool = False) -> np.ndarray:
         """The message that each row gets. ``messages`` is updated, for the next piece."""
         evidence, blank = self._evidence(rows.values), self._blank(backwards)
-        found = np.empty((len(evidence), *blank.shape))
+        found = np.empty((len(evidence), *np.broadcast_shapes(blank.shape, evidence.shape[1:])))
         keys, is_gap = rows.runs.tolist(), np.isnan(rows.values).any(axis=1).tolist()
         for row in reversed(range(len(keys))) if backwards else range(len(keys)):
             found[row] = message = messages.pop(keys[row], blank)
@@ -157,6 +157,10 @@ class RunningMean(Filter):
         return (message + evidence) * self.decay[..., None]
 
 
+UNSMOOTHED = RunningMean(np.zeros(1))
+"""It leaves any values as they are."""
+
+
 def _normalised(odds: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=-1, keepdims=True)
 
@@ -194,9 +198,10 @@ class Smoothing:
     def filter(self, outputs: Outputs, *, causal: bool) -> Filter:
         """A class that only a target's answers have lasts as long as the average one."""
         settings = self.causal if causal else self.offline
-        if self.counts is None or not any(settings):
-            is_plain = outputs.classes is not None
-            return RunningMean(np.zeros(outputs.count) if is_plain else np.array(settings, float))
+        if not any(settings):
+            return UNSMOOTHED
+        if self.counts is None:
+            return RunningMean(np.array(settings, float))
         assert outputs.classes is not None
         known = np.array([label not in outputs.new_classes for label in outputs.classes.tolist()])
         n_stays = np.trace(self.counts)

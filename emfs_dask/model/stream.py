@@ -10,7 +10,7 @@ import numpy as np
 
 from emfs_dask.errors import InputError
 from emfs_dask.model.categories import is_one_id
-from emfs_dask.model.smoothing import Messages, Series, Smoothing
+from emfs_dask.model.smoothing import UNSMOOTHED, Messages, Series
 from emfs_dask.model.windows.live import LiveWindows, Ready
 from emfs_dask.model.windows.recording import WindowInput
 
@@ -49,9 +49,7 @@ class Stream:
         self._route = model.route(self._domain)
         model.warn_of_unknown([self._domain])
         self._windows = LiveWindows(windows, rate)
-        self._filter = (model.smoothing or Smoothing.none(model.outputs)).filter(
-            model.outputs, causal=True
-        )
+        self._filter = model.smoother(causal=True) if model.smoothing else UNSMOOTHED
         self._messages: Messages = {}
         self._recent: deque[np.ndarray] = deque(maxlen=_RECENT_WINDOWS)
         self._values = self._no_values = np.zeros((0, model.outputs.count))
@@ -64,7 +62,8 @@ class Stream:
         Parameters
         ----------
         samples : (rows, channels) or a frame, as for ``window_features``; or one reading, as
-            (channels,). A NaN is filled up to the recipe's ``max_gap``, and is otherwise a gap.
+            (channels,) or a frame's row. A NaN is filled up to the recipe's ``max_gap``, and is
+            otherwise a gap.
         time : (rows,) when each was taken, by default from a frame's time column. After a gap, or
             a step back, the windows and the smoothing start afresh. Without times, the rows are
             evenly spaced: that suits a device that stamps packets on arrival.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import starmap
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from emfs_dask.checking.events import EventScore
+from emfs_dask.data.cells import listing
 from emfs_dask.data.predictions import PredictionWriter, Results, covering_names
 from emfs_dask.data.readers import Batch, ReadOptions, match_labels
 from emfs_dask.data.windows import WindowSettings
@@ -21,13 +22,13 @@ from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.sequences import Decoded, decoding
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.smoothing import Smoothing
+from emfs_dask.model.smoothing import UNSMOOTHED
 from emfs_dask.storage.location import Location
 from emfs_dask.table.columns import Coded
 from emfs_dask.workflows.bouts import BoutLog
-from emfs_dask.workflows.planning import present_keep_columns
+from emfs_dask.workflows.planning import ordered_table, present_keep_columns
 from emfs_dask.workflows.scoring import RunningScore
-from emfs_dask.workflows.sequences import Placer, is_continuous, keeping, table_recordings
+from emfs_dask.workflows.sequences import Placer, is_continuous, keeping
 from emfs_dask.workflows.targets import holds_recordings, stored_info
 
 
@@ -61,38 +62,36 @@ class Decoder:
         windows: WindowSettings | None,
         with_probabilities: bool,
     ) -> None:
-        recipe, outputs = model.input_recipe.get("windows"), model.outputs
+        outputs, windows = model.outputs, windows or WindowSettings()
         self._outputs, self._wanted, self._with_probabilities = outputs, wanted, with_probabilities
-        self._filter = Smoothing.none(outputs).filter(outputs, causal=True)
-        if wanted.is_smoothed:
-            self._filter = model.smoother(causal=wanted.causal)
-        stored = stored_info(path, options)
-        recipe = stored.get("windows") or recipe
-        self._has_times = bool(stored.get("windows")) or holds_recordings(
-            path, options, model.input_recipe
-        )
-        self._has_times &= is_continuous(recipe) and outputs.classes is not None
+        self._filter = model.smoother(causal=wanted.causal) if wanted.is_smoothed else UNSMOOTHED
+        stored, fitted = stored_info(path, options), model.input_recipe.get("windows")
+        recipe = stored.get("windows") or fitted or {}
+        is_cut = bool(stored.get("windows")) or holds_recordings(path, options, model.input_recipe)
+        self._has_times = is_cut and is_continuous(recipe) and outputs.classes is not None
         if wanted.bouts is not None and not self._has_times:
             raise InputError("--bouts needs classes, and recordings that are cut by --length.")
-        columns = () if self._has_times else table_recordings(windows)
-        self.windows = None if columns else windows
-        if not (self._has_times or columns):
-            named = tuple(model.input_recipe.get("recording", ()))
-            columns = present_keep_columns(path, replace(options, keep=named)) if named else ()
-        self.options, given = keeping(options, columns), windows or WindowSettings()
-        self._placer = Placer(path, options, recipe, given.step, columns)
-        known = (recipe or {}).get("columns", {})
-        self._unit = given.time_unit or known.get("time_unit", "s")
-        self._zone = given.time_zone or known.get("time_zone")
+        if self._has_times:
+            columns: tuple[str, ...] = ()
+            recipe = recipe | {"step": windows.step or recipe["step"]}
+            if self._filter is not UNSMOOTHED and fitted:
+                _require_step(recipe, fitted)
+        else:
+            columns, windows = _recording_columns(model, path, options, windows)
+        self.options, self.windows = keeping(options, columns), windows
+        self._placer = Placer(path, options, recipe, columns)
+        known = recipe.get("columns", {})
+        self._unit = windows.time_unit or known.get("time_unit", "s")
+        self._zone = windows.time_zone or known.get("time_zone")
         self._labels = [] if outputs.classes is None else outputs.classes.tolist()
         self._further: list[str] = []
-        self._note(model.smoothing, stored.get("cut_by") == "label")
+        self._note(model, stored.get("cut_by") == "label")
 
-    def _note(self, smoothing: Smoothing | None, is_cut_by_label: bool) -> None:
+    def _note(self, model: FittedModel, is_cut_by_label: bool) -> None:
         note, wanted = current_progress().note, self._wanted
         if is_cut_by_label:
             note("warning: These windows end where their labels change, and so does every bout.")
-        helps = smoothing and any(smoothing.causal if wanted.causal else smoothing.offline)
+        helps = model.smoothing and model.smoother(causal=wanted.causal) is not UNSMOOTHED
         if wanted.is_smoothed and not helps:
             note("Smoothing did not help on left-out source rows, so it changes nothing.")
         elif helps and not wanted.is_smoothed:
@@ -164,6 +163,36 @@ class Decoder:
         return Results(
             outputs.choose(values), values if self._with_probabilities else None, further
         )
+
+
+def _require_step(recipe: Mapping[str, Any], fitted: Mapping[str, Any]) -> None:
+    """Over longer steps the class changes more often, so the smoothing would wipe out bouts."""
+    if recipe["step"] > fitted["step"] + 0.5 / fitted["rate"]:
+        raise InputError(
+            f"These windows start every {recipe['step']:g} s, but the smoothing was learnt from "
+            f"one every {fitted['step']:g} s. Cut them with --step {fitted['step']:g}, or fit with "
+            f"--step {recipe['step']:g}."
+        )
+
+
+def _recording_columns(
+    model: FittedModel, path: str, options: ReadOptions, windows: WindowSettings
+) -> tuple[tuple[str, ...], WindowSettings]:
+    """As `ordered_table`, by default with the fit's columns. The domain's count among them."""
+
+    def present(names: Sequence[str]) -> tuple[str, ...]:
+        return present_keep_columns(path, replace(options, keep=tuple(names))) if names else ()
+
+    columns, windows = ordered_table(path, options, windows)
+    if not columns:
+        named = model.input_recipe.get("recording", ())
+        if len(columns := present(named)) < len(named):
+            current_progress().note(
+                f"warning: The fit told recordings apart by {listing(named)}, which these rows "
+                "lack. If a file holds several, name their columns with --recording."
+            )
+    domain = options.domain or (model.input_recipe.get("reader") or {}).get("domain")
+    return (*present(replace(options, domain=domain).specs("domain")), *columns), windows
 
 
 def _place_of(output: str | None) -> str:

@@ -42,10 +42,14 @@ from emfs_dask.storage.rows import RowStore
 from emfs_dask.storage.run import Workspace, open_workspace
 from emfs_dask.table.columns import Coded
 from emfs_dask.workflows.display import Display
-from emfs_dask.workflows.planning import connect_unless_small, peek_shape, require_feasible
+from emfs_dask.workflows.planning import (
+    connect_unless_small,
+    ordered_table,
+    peek_shape,
+    require_feasible,
+)
 from emfs_dask.workflows.runs import match_class_weight, source_labels
 from emfs_dask.workflows.sequences import StoredRecordings, keeping, runs_of
-from emfs_dask.workflows.targets import ordered_table
 
 
 def evaluate_files(
@@ -85,10 +89,11 @@ def evaluate_files(
         if policy := fill_policy(train.info):  # the store keeps the gaps
             model = clone(model).set_params(missing=policy)
         match_class_weight(model, train)
-        sides = [rows_of(store) for store in stores]
+        sides, order = [rows_of(store) for store in stores], _order_of(test, ordered_by)
+        if order and ordered_by and sides[0].domains is None and sides[0].groups is None:
+            sides = [replace(sides[0], groups=order.recordings)]  # each fold is whole recordings
         with display.stages():
             checkpoints = Checkpoints(folder.workspace, settings, rows)
-            order = _order_of(test, ordered_by)
             found = compare(
                 model, sides[0], sides[-1], rivals, metric, checkpoints=checkpoints, order=order
             )

@@ -87,8 +87,7 @@ def _without_leaked_labels(model: FittedModel, rows: TargetRows) -> TargetRows:
     if n_answered * recipe["length"] / recipe["step"] < _LEAKED_SHARE * store.shape[0]:
         return rows
     categories = {name: own for name, own in store.categories.items() if name != "label"}
-    numbers = {name: own for name, own in store.numbers.items() if name != "label"}
-    return replace(rows, store=replace(store, categories=categories, numbers=numbers))
+    return replace(rows, store=replace(store, categories=categories))
 
 
 def judge(

@@ -54,6 +54,7 @@ from emfs_dask.workflows.answering import (
 from emfs_dask.workflows.display import QUIET, Display
 from emfs_dask.workflows.planning import (
     connect_unless_small,
+    ordered_table,
     peek_shape,
     require_feasible,
     source_options,
@@ -85,7 +86,6 @@ from emfs_dask.workflows.targets import (
     TargetRows,
     is_raw_source,
     left_for_target,
-    ordered_table,
 )
 
 _BLOCKS_AT_ONCE = 4

@@ -39,7 +39,6 @@ from emfs_dask.workflows.targets import (
     holds_recordings,
     is_raw_source,
     left_for_target,
-    ordered_table,
     refuse_window_options,
     stored_info,
 )
@@ -265,9 +264,29 @@ def _count_nonzeros(x: Any) -> int:
     return x.nnz if is_sparse(x) else 0
 
 
-def present_keep_columns(source: str, options: ReadOptions) -> tuple[str, ...]:
+def ordered_table(
+    path: str, options: ReadOptions, windows: WindowSettings
+) -> tuple[tuple[str, ...], WindowSettings]:
+    """``--recording`` with no other window option says that a table's rows are in time order.
+
+    Returns the names of those columns, and the window options that are left.
+    """
+    rest = replace(windows, recording=None)
+    if (
+        not windows.recording
+        or rest != WindowSettings()
+        or not is_raw_source(path, options, windows)
+    ):
+        return (), windows
+    specs = replace(options, keep=tuple(windows.recording))
+    return present_keep_columns(path, specs, required_by="--recording"), rest
+
+
+def present_keep_columns(
+    source: str, options: ReadOptions, required_by: str | None = None
+) -> tuple[str, ...]:
     files = find_files(source, options.storage_options)
     with open_file(files[0], Request(options, files), detect(files[0])) as table:
         finder = Finder(table, files[0])
-        present = finder.many(options.keep, "--keep", required=False)
+        present = finder.many(options.keep, required_by or "--keep", required=bool(required_by))
     return tuple(c if isinstance(c, str) else finder.titles[c] for c in present)

@@ -14,7 +14,6 @@ from emfs_dask.data.cells import fold
 from emfs_dask.data.readers import Batch, ReadOptions, label_text
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.stored import INPUT_ROW
-from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.lazy import WindowBatch, Windows
 from emfs_dask.engine.columns import count_values
 from emfs_dask.errors import AdaptationWarning
@@ -27,13 +26,6 @@ from emfs_dask.table.groups import group_keys
 _MOST_DOMAINS = 2**24
 
 
-def table_recordings(windows: WindowSettings | None) -> tuple[str, ...]:
-    """``--recording`` with no other window option says that a table's rows are in time order."""
-    if not (windows and windows.recording) or replace(windows, recording=None) != WindowSettings():
-        return ()
-    return tuple(windows.recording)
-
-
 def keeping(options: ReadOptions, columns: Sequence[str]) -> ReadOptions:
     return replace(options, keep=tuple(dict.fromkeys([*options.specs("keep"), *columns])))
 
@@ -43,8 +35,8 @@ def is_continuous(recipe: Mapping[str, Any] | None) -> bool:
     return bool(recipe and recipe["length"] and not recipe["columns"].get("markers"))
 
 
-def runs_of(recipe: Mapping[str, Any], step: float | None = None) -> Runs:
-    return Runs.of_windows(step or recipe["step"], recipe["rate"])
+def runs_of(recipe: Mapping[str, Any]) -> Runs:
+    return Runs.of_windows(recipe["step"], recipe["rate"])
 
 
 def _joined(columns: Sequence[Any], n_rows: int) -> np.ndarray:
@@ -121,15 +113,9 @@ class Placer:
     """
 
     def __init__(
-        self,
-        path: str,
-        options: ReadOptions,
-        recipe: Mapping[str, Any] | None,
-        step: float | None,
-        columns: Sequence[str],
+        self, path: str, options: ReadOptions, recipe: Mapping[str, Any], columns: Sequence[str]
     ) -> None:
-        self._path, self._options, self._columns = path, options, columns
-        self._recipe, self._step = recipe, step
+        self._path, self._options, self._recipe, self._columns = path, options, recipe, columns
         self._runs: Runs | None = None
         self._file: tuple[str, RowStore | None] | None = None
         self.names: dict[tuple[Any, Any], int] = {}
@@ -137,8 +123,7 @@ class Placer:
 
     def __call__(self, batch: Batch) -> dict[str, np.ndarray]:
         """Each usable row's ``runs``, and a window's ``source``, ``start`` and ``end``."""
-        where, recipe, step = self._where(batch)
-        if where is None:
+        if (where := self._where(batch)) is None:
             self._runs = self._runs or Runs()
             names = _named(self._columns, batch.kept.column_names)
             own = [np.full(len(batch.dropped), batch.file), *(batch.kept[n] for n in names)]
@@ -146,7 +131,7 @@ class Placer:
             runs = self._runs(_joined(own, len(starts)), starts)[~batch.dropped]
             domains = self._sources(pd.DataFrame({"domain": batch.domains}, range(len(runs))))
             return {"runs": runs * _MOST_DOMAINS + domains}
-        self._runs = self._runs or runs_of(recipe, step)
+        self._runs = self._runs or runs_of(self._recipe)
         found = {"source": self._sources(where)}
         for name in ("start", "end"):
             times = where[name]
@@ -156,9 +141,9 @@ class Placer:
             found[name] = times.to_numpy(float)
         return found | {"runs": self._runs(found["source"], found["start"])}
 
-    def _where(self, batch: Batch) -> tuple[pd.DataFrame | None, Any, float | None]:
+    def _where(self, batch: Batch) -> pd.DataFrame | None:
         if isinstance(batch, WindowBatch):
-            return batch.where, self._recipe, self._step
+            return batch.where
         if self._file is None or self._file[0] != batch.file:
             files = find_files(self._path, self._options.storage_options)
             stores = (
@@ -166,12 +151,12 @@ class Placer:
             )
             self._file = batch.file, next((own for own in stores if StoredRecordings.of(own)), None)
         if (store := self._file[1]) is None:
-            return None, None, None
+            return None
         rows = slice(batch.rows[0] - 1, batch.rows[-1]) if len(batch.rows) else slice(0, 0)
         columns = {n: c[rows] for n, c in store.categories.items() if n in ("domain", "recording")}
         columns |= {name: store.numbers[name][rows] for name in ("start", "end")}
         self.timestamps = bool(store.info.get("timestamps"))
-        return pd.DataFrame(columns)[~batch.dropped], store.info["windows"], None
+        return pd.DataFrame(columns)[~batch.dropped]
 
     def _sources(self, where: pd.DataFrame) -> np.ndarray:
         names = where.reindex(columns=["domain", "recording"]).astype(object)

@@ -36,7 +36,7 @@ from emfs_dask.table.arrays import cells_per_row, derive, is_sparse
 from emfs_dask.table.columns import Coded, Matrix
 from emfs_dask.workflows.display import QUIET, Display
 from emfs_dask.workflows.routing import as_typed, input_name
-from emfs_dask.workflows.sequences import StoredRecordings, table_recordings
+from emfs_dask.workflows.sequences import StoredRecordings
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -312,14 +312,6 @@ def input_recipe(model: Estimator) -> dict[str, Any]:
 def is_raw_source(path: str, options: ReadOptions, windows: WindowSettings) -> bool:
     """Whether the window options are for the source. If it is windows, they are for the target."""
     return windows != WindowSettings() and not stored_info(path, options).get("windows")
-
-
-def ordered_table(
-    path: str, options: ReadOptions, windows: WindowSettings
-) -> tuple[tuple[str, ...], WindowSettings]:
-    """A table's ``--recording`` columns, and the window options that are then left: none."""
-    columns = table_recordings(windows) if is_raw_source(path, options, windows) else ()
-    return columns, WindowSettings() if columns else windows
 
 
 def left_for_target(

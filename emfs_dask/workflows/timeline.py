@@ -12,7 +12,7 @@ from emfs_dask.data.readers import label_text
 from emfs_dask.estimators.rowwise import map_rows, was_answered
 from emfs_dask.model.base import steps
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.smoothing import Series, Smoothing
+from emfs_dask.model.smoothing import UNSMOOTHED, Series
 from emfs_dask.report.findings import Section
 from emfs_dask.report.sections import class_numbers
 from emfs_dask.workflows.sequences import StoredRecordings, runs_of
@@ -29,8 +29,8 @@ def describe_timeline(model: FittedModel, rows: TargetRows) -> Section | None:
     if recordings is None or classes is None or origin.shape[0] != rows.store.shape[0]:
         return None
     chosen, n_recordings = _choose(recordings, rows)
-    smoothing = model.smoothing or Smoothing.none(model.outputs)
-    smoother, events, lanes = smoothing.filter(model.outputs, causal=False), EventScore(), []
+    smoother = model.smoother(causal=False) if model.smoothing else UNSMOOTHED
+    events, lanes = EventScore(), []
     for places, n_windows in chosen:
         own, x = model.only(read_at(rows.column, places[:1])[0]), rows.matrix_at(places)
         start, end = (read_at(origin.numbers[name], places) for name in ("start", "end"))
@@ -43,12 +43,10 @@ def describe_timeline(model: FittedModel, rows: TargetRows) -> Section | None:
             labels[(labels < 0) & pd.notna(given)] = len(classes)
             events.add(runs, is_last, np.where(was_answered(own, x), -1, labels), predicted)
         # A clock that starts again goes on where it stopped.
-        later = (
-            np.r_[0, np.cumsum(np.where(np.diff(start) > 0, 0, end[:-1] - start[1:]))] - start[0]
-        )
-        windows = pd.DataFrame(
-            {"run": runs, "is_last": is_last, "start": start + later, "end": end + later}
-        )
+        steps_back = np.where(np.diff(start) > 0, 0, end[:-1] - start[1:])
+        later = np.r_[0, np.cumsum(steps_back)] - start[0]
+        windows = pd.DataFrame({"run": runs, "is_last": is_last})
+        windows = windows.assign(start=start + later, end=end + later)
         names = rows.describe(places[:1]).reindex(columns=["domain", "recording"]).iloc[0].dropna()
         lanes.append(
             {
@@ -61,7 +59,7 @@ def describe_timeline(model: FittedModel, rows: TargetRows) -> Section | None:
     return {
         "recordings": lanes,
         "n_recordings": n_recordings,
-        "smoothed": smoothing.helps,
+        "smoothed": smoother is not UNSMOOTHED,
         "events": events.result([*map(label_text, classes), "(no such class)"]),
     }
 

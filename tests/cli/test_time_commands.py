@@ -106,11 +106,20 @@ def test_bouts_are_read_back_as_intervals_and_summed_by_day(clock, tmp_path):
         (tmp_path / "in").mkdir(exist_ok=True)
         rows.assign(t=times).to_csv(tmp_path / f"in/{take}.csv", index=False)
     data = f"{tmp_path}/in --time-zone Europe/Paris" + " --time-unit ms" * (clock == "ms")
-    done = emfs(f"predict run {data} --step 1 --smooth --bouts bouts.csv -o p.csv")
+    done = emfs(f"predict run {data} --smooth --bouts bouts.csv -o p.csv")
     days = pd.DataFrame(done["time_in_class"]).groupby("day")["seconds"].sum()
     assert days.to_dict() == pytest.approx({"2024-03-30": 180, "2024-03-31": 300})
-    again = emfs(f"predict run {data} --step 1 --smooth --intervals bouts.csv -o p.csv")
-    assert (again["labelled_rows"], again["accuracy"]) == (480, 1)
+    again = emfs(f"predict run {data} --smooth --intervals bouts.csv -o p.csv")
+    assert again["labelled_rows"] == 958
+    assert again["accuracy"] == 1
+
+
+def test_windows_further_apart_than_the_fits_are_not_smoothed():
+    cut_windows("new.csv", like="run", step=4, by_label=False).write("apart.zarr")
+    for data in ("new.csv --step 4", "apart.zarr"):
+        with pytest.raises(InputError, match=r"every 4 s.* --step 0\.5"):
+            emfs(f"predict run {data} --smooth -o p.csv")
+    assert emfs("predict run apart.zarr --bouts bouts.csv -o p.csv")["bouts"] > 20
 
 
 def test_the_bouts_overwrite_nothing():
@@ -166,6 +175,38 @@ def test_a_regressions_table_is_smoothed_by_its_recordings():
         emfs("predict r later.csv --bouts bouts.csv -o p.csv")
 
 
+def sessions(seed):
+    """Two people's rows alternate, and both number their six sessions alike."""
+    rng = np.random.default_rng(seed)
+    code = np.repeat(rng.integers(2, size=(12, 2)), 15, axis=0).ravel()
+    rows = pd.DataFrame(code[:, None] + rng.normal(size=(360, 2)), columns=CHANNELS).round(3)
+    return rows.assign(y=CLASSES[code], who=["p", "q"] * 180, session=np.arange(360) // 60)
+
+
+def test_a_tables_recordings_end_with_their_domain(tmp_path):
+    sessions(0).to_csv("sessions.csv", index=False)
+    reading = "--label y --domain who --recording sess* --no-report"
+    emfs(f"landmarks sessions.csv {reading} -o {tmp_path}/run")
+    model, later = load(tmp_path / "run").set_params(missing="drop"), sessions(1)
+    assert model.model_.smoothing.counts.sum() == 360 - 12
+    later.loc[::14, "a"] = np.nan
+    later.to_csv("later.csv", index=False)
+    emfs(f"predict {tmp_path}/run later.csv --missing drop --smooth -o p.csv")
+    expected = model.predict_sequence(later[CHANNELS], later["session"], later["who"])
+    assert pd.read_csv("p.csv")["prediction"].fillna("").tolist() == [e or "" for e in expected]
+    later.assign(a=np.nan).drop(columns="session").to_csv("later.csv", index=False)
+    line = f"predict {tmp_path}/run later.csv --missing drop --smooth --probabilities -o p.csv"
+    assert "told recordings apart by 'session'" in CliRunner().invoke(app, line.split()).output
+    assert pd.read_csv("p.csv")["prediction"].isna().sum() == 360
+
+
+def test_evaluate_leaves_out_whole_recordings_of_a_table():
+    sessions(0).to_csv("sessions.csv", index=False)
+    found = emfs("evaluate sessions.csv --label y --drop session --recording 4")
+    assert [fold["rows"] for fold in found["domains"]] == [180, 180]
+    assert found["mean"]["smoothed"]["accuracy"] > found["mean"]["model"]["accuracy"] + 0.05
+
+
 # Streams
 
 
@@ -217,6 +258,17 @@ def test_a_stream_answers_at_once_and_survives_bad_packets(light):
     np.testing.assert_array_equal(stream.probabilities, next(pushed(light.stream(), x, [20])))
     with pytest.raises(InputError, match="stamped on arrival"):
         light.stream().push(np.tile(x, (3, 1)), np.arange(60) // 2 / 10)
+
+
+def test_a_stream_reads_a_frames_rows_by_name_and_refuses_milliseconds(light):
+    rows = recording(7, 1).assign(b=lambda rows: rows["b"] + 1)
+    stream, by_row = light.stream(), light.stream()
+    stream.push(rows)
+    for _, row in rows[["b", "t", "y", "a"]].iterrows():
+        by_row.push(row)
+    assert by_row.probabilities.tolist() == stream.probabilities.tolist() != []
+    with pytest.raises(InputError, match="must be in seconds"):
+        light.stream().push(rows[CHANNELS], 1000 * rows["t"])
 
 
 def test_a_stream_tells_drift_from_a_long_bout_in_bounded_memory(light):
