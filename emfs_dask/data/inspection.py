@@ -36,13 +36,13 @@ from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.intervals import interval_columns, interval_files
 from emfs_dask.data.windows.layouts import FileGroup, Layout, read_layout, sensor_of, stem
 from emfs_dask.data.windows.lazy import describe_rates
-from emfs_dask.data.windows.recipe import Columns, longest_step
+from emfs_dask.data.windows.recipe import Columns
 from emfs_dask.data.windows.recordings import Clock, each_recording
 from emfs_dask.data.windows.stamps import with_true_times
-from emfs_dask.data.windows.times import describe_span
+from emfs_dask.data.windows.times import describe_span, unit_in
 from emfs_dask.errors import InputError
 from emfs_dask.model.dates import are_dates
-from emfs_dask.model.windows.recording import FEWEST_SAMPLES
+from emfs_dask.model.windows.recording import FEWEST_SAMPLES, longest_step
 
 MOST_FILES = 40
 MOST_ROWS = 500_000
@@ -351,7 +351,6 @@ _ROLE_NAMES = {
     "sensor": r"(sensor|channel|signal|variable|metric)( (id|name|type))?",
 }
 _TIME_NAME = re.compile(r"(.+ )?(time|timestamp|t|ts|epoch|seconds|elapsed|millis)( .+)?")
-_UNIT_NAMES = {"ms": "ms|millis.*", "us": "us|µs|micros.*", "ns": "ns|nanos.*", "s": "s|sec.*"}
 
 
 @dataclass
@@ -422,9 +421,8 @@ def guess_time_unit(column: Column) -> str:
     """By its name, or else the unit that makes the times recent or the rate a usual one."""
     if column.numbers is None:
         return "s"
-    for unit, names in _UNIT_NAMES.items():
-        if re.search(rf"\b({names})$", column.unit or words_of(column.title)):
-            return unit
+    if (named := unit_in(column.unit or column.title)) in ("s", "ms", "us", "ns"):
+        return named
     steps = np.diff(column.numbers)
     start, step = np.nanmin(column.numbers), np.median(steps[steps > 0]) if (steps > 0).any() else 0
     if 2e4 < start < 8e4 and step < 1e-4:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from emfs_dask.data.cells import quoted, tidy
+from emfs_dask.data.cells import listing, quoted, tidy
 from emfs_dask.errors import InputError
 from emfs_dask.flags import Flag
 
@@ -172,11 +172,7 @@ class ReadOptions:
                 "windows --recording COLUMN`, and fit those with --groups recording."
             )
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                listed = ", ".join(repr(choice) for choice in choices if choice != "pass")
-                raise InputError(
-                    f"--{name} is {getattr(self, name)!r}, but must be one of {listed}."
-                )
+            check_choice(name, getattr(self, name), choices)
         if self.delimiter is not None:
             delimiter = _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
             if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
@@ -380,6 +376,12 @@ def without_advice_for_data(what: str) -> Iterator[None]:
         advice = r"(?<=\. )[A-Z](?:(?!\. ).)*--(?:delimiter|header|encoding|key|footer|first-row).*"
         instead = f"Save {what} as a CSV file in UTF-8, or as a workbook of one sheet."
         raise InputError(re.sub(advice, instead, str(error))) from None
+
+
+def check_choice(name: str, given: str | None, choices: Sequence[str]) -> None:
+    if given not in (None, *choices):
+        listed = listing(choice for choice in choices if choice != "pass")
+        raise InputError(f"--{name.replace('_', '-')} is {given!r}, but must be one of {listed}.")
 
 
 def as_mapping(given: Any, flag: str) -> dict[str, Any]:

@@ -278,3 +278,50 @@ def test_bouts_are_on_the_readings_clock_whatever_the_recipe_s_intervals_were(tm
     bouts = write(tmp_path, "recording,start,end,class,confidence\n,1,2,a,1\n,2,4,b,1\n")
     for intervals in (frames, bouts):
         assert "".join(cut_windows(frame, like=recipe, intervals=intervals).y.compute()) == "abb"
+
+
+def night(form):
+    """A minute at 50 Hz from 23:59:30, and its times of day."""
+    moments = pd.date_range("2024-03-01 23:59:30", periods=3000, freq="20ms")
+    frame = pd.DataFrame({"t": np.arange(3000) / 50, "wave": np.sin(np.arange(3000) / 9)})
+    return frame, frame.assign(t=moments.strftime(form))
+
+
+@pytest.mark.parametrize(
+    ("form", "is_given"), [("%H:%M:%S.%f", False), ("%I:%M:%S.%f %p", False), ("%Hh%M %S.%f", True)]
+)
+def test_times_of_day_run_on_past_midnight(tmp_path, monkeypatch, form, is_given):
+    monkeypatch.setattr("emfs_dask.data.readers.text.BLOCK_CHARACTERS", 9000)
+    plain, frame = night(form)
+    two = pd.concat([frame.assign(who="a"), frame.assign(who="b")]).sort_index(kind="stable")
+    settings = {**BY_TIME, "length": 7, "time_format": form if is_given else None}
+    windows = cut_windows(write(tmp_path, two.to_csv(index=False)), domain="who", **settings)
+    assert windows.counts["time_reversals"] == windows.counts["gaps"] == 0
+    expected = cut_windows(plain, **BY_TIME | {"length": 7}).X.compute()
+    np.testing.assert_allclose(windows.X.compute()[::2], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "intervals",
+    [
+        "start,end,label\n00:00:10,00:00:30,c\n23:59:30,23:59:50,a\n23:59:50,00:00:10,b\n",
+        "start,label\n23:59:00,a\n23:59:50,b\n00:00:10,c\n",
+    ],
+)
+def test_intervals_in_times_of_day_follow_the_readings_past_midnight(tmp_path, intervals):
+    frame = night("%H:%M:%S.%f")[1]
+    windows = cut_windows(frame, length=2, time="t", intervals=write(tmp_path, intervals))
+    assert windows.y.compute().tolist() == ["a"] * 10 + ["b"] * 10 + ["c"] * 10
+
+
+@pytest.mark.parametrize(
+    ("form", "idle"),
+    [
+        (None, {"time_zone": "Europe/Paris"}),
+        (None, {"intervals_unit": "ms"}),
+        ("%Y-%m-%d %H:%M:%S.%f", {"time_unit": "ms"}),
+    ],
+)
+def test_an_option_for_times_that_the_readings_lack_is_named(form, idle):
+    with pytest.warns(AdaptationWarning, match=f"--{[*idle][0].replace('_', '-')} had no effect"):
+        cut_windows(night(form or "%H")[bool(form)][:200], **BY_TIME, **idle)

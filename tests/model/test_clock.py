@@ -51,6 +51,24 @@ def test_samples_get_the_times_at_which_they_were_taken(seed, link, most_samples
     assert abs(np.median(found - taken)) < 12 * period + 0.01
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("link", "most_off"),
+    [
+        ({"sizes": (8, 8)}, 1e-4),
+        ({"sizes": (8, 8), "delay": 0.005, "within": 0.001}, 1e-4),
+        ({"sizes": (3, 12), "delay": 0.01}, 0.025),
+        ({"sizes": (5, 5), "delay": 0.002, "rate": 100, "radio": 0.015}, 0.025),
+        ({"sizes": (20, 20), "delay": 0.01, "rate": 200}, 0.025),
+    ],
+    ids=str,
+)
+def test_the_rate_holds_when_three_packets_in_ten_are_lost(seed, link, most_off):
+    taken, stamps = arrivals(seed, loss=0.3, **link)
+    period = np.median(np.diff(true_times(stamps)))
+    assert period == pytest.approx(np.median(np.diff(taken)), rel=most_off)
+
+
 @pytest.mark.parametrize("n", [200, 1000, 20_000])
 @pytest.mark.parametrize("seed", range(3))
 def test_stamps_that_are_true_are_kept(seed, n):

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ from emfs_dask.data.windows.intervals import numbered_roles
 from emfs_dask.data.windows.layouts import Units
 from emfs_dask.data.windows.lazy import WindowBatch, Windows
 from emfs_dask.data.windows.recipe import Columns, WindowRecipe
-from emfs_dask.data.windows.recordings import Recordings, common_rate, read_clocks
+from emfs_dask.data.windows.recordings import Recordings, main_rates, read_clocks
 from emfs_dask.data.windows.sources import Source
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
@@ -130,24 +130,18 @@ def cut_windows(
     **reading : ``label``, ``domain``, ``drop``, ``pattern``, ``exclude``, ``rename`` and the
         reader's other options
     """
-    settings = WindowSettings(
-        *(length, step, rate, max_gap, time, time_unit, recording, unlabelled),
-        *(time_format, date_order, time_zone, join, sensor, sensor_rate, trial),
-        *(intervals, intervals_from_start, multiply, intervals_unit, markers),
-    )
+    keywords = locals()
+    given = {
+        f.name: keywords[f.name]
+        for f in fields(WindowSettings)
+        if keywords[f.name] is not f.default
+    }
     if options is not None:
         filed = read_keywords(options, WindowSettings, ReadOptions, _Others)
-        settings = replace(
-            settings,
-            **{
-                k: v
-                for k, v in filed[0].items()
-                if getattr(settings, k) is getattr(WindowSettings, k)
-            },
-        )
+        given = filed[0] | given
         reading, others = filed[1] | reading, _Others(**filed[2])
         like, by_label = like or others.like, by_label and not others.target
-    how = ReadOptions(**reading)
+    settings, how = WindowSettings(**given), ReadOptions(**reading)
     is_path = isinstance(data, str | os.PathLike | Location)
     if isinstance(like, str | os.PathLike | Location):
         like = stored_recipe(Location.parse(like, how.storage_options))
@@ -298,7 +292,12 @@ def read_windows(
     if like:
         recipe = replace(like, step=step, max_gap=max_gap, columns=columns)
     else:
-        rate = float(settings.rate or common_rate(clocks, length))
+        # Every recording can be brought down to the slowest one's rate.
+        if not (rate := float(settings.rate or min(main_rates(clocks, length), default=0))):
+            raise InputError(
+                "Time never advances within a recording. Sort the rows by time, and check --time, "
+                "--domain and --recording."
+            )
         channels = tuple(names or recordings.channels)
         recipe = WindowRecipe(length, step, rate, max_gap, channels, columns)
     return Windows(recordings, recipe, by_label=by_label, clocks=clocks, is_new=not like)

@@ -146,8 +146,7 @@ class _Cutter:
         }
 
     def _n_windows(self, duration: np.ndarray | float) -> np.ndarray:
-        samples = count_samples(duration, self._recipe.rate)
-        return (samples - self._recipe.samples) // self._recipe.stride + 1
+        return self._recipe.count_windows(count_samples(duration, self._recipe.rate))
 
     def _skip(self, n_rows: np.ndarray, labels: np.ndarray) -> None:
         self._counts.update(

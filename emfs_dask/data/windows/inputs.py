@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -28,7 +29,8 @@ from emfs_dask.data.windows.layouts import (
 from emfs_dask.data.windows.recipe import Columns, WindowRecipe, check_settings
 from emfs_dask.data.windows.recordings import INFO_KEY, Readings, Recordings, write_recordings
 from emfs_dask.data.windows.sources import Source
-from emfs_dask.errors import InputError
+from emfs_dask.data.windows.times import TimeParser
+from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.model.offsets import Offsets
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -189,25 +191,20 @@ def store_recordings(
     if found.intervals:
         is_described = settings.intervals_unit or settings.intervals_from_start
         may_be_bouts = bool(settings.intervals and not is_described)
-        intervals = Intervals(
-            found.intervals,
-            found.options,
-            source.columns,
-            source.files,
-            source.max_gap,
-            may_be_bouts,
-        )
+        intervals = Intervals(found.intervals, found.options, source, may_be_bouts)
 
     def prepared() -> Generator[Readings, None, None]:
         for readings in source.readings():
             if intervals:
-                readings = intervals.label(readings, source.origins)
-            label = _without_markers(readings.label, source.columns.unlabelled)
+                readings = intervals.label(readings)
+            label = _without(readings.label, source.columns.unlabelled)
             yield replace(readings, x=_rounded(readings.x), label=label)
         titles = {title for layout in source.layouts for title in layout.titles}
         source.units.refuse_unused(renames, titles.union(intervals.titles if intervals else ()))
         if intervals:
             source.counts["unused_intervals"] = intervals.count_unused()
+        elif not source.wanted:
+            _warn_of_idle(settings, source.groups[0].times)
         if n_rows := sum(len(layout.table.units) for layout in source.layouts):
             source.counts["unit_rows"] = n_rows
 
@@ -231,10 +228,19 @@ def store_recordings(
     return Recordings(store)
 
 
-def _without_markers(labels: np.ndarray, markers: tuple[str, ...]) -> np.ndarray:
-    if not markers:
+def _warn_of_idle(settings: WindowSettings, times: TimeParser) -> None:
+    """For readings without intervals. It is no error, since a target may need the option."""
+    idle = ["intervals_unit", "intervals_from_start"] + ["time_unit"] * (not times.are_numbers)
+    idle += [] if times.are_timestamps else ["time_format", "date_order", "time_zone"]
+    if flags := [f"--{name.replace('_', '-')}" for name in idle if getattr(settings, name)]:
+        text = f"{', '.join(flags)} had no effect: these readings have no such times or intervals."
+        warnings.warn(text, AdaptationWarning, stacklevel=2)
+
+
+def _without(labels: np.ndarray, unlabelled: tuple[str, ...]) -> np.ndarray:
+    if not unlabelled:
         return labels
-    marked = pd.Series(match_labels(labels, markers), dtype=object).isin(markers)
+    marked = pd.Series(match_labels(labels, unlabelled), dtype=object).isin(unlabelled)
     return np.where(marked, np.array(None), labels)
 
 

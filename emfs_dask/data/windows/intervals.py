@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,8 +34,10 @@ from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.windows.layouts import Origin, read_layout, stem
 from emfs_dask.data.windows.recipe import Columns, seconds_in
 from emfs_dask.data.windows.recordings import Readings, each_recording
-from emfs_dask.data.windows.times import TimeParser, describe_span
+from emfs_dask.data.windows.sources import Source
+from emfs_dask.data.windows.times import DAY, TimeParser, days_passed, describe_span, unit_in
 from emfs_dask.errors import InputError
+from emfs_dask.model.windows.recording import ROUNDING
 
 _WORDS = {
     "start": {"start", "starts", "started", "starttime", "begin", "beginning", "onset", "from"},
@@ -46,15 +48,6 @@ _WORDS = {
 _PATH_COLUMNS = ("file", "filename", "file name", "path", "folder", "session", "recording")
 _BOUTS = {"start", "end", "class", "confidence"}
 _TIME = re.compile(r"(time|timestamp|t)\b")
-_UNITS = {
-    "s": "s|secs?|seconds",
-    "ms": "ms|msecs?|millis(econds)?",
-    "us": "[uµμ]s|usecs?|micros(econds)?",
-    "ns": "ns|nanos(econds)?",
-    "min": "mins?|minutes",
-    "h": "hours",
-}
-_ROUNDING = 1e-6  # of a time in seconds since 1970
 Words = tuple[str, ...]
 
 
@@ -113,7 +106,7 @@ class _IntervalFile:
         seconds = {}
         for role in (role for role in ("duration", "end", "start") if role in roles):
             clock = replace(columns, time_unit="s") if columns.intervals_from_start else columns
-            unit = _unit_in(roles[role]) or columns.intervals_unit or clock.time_unit
+            unit = unit_in(roles[role]) or columns.intervals_unit or clock.time_unit
             if role == "duration":
                 clock, unit = Columns(), "s" if unit == "days" else unit
             is_date = unit == "days" and not columns.intervals_from_start
@@ -126,6 +119,9 @@ class _IntervalFile:
             seconds[role] = found * (seconds_in(unit) if parser.are_numbers and not is_date else 1)
         self.from_start = columns.intervals_from_start and not parser.are_timestamps
         self.start, self.end = seconds["start"], seconds.get("end")
+        self.by_day = parser.are_times_of_day and not self.from_start
+        if self.end is not None and self.by_day:
+            self.end = self.end + DAY * (self.end < self.start - DAY / 2)
         if "duration" in seconds:
             self.end = self.start + seconds["duration"]
         if columns.markers:
@@ -206,65 +202,66 @@ class _IntervalFile:
         return np.array([row for key in keys for row in self._groups[names].get(key, ())], np.intp)
 
 
+class _Timeline(NamedTuple):
+    """A recording's rows of a file in the order of time, with the latest end up to each."""
+
+    file: _IntervalFile
+    rows: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    zero: float
+
+
 class Intervals:
     """Labels readings. An interval holds its start, and not its end."""
 
     def __init__(
-        self,
-        files: Sequence[InputFile],
-        options: ReadOptions,
-        columns: Columns,
-        recordings: Callable[[], Sequence[InputFile]],
-        max_gap: float,
-        may_be_bouts: bool,
+        self, files: Sequence[InputFile], options: ReadOptions, source: Source, may_be_bouts: bool
     ) -> None:
-        """``recordings`` gives their files, and is called once the first readings have come."""
-        self._recordings = recordings
+        self._source, columns = source, source.columns
         classes = Classes(as_text=len(files) > 1)
         self._files = [
             _IntervalFile(file, options, columns, classes, may_be_bouts) for file in files
         ]
         self.titles = {title for own in self._files for title in own.titles}
-        self._columns, self._max_gap = columns, max_gap
-        self._chosen: dict[
-            Hashable, tuple[_IntervalFile | None, np.ndarray, np.ndarray, float]
-        ] = {}
+        self._chosen: dict[Hashable, _Timeline | None] = {}
         self._latest: dict[Hashable, int] = {}
         self._span = [np.inf, -np.inf]
 
-    def label(self, readings: Readings, origins: Mapping[Hashable, Origin]) -> Readings:
+    def label(self, readings: Readings) -> Readings:
         labels = np.full(len(readings), None)
+        has_time = np.isfinite(readings.time)
         for key, rows in each_recording(readings.domain, readings.recording):
-            rows = rows[np.isfinite(readings.time[rows])]
-            if not len(rows):
+            if not len(rows := rows[has_time[rows]]):
                 continue
             time = readings.time[rows]
             if key not in self._chosen:
-                self._chosen[key] = *self._choose(origins[key], key[1]), time[0]
-            own, order, ends, zero = self._chosen[key]
-            time = time - zero if own and own.from_start else time
+                self._chosen[key] = self._choose(key, time[0])
+            if not (line := self._chosen[key]):
+                continue
+            time = time - line.zero
             self._span = [min(self._span[0], time.min()), max(self._span[1], time.max())]
-            if own and len(order):
-                latest = np.searchsorted(own.start[order], time + _ROUNDING, side="right") - 1
-                inside = (latest >= 0) & (time + _ROUNDING < ends[latest])
-                if self._columns.markers:  # an event is its first reading's
-                    inside &= np.diff(latest, prepend=self._latest.get(key, -1)) != 0
-                    self._latest[key] = latest[-1]
-                labels[rows[inside]] = own.label[order[latest[inside]]]
-                own.used[order[latest[inside]]] = True
+            latest = np.searchsorted(line.starts, time + ROUNDING, side="right") - 1
+            inside = (latest >= 0) & (time + ROUNDING < line.ends[latest])
+            if self._source.columns.markers:  # an event is its first reading's
+                inside &= np.diff(latest, prepend=self._latest.get(key, -1)) != 0
+                self._latest[key] = latest[-1]
+            labels[rows[inside]] = line.file.label[line.rows[latest[inside]]]
+            line.file.used[line.rows[latest[inside]]] = True
         return replace(readings, label=labels)
 
     def count_unused(self) -> int:
         """How many intervals hold no reading. It is an error if none holds any."""
         if not any(own.used.any() for own in self._files):
             own = self._files[0]
-            if not any(len(order) for _, order, _, _ in self._chosen.values()):
+            if not any(self._chosen.values()):
                 raise InputError(
                     f"The intervals in {own.file} belong to none of the recordings. Their further "
                     "columns must agree with --domain, --recording and the files' names. A file "
                     "without them must lie in its recording's folder, or bear its name alone."
                 )
-            columns, last = self._columns, (own.start if own.end is None else own.end).max()
+            columns = self._source.columns
+            last = (own.start if own.end is None else own.end).max()
             advice = {
                 " If the intervals count from each recording's first reading, give "
                 "--intervals-from-start.": columns.intervals_from_start,
@@ -282,34 +279,31 @@ class Intervals:
 
     @cached_property
     def _pairing(self) -> Pairing:
-        return Pairing([own.file for own in self._files], self._recordings())
+        return Pairing([own.file for own in self._files], self._source.files())
 
-    def _file_for(self, origin: Origin) -> _IntervalFile | None:
+    def _choose(self, key: tuple[Any, ...], first_time: float) -> _Timeline | None:
+        origin = self._source.origins[key]
         if (place := self._pairing.nearest(origin.file)) is None:
             return None
         own = self._files[place]
         if not own.naming_columns(origin) and self._pairing.is_for_others(own.file, origin.file):
             return None
-        return own
-
-    def _choose(
-        self, origin: Origin, recording: str | None
-    ) -> tuple[_IntervalFile | None, np.ndarray, np.ndarray]:
-        """A recording's file, its rows there in the order of time, and the last end up to each."""
-        own = self._file_for(origin)
-        if own is None:
-            return None, np.empty(0, np.intp), np.empty(0)
-        rows = own.rows_for(origin, recording)
-        rows = rows[np.argsort(own.start[rows], kind="stable")]
-        if own.end is not None:
-            rows = rows[own.end[rows] > own.start[rows]]
-            ends = np.maximum.accumulate(own.end[rows])
+        rows = own.rows_for(origin, key[1])
+        if not len(rows := rows if own.end is None else rows[own.end[rows] > own.start[rows]]):
+            return None
+        starts, ends = own.start[rows], None if own.end is None else own.end[rows]
+        if own.by_day and self._source.groups[0].times.are_times_of_day:
+            later = DAY * (days_passed(starts, first_time) if ends is None else ends <= first_time)
+            starts, ends = starts + later, None if ends is None else ends + later
+        order = np.argsort(starts, kind="stable")
+        rows, starts = rows[order], starts[order]
+        if ends is not None:
+            ends = np.maximum.accumulate(ends[order])
         else:  # each lasts until a later one begins
-            starts = own.start[rows]
             ends = np.append(starts, np.inf)[np.searchsorted(starts, starts, side="right")]
-            if self._columns.markers:
-                ends = np.minimum(ends, starts + self._max_gap + 2 * _ROUNDING)
-        overlaps = own.start[rows[1:]] + _ROUNDING < ends[:-1]
+            if self._source.columns.markers:
+                ends = np.minimum(ends, starts + self._source.max_gap + 2 * ROUNDING)
+        overlaps = starts[1:] + ROUNDING < ends[:-1]
         if (clashes := overlaps & (own.label[rows[1:]] != own.label[rows[:-1]])).any():
             first, second = rows[ends[: clashes.argmax() + 1].argmax()], rows[clashes.argmax() + 1]
             raise InputError(
@@ -317,7 +311,7 @@ class Intervals:
                 "overlap, and have different labels. If they are of different recordings, the "
                 "column that says so needs the name that --domain, --recording or --pattern gives."
             )
-        return own, rows, ends
+        return _Timeline(own, rows, starts, ends, first_time if own.from_start else 0)
 
 
 def _read_cells(
@@ -350,13 +344,6 @@ def _refuse_thousands(cells: pd.Series, file: InputFile) -> None:
             f"{file}, column {quoted(str(cells.name))}: {quoted(marked[0])} may be thousands or a "
             "fraction. Say which mark is the decimal one with --decimal."
         )
-
-
-def _unit_in(title: str) -> str | None:
-    """The unit that a name such as ``Begin Time - msec`` ends in."""
-    ending = words_of(title).rpartition(" ")[2]
-    is_form = re.search(r"(?i)\bss\W", title)  # as in ss.msec, which counts seconds
-    return next((u for u in _UNITS if re.fullmatch(_UNITS[u], ending) and not is_form), None)
 
 
 def _key(value: Any) -> str:

@@ -20,13 +20,12 @@ import numpy as np
 import pandas as pd
 
 from emfs_dask.data.cells import listing, quoted
-from emfs_dask.data.windows.recipe import longest_step, with_slack
 from emfs_dask.data.windows.recordings import Clock, Readings, each_recording, refuse_repeats
 from emfs_dask.data.windows.times import describe_span
 from emfs_dask.errors import InputError
+from emfs_dask.model.windows.recording import ROUNDING, longest_step
 
 _TIME, _ROW, _LABEL, _VALUES = 0, 1, 2, 3  # the columns of a stored part
-_SAME_TIME = 1e-6
 _ROWS_AT_ONCE = 2**15
 
 
@@ -134,7 +133,7 @@ class Joiner:
         """Without the readings that a phone delivers late. A clock that restarts is an error."""
         latest = np.fmax(np.maximum.accumulate(rows[:, _TIME]), track.clock.last)
         delay = latest - rows[:, _TIME]
-        if (restarts := delay > with_slack(self._max_gap)).any():
+        if (restarts := delay > self._max_gap + ROUNDING).any():
             at = restarts.argmax()
             raise InputError(
                 f"{file}, row {int(rows[at, _ROW])}: the time of {quoted(sensor)} goes back by "
@@ -170,8 +169,8 @@ class Joiner:
             elapsed = self._read(track, part)[:, _TIME] - origin
             gaps = np.flatnonzero(np.diff(elapsed) > longest_step(self._max_gap, track.rate))
             for stretch in np.split(elapsed, gaps + 1):
-                first = max(done, math.ceil((stretch[0] - _SAME_TIME / 2) * least_rate))
-                done = math.floor((stretch[-1] + _SAME_TIME / 2) * least_rate) + 1
+                first = max(done, math.ceil((stretch[0] - ROUNDING / 2) * least_rate))
+                done = math.floor((stretch[-1] + ROUNDING / 2) * least_rate) + 1
                 for start in range(first, done, _ROWS_AT_ONCE):
                     time = origin + np.arange(start, min(done, start + _ROWS_AT_ONCE)) / least_rate
                     yield np.column_stack([time, self._at(track, time)[:, _ROW:]])
@@ -217,18 +216,16 @@ class Joiner:
         """The track's rows at these times, with the label of the reading before; or else NaN."""
         found = np.full((len(time), track.width), np.nan)
         longest = longest_step(self._max_gap, track.rate)
-        first = bisect_left(track.parts, time[0] - _SAME_TIME, key=lambda part: part.last)
+        first = bisect_left(track.parts, time[0] - ROUNDING, key=lambda part: part.last)
         later = (track.parts[i] for i in range(first, len(track.parts)))
-        for part in takewhile(lambda part: part.first <= time[-1] + _SAME_TIME, later):
+        for part in takewhile(lambda part: part.first <= time[-1] + ROUNDING, later):
             rows = self._read(track, part)
-            inside = slice(
-                *np.searchsorted(time, [part.first - _SAME_TIME, part.last + _SAME_TIME])
-            )
+            inside = slice(*np.searchsorted(time, [part.first - ROUNDING, part.last + ROUNDING]))
             wanted, known = time[inside], rows[:, _TIME]
-            place = (np.searchsorted(known, wanted + _SAME_TIME) - 1).clip(0)
+            place = (np.searchsorted(known, wanted + ROUNDING) - 1).clip(0)
             before, after = rows[place], rows[np.minimum(place + 1, len(rows) - 1)]
             since, step = wanted - before[:, _TIME], after[:, _TIME] - before[:, _TIME]
-            between = (since > _SAME_TIME) & (step > 0)
+            between = (since > ROUNDING) & (step > 0)
             change = after[between, _VALUES:] - before[between, _VALUES:]
             before[between, _VALUES:] += change * (since[between] / step[between])[:, None]
             before[between & (step > longest)] = np.nan

@@ -32,14 +32,13 @@ from emfs_dask.data.windows.recordings import (
 from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.model.windows.features import find_axes
-from emfs_dask.model.windows.recording import FEWEST_SAMPLES
+from emfs_dask.model.windows.recording import FEWEST_SAMPLES, MOST_DOWNSAMPLING, MOST_UPSAMPLING
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore, writing
 
 _CATEGORIES = ("label", "domain", "recording")
 _NUMBERS = ("first_row", "last_row", "start", "end")
 _MOST_BLOCKS_IN_FLIGHT = 32
-_MOST_UPSAMPLING = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,11 +108,12 @@ class Windows:
         self.recipe = recipe
         self._task = (BlockTask if recipe.length else TrialTask)(recordings, recipe)
         running = [clock for clock in self._clocks if clock.bins]
+        rates = main_rates(self._clocks, recipe.length)
         self.counts: dict[str, Any] = {
             **counts,
             **recordings.counts,
             "filled_rows": sum(clock.absent_rows(recipe.longest_step) for clock in running),
-            "input_rates": _span(main_rates(self._clocks, recipe.length)),
+            "input_rates": [min(rates), max(rates)] if rates else [],
         }
         self._overlap = bool(counts.get("overlapping_markers", recipe.n_overlaps))
         self._check()
@@ -248,7 +248,7 @@ class Windows:
         if not len(self):
             raise InputError(_why_no_window(recipe, self.counts))
         slowest, fastest = rates
-        if recipe.rate > _MOST_UPSAMPLING * fastest or fastest > 1e5 * recipe.rate:
+        if recipe.rate > MOST_UPSAMPLING * fastest or fastest > MOST_DOWNSAMPLING * recipe.rate:
             raise InputError(
                 f"The recordings have {fastest:g} rows a second, too far from the windows' "
                 f"{recipe.rate:g} Hz to resample. Check --time-unit and --rate."
@@ -270,10 +270,6 @@ class Windows:
             )
 
 
-def _span(rates: list[float]) -> list[float]:
-    return [min(rates), max(rates)] if rates else []
-
-
 def _why_no_window(recipe: WindowRecipe, counts: dict[str, Any]) -> str:
     if not recipe.length:
         return (
@@ -289,7 +285,7 @@ def _why_no_window(recipe: WindowRecipe, counts: dict[str, Any]) -> str:
         f"There is no window: none of the {counts['recordings']:,} recordings lasts "
         f"{recipe.length:g} s without a gap or, for training, a change of label. Lower --length."
     ]
-    if counts["unlabelled_rows"] and counts["short_stretches"]:
+    if counts["unlabelled_rows"] and counts["short_stretches"] and not recipe.columns.markers:
         causes.append("If the labels mark events, start a window at each with --markers.")
     if counts["input_rates"]:
         causes.append(f"The times give {counts['input_rates'][1]:g} rows a second.")

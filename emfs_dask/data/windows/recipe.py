@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from emfs_dask.data.cells import quoted
-from emfs_dask.data.options import as_mapping
+from emfs_dask.data.options import as_mapping, check_choice
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.model.windows.recording import FEWEST_SAMPLES, SECONDS_IN, WindowShape
 
@@ -63,14 +63,8 @@ class Columns:
             given = getattr(self, name)
             several = isinstance(given, list | tuple)
             object.__setattr__(self, name, tuple(map(str, given if several else [given])))
-        if self.time_unit not in SECONDS_IN:
-            raise InputError(
-                f"--time-unit is {self.time_unit!r}, but must be one of {', '.join(SECONDS_IN)}."
-            )
-        if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(
-                f"--date-order is {self.date_order!r}, but must be one of {', '.join(DATE_ORDERS)}."
-            )
+        check_choice("time_unit", self.time_unit, [*SECONDS_IN])
+        check_choice("date_order", self.date_order, DATE_ORDERS)
         if self.intervals_unit is not None:
             seconds_in(self.intervals_unit)
         if self.time_zone:
@@ -127,10 +121,6 @@ class WindowRecipe(WindowShape):
         super().__post_init__()
         check_settings(self.length, self.step, self.rate, self.max_gap)
 
-    @property
-    def longest_step(self) -> float:
-        return longest_step(self.max_gap, self.rate)
-
     def to_json(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(asdict(self), default=float)))
 
@@ -142,16 +132,6 @@ class WindowRecipe(WindowShape):
             return replace(cls(**shape), columns=Columns(**fields["columns"]))
         except (KeyError, TypeError) as error:
             raise StoreError(f"The stored window recipe is damaged: {error!r}.") from None
-
-
-def with_slack(max_gap: float) -> float:
-    """The limit, plus the rounding of a time in seconds since 1970, so that it is inclusive."""
-    return max_gap + 1e-6
-
-
-def longest_step(max_gap: float, rate: float) -> float:
-    """The time between two rows beyond which there is a gap. A slow sensor's usual step is none."""
-    return max(with_slack(max_gap), 1.5 / rate if rate else 0)
 
 
 def check_settings(

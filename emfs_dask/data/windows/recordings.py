@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.windows.recipe import with_slack
 from emfs_dask.errors import InputError
-from emfs_dask.model.windows.recording import FEWEST_SAMPLES
+from emfs_dask.model.windows.recording import FEWEST_SAMPLES, ROUNDING, fill_holes
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import Category, RowStore, writing
 
@@ -76,14 +75,13 @@ def each_recording(*names: np.ndarray) -> Iterator[tuple[tuple[Any, ...], np.nda
 class Filler:
     """Turn batches with missing readings into complete rows.
 
-    A missing reading is interpolated if its channel has readings before and after it, in the same
-    recording, at most ``max_gap`` apart. Otherwise its row is dropped, which leaves a gap in time.
+    A row that `fill_holes` cannot complete within its recording is dropped, which leaves a gap.
     A row comes out when the last reading that it needs comes in, so neither the values nor their
     order depend on the batches.
     """
 
     def __init__(self, n_channels: int, max_gap: float) -> None:
-        self._limit = with_slack(max_gap)
+        self._max_gap = max_gap
         self._tails: dict[Hashable, Readings] = {}
         self.rows_in = self.rows_out = self.filled = 0
         self.missing = np.zeros(n_channels, dtype=np.int64)
@@ -96,11 +94,10 @@ class Filler:
         for key, rows in each_recording(batch.domain, batch.recording):
             tail = self._tails.get(key, batch[:0])
             readings = Readings.join([tail, batch[rows]])
-            stretch = np.concatenate([[0], np.cumsum(np.diff(readings.time) < 0)])
             absent = np.isnan(readings.x)
-            self._tails[key] = readings[self._still_needed(readings.time, stretch, absent)]
-            complete, last_needed = self._fill(readings, stretch, absent)
-            ready = complete & (last_needed >= len(tail))
+            self._tails[key] = readings[self._still_needed(readings.time, absent)]
+            last_needed = fill_holes(readings.time, readings.x, self._max_gap)
+            ready = ~np.isnan(readings.x).any(axis=1) & (last_needed >= len(tail))
             self.filled += int(absent[ready].sum())
             parts.append(readings[ready])
             released_by.append(readings.row[last_needed[ready]])
@@ -108,38 +105,14 @@ class Filler:
         self.rows_out += len(done)
         return done[np.argsort(np.concatenate(released_by), kind="stable")]
 
-    def _still_needed(
-        self, time: np.ndarray, stretch: np.ndarray, absent: np.ndarray
-    ) -> np.ndarray:
+    def _still_needed(self, time: np.ndarray, absent: np.ndarray) -> np.ndarray:
         """The rows that a later reading may complete, and the rows that they are filled from."""
-        recent = (stretch == stretch[-1]) & (time >= time[-1] - 2 * self._limit)
+        restart = np.flatnonzero(np.diff(time) < 0).max(initial=-1) + 1
+        recent = restart + np.searchsorted(
+            time[restart:], time[-1] - 2 * (self._max_gap + ROUNDING)
+        )
         last_complete = np.flatnonzero(~absent.any(axis=1)).max(initial=0)
-        first = max(int(recent.argmax()), last_complete, len(time) - _MOST_WAITING_ROWS)
-        return np.arange(first, len(time))
-
-    def _fill(
-        self, readings: Readings, stretch: np.ndarray, absent: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Fill in place. Returns which rows are complete, and the last row that each one needs."""
-        x, time = readings.x, readings.time
-        complete = np.ones(len(x), dtype=bool)
-        last_needed = np.arange(len(x))
-        for channel in np.flatnonzero(absent.any(axis=0)):
-            holes, known = np.flatnonzero(absent[:, channel]), np.flatnonzero(~absent[:, channel])
-            following = np.searchsorted(known, holes)
-            inside = (following > 0) & (following < len(known))
-            complete[holes[~inside]] = False
-            holes, following = holes[inside], following[inside]
-            before, after = known[following - 1], known[following]
-            span = time[after] - time[before]
-            near = (stretch[before] == stretch[after]) & (span <= self._limit)
-            complete[holes[~near]] = False
-            share = np.divide(
-                time[holes] - time[before], span, out=np.zeros(len(span)), where=near & (span > 0)
-            )
-            x[holes, channel] = (1 - share) * x[before, channel] + share * x[after, channel]
-            last_needed[holes] = np.maximum(last_needed[holes], after)
-        return complete, last_needed
+        return np.arange(max(recent, last_complete, len(time) - _MOST_WAITING_ROWS), len(time))
 
 
 def write_recordings(
@@ -304,14 +277,3 @@ def main_rates(clocks: list[Clock], length: float | None) -> list[float]:
     long = [clock for clock in running if length and clock.duration(length / 10) >= length / 2]
     long = long or [clock for clock in running if not length and clock.rows >= FEWEST_SAMPLES]
     return [clock.rate() for clock in long or running]
-
-
-def common_rate(clocks: list[Clock], length: float | None) -> float:
-    """The slowest recording's rate, which every other can be brought down to."""
-    rates = main_rates(clocks, length)
-    if not rates:
-        raise InputError(
-            "Time never advances within a recording. Sort the rows by time, and check --time, "
-            "--domain and --recording."
-        )
-    return min(rates)

@@ -14,6 +14,7 @@ from emfs_dask.data.windows.layouts import Part
 from emfs_dask.data.windows.recordings import each_recording, group_rows
 from emfs_dask.errors import InputError
 from emfs_dask.model.windows.clock import BLOCK, TrueClock
+from emfs_dask.model.windows.recording import ROUNDING
 
 _WAITING_ROWS = 8 * BLOCK  # so four interleaved recordings get the times that each would alone
 _FEWEST_JUDGED, _MOST_JUDGED = 60, 2000
@@ -73,7 +74,7 @@ class _Queue:
             time, self._times = np.split(self._times, [size])
             self._codes, self._due = self._codes[size:], self._due - size
             late = np.isnan(time) & np.isfinite(readings.time)
-            moved = np.abs(time - readings.time) > 1e-6
+            moved = np.abs(time - readings.time) > ROUNDING
             self._counts += Counter(late_rows=int(late.sum()), retimed_rows=int(moved.sum()))
             kept = ~late if late.any() else slice(None)
             yield layout, batch, replace(readings, time=time)[kept], sensor[kept]

@@ -19,6 +19,7 @@ import pandas as pd
 import pyarrow as pa
 
 from emfs_dask.data.cells import MISSING, decimal_evidence, quoted
+from emfs_dask.data.readers.columns import words_of
 from emfs_dask.data.windows.recipe import DATE_ORDERS, Columns
 from emfs_dask.errors import InputError
 from emfs_dask.model.windows.recording import SECONDS_IN
@@ -27,6 +28,15 @@ _ISO_DATE = r"\d{4}-\d\d-\d\d"
 _TIME_OF_DAY = r"\d+:\d\d:\d\d([.,:]\d+)?"
 _TWELVE_HOURS = r"(?i)\d\d?:\d\d(:\d\d([.,:]\d+)?)?\s*[ap]\.?m\.?"
 _THOUSANDS = {".": r",(\d{3})\b", ",": r"\.(\d{3})\b"}
+_UNITS = {
+    "s": "s|secs?|seconds",
+    "ms": "ms|msecs?|millis(econds)?",
+    "us": "[uµμ]s|usecs?|micros(econds)?",
+    "ns": "ns|nanos(econds)?",
+    "min": "mins?|minutes",
+    "h": "hours",
+}
+DAY = SECONDS_IN["days"]
 _JUDGED_CELLS = 2000
 _LONGEST_JITTER = 60  # seconds
 _SPREADSHEET_1970 = 25569  # spreadsheets count days from the end of 1899
@@ -49,6 +59,21 @@ def describe_span(first: float, last: float) -> str:
         return f"{first:.10g} to {last:.10g} s"
     start, end = (f"{pd.Timestamp(time, unit='s'):%Y-%m-%d %H:%M:%S}" for time in (first, last))
     return f"{start} to {end} UTC"
+
+
+def unit_in(title: str) -> str | None:
+    """The unit that a name such as ``Begin Time - msec`` ends in."""
+    ending = words_of(title).rpartition(" ")[2]
+    is_form = re.search(r"(?i)\bss\W", title)  # as in ss.msec, which counts seconds
+    return next((u for u in _UNITS if re.fullmatch(_UNITS[u], ending) and not is_form), None)
+
+
+def days_passed(time: np.ndarray, before: float) -> np.ndarray:
+    """For times of day in order, the midnights since ``before``. Jitter may step back over one."""
+    steps = np.diff(time, prepend=before)
+    is_next_day = (steps >= -DAY) & (steps < -DAY / 2)
+    is_day_before = (steps > DAY - _LONGEST_JITTER) & (time < DAY)
+    return np.cumsum(is_next_day) - np.cumsum(is_day_before)
 
 
 class TimeParser:
@@ -80,6 +105,13 @@ class TimeParser:
         return self._kind == "timestamp" or (self._kind == "number" and self._unit == "days")
 
     @property
+    def are_times_of_day(self) -> bool:
+        """Or durations, which look the same."""
+        if self._format:
+            return not re.search("%[djcx]", self._format)
+        return self._kind in ("duration", "twelve hours")
+
+    @property
     def are_numbers(self) -> bool:
         return self._kind == "number"
 
@@ -94,7 +126,7 @@ class TimeParser:
         """The times, with NaN for an empty cell. Timestamps count from 1970 in UTC.
 
         ``decimal`` is the mark of the file's other numbers. It settles times such as 1,234.
-        ``clocks`` are each recording's rows, whose order settles an hour that occurs twice.
+        ``clocks`` are each recording's rows, whose order shows midnight and a repeated hour.
         """
         may_be_plain = not self._format and self._kind in (None, "number")
         if may_be_plain and column.dtype.kind == "O" and self._marks.get(file, decimal) != ",":
@@ -115,11 +147,11 @@ class TimeParser:
             seconds = self._convert(plain).to_numpy(dtype=np.float64, na_value=np.nan)
         except InputError as error:
             raise InputError(f"{file}, {where}: {error}") from None
-        if clocks is not None and self.are_timestamps:
+        if clocks is not None and (self.are_timestamps or self.are_times_of_day):
             seconds, shift = self._first_and_shift(plain, seconds, given)
             for key, own in clocks:
-                own = own[np.isfinite(seconds[own])]
-                seconds[own] = self._unfold(key, seconds[own], shift[own], file, rows[own])
+                if len(own := own[np.isfinite(seconds[own])]):
+                    seconds[own] = self._unfold(key, seconds[own], shift[own], file, rows[own])
         if (bad := given & ~np.isfinite(seconds)).any():
             at = int(bad.argmax())
             value = quoted(str(column.iloc[at]))
@@ -140,9 +172,11 @@ class TimeParser:
     def _unfold(
         self, key: Hashable, first: np.ndarray, shift: np.ndarray, file: str, rows: np.ndarray
     ) -> np.ndarray:
-        """One recording's times. They are in an hour's second round once the clock is set back."""
+        """One recording's times, with what was added each time that the clock was set back."""
         before = self._latest.get(key, np.array([[np.nan] * 2, [0, 0]]))
         time, added = np.append(before[0], first), np.append(before[1], np.zeros(len(first)))
+        if self.are_times_of_day:
+            added[2:] = added[1] + DAY * days_passed(first, time[1])
         steps = np.diff(time, prepend=np.nan)
         for row in np.flatnonzero(shift):
             at, jump = row + 2, shift[row] - _LONGEST_JITTER
@@ -175,7 +209,7 @@ class TimeParser:
 
     def _kind_of(self, first: pd.Series) -> str:
         if first.dtype.kind in "mMf" or (
-            self._inherited and self._format and not self._fits(first)
+            self._inherited and self._format and self._formatted(first).isna().any()
         ):
             self._format = None
         text = first.astype("string")
@@ -186,9 +220,6 @@ class TimeParser:
         if text.str.fullmatch(_TWELVE_HOURS).all():
             return "twelve hours"
         return "timestamp" if text.str.contains(rf"\d:\d\d|^{_ISO_DATE}").all() else "number"
-
-    def _fits(self, first: pd.Series) -> bool:
-        return bool(self._formatted(first).notna().all())
 
     def _with_points(self, text: pd.Series, file: str, decimal: str | None) -> pd.Series:
         """Without thousands separators, and with a point before the fraction."""
@@ -217,7 +248,7 @@ class TimeParser:
         numbers = pd.to_numeric(column, errors="coerce").astype("Float64")
         if self._unit != "days":
             return numbers * SECONDS_IN[self._unit]
-        seconds = (numbers.where(numbers.abs() < 1e5) - _SPREADSHEET_1970) * SECONDS_IN["days"]
+        seconds = (numbers.where(numbers.abs() < 1e5) - _SPREADSHEET_1970) * DAY
         return self._since_1970(_EPOCH.tz_localize(None) + pd.to_timedelta(seconds, unit="s"))
 
     def _timestamps(self, column: pd.Series) -> pd.Series:

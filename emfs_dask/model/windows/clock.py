@@ -10,13 +10,14 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from emfs_dask.model.windows.recording import ROUNDING
+
 BLOCK = 2**13  # rows that get one rate. As many again are looked at.
 _LONGEST_BURST = 0.1  # seconds between a packet's first and last stamp
 _LONGEST_JITTER = 1.0  # seconds. Further back, rows repeat a stretch, as two downloads do.
 _FEWEST_PACKETS = 4
 _CELL = 32  # packets, over which delays even out
 _CATCHING_UP = 0.95  # rows that come faster than this share of the period were late
-_ROUNDING = 1e-6  # of a time in seconds since 1970
 
 
 class TrueClock:
@@ -28,7 +29,7 @@ class TrueClock:
 
     def __init__(self, length: float | None, max_gap: float) -> None:
         self._burst = min(_LONGEST_BURST, (length or np.inf) / 2)
-        self._back = (max_gap if length else min(max_gap, _LONGEST_BURST)) + _ROUNDING
+        self._back = (max_gap if length else min(max_gap, _LONGEST_BURST)) + ROUNDING
         self._stamp = self._time = np.nan  # of the last row
         self._at_end: bool | None = None
 
@@ -106,13 +107,13 @@ class _Packets:
         if len(waits) < _FEWEST_PACKETS:
             return False
         after, before = np.quantile([waits / sizes[1:], waits / sizes[:-1]], [0.2, 0.8], axis=1).T
-        return bool(np.ptp(after) + _ROUNDING < 0.7 * np.ptp(before))
+        return bool(np.ptp(after) + ROUNDING < 0.7 * np.ptp(before))
 
     def starts(self) -> np.ndarray:
         """The stamps, but later where recording began between two ticks of a coarse clock."""
         waits, usual = np.diff(self.stamps), np.median(self.sizes[1 : max(2, len(self.sizes) - 1)])
         tick = np.median(waits)
-        if np.median(np.abs(waits - tick)) > _ROUNDING:
+        if np.median(np.abs(waits - tick)) > ROUNDING:
             return self.stamps
         begins = np.append(True, waits > 1.5 * tick)
         return self.stamps + begins * tick * (1 - self.sizes / usual).clip(0)
@@ -128,9 +129,8 @@ class _Line:
         # Losses hide in a period that is too long, so the search starts from a short one.
         lag = min(4, len(time) // 2)
         periods = (time[lag:] - time[:-lag]) / (count[lag:] - count[:-lag])
-        self._fit(
-            np.quantile(periods, 0.2), (packets.fall > 0) * (packets.fall + np.median(periods))
-        )
+        disorder = packets.fall + np.median(periods) if packets.fall > 0 else 0
+        self._fit(np.quantile(periods, 0.05), disorder)
         # Losses that come like clockwork are the beat of the sensor's clock against the radio's.
         lost = np.flatnonzero(np.diff(self._levels))
         if len(lost) >= 8 and not self._is_whole:
@@ -142,7 +142,10 @@ class _Line:
     def _fit(self, period: float, least_loss: float) -> None:
         time, count = self._time, self._count
         for reach in (0, 0, 2, 2, 2):  # until the period is close, small rises are everywhere
-            jitter = self._jitter = np.median(np.abs(np.diff(time - period * count)))
+            # A loss only raises the offset, so its falls show the jitter however much is lost.
+            changes = np.diff(time - period * count)
+            falls = changes[changes < max(0, changes.min()) + ROUNDING]
+            jitter = self._jitter = np.median(np.abs(falls))
             least = min(np.median(self._packets.sizes) * period / 2, 1.5 * period + 3 * jitter)
             self.least_loss = max(least, least_loss)
             quickest = _CATCHING_UP * period * count
@@ -179,7 +182,7 @@ class _Line:
         middle = np.quantile(steps, 0.5, method="lower")
         usual = steps[np.abs(steps - middle) <= 0.6 * abs(middle)].mean()
         # Or the usual step is a tick of the radio or of the clock, and not a rate that is chosen.
-        is_tick = usual < 1e-3 + _ROUNDING or abs(1 / usual - round(1 / usual)) > 0.1
+        is_tick = usual < 1e-3 + ROUNDING or abs(1 / usual - round(1 / usual)) > 0.1
         is_tick = is_tick and abs(usual / self.period - 1) > 0.15
         if len(self._count) < 2 * _CELL or not (bunched >= 0.05 or is_tick):
             return False

@@ -10,20 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emfs_dask.errors import InputError
-from emfs_dask.model.offsets import Offsets
 from emfs_dask.model.rows import LARGEST
 from emfs_dask.model.windows.recording import (
     MARGIN,
+    MOST_UPSAMPLING,
+    ROUNDING,
     WindowInput,
+    as_stored,
     count_samples,
+    fill_holes,
     oversampling,
     sliding_features,
 )
 from emfs_dask.model.windows.samples import read_packet
 
-_SLACK = 1e-6  # the rounding of a time in seconds since 1970
 _EARLY = 1e-3  # of a sample: a reading that much before a sample's time is that sample
-_MOST_UPSAMPLING, _MOST_DOWNSAMPLING = 20, 1000
+_MOST_DOWNSAMPLING = 1000  # it bounds the readings that are held
 _MOST_LONE_READINGS = 20  # at the start. Times in milliseconds would never complete a window.
 _BUNCHED = 0.4  # of the steps in time, that are far shorter than the mean one
 
@@ -42,7 +44,7 @@ class LiveWindows:
     def __init__(self, windows: WindowInput, rate: float | None) -> None:
         self._shape, self._is_rate_given = windows, rate is not None
         self._period = 1 / (rate or windows.rate)
-        self._longest = max(windows.max_gap + _SLACK, 1.5 / windows.rate, 1.5 * self._period)
+        self._longest = max(windows.longest_step, 1.5 * self._period)
         self._factors = windows.factors(windows.channels)
         self._require_rate(self._period)
         self._n_pushed, self._has_times, self._run = 0, False, 0
@@ -71,7 +73,7 @@ class LiveWindows:
             return self._catch_up() if self._may_complete(duration) else []
         ready = []
         before = np.fmax.accumulate(np.r_[self._latest, time[:-1]])
-        while (resets := time < before - self._shape.max_gap - _SLACK).any():
+        while (resets := time < before - self._shape.max_gap - ROUNDING).any():
             at = int(resets.argmax())
             in_order = ~(time[:at] < before[:at])
             ready += self._extend(*self._filled(time[:at][in_order], x[:at][in_order]))
@@ -136,19 +138,13 @@ class LiveWindows:
             self._held, self._n_released = (time[-1:], x[-1:]), 1
             return time, x
         time, raw = (np.concatenate(own) for own in zip(self._held, (time, x), strict=True))
-        x, reach, settled = raw.copy(), self._shape.max_gap + _SLACK, len(raw)
+        x, reach, settled = raw.copy(), self._shape.max_gap + ROUNDING, len(raw)
         if not settled:
             return time, x
-        for channel in np.flatnonzero(np.isnan(raw).any(axis=0)):
-            is_hole = np.isnan(raw[:, channel])
-            holes, known = np.flatnonzero(is_hole), np.flatnonzero(~is_hole)
-            if not len(known):
-                continue
-            ends, after = np.r_[-np.inf, time[known], np.inf], np.searchsorted(known, holes) + 1
-            near = holes[ends[after] - ends[after - 1] <= reach]
-            x[near, channel] = np.interp(time[near], time[known], raw[known, channel])
-            if is_hole[-1] and time[-1] - time[known[-1]] <= reach and not is_last:
-                settled = min(settled, known[-1] + 1)
+        fill_holes(time, x, self._shape.max_gap)
+        if not is_last:  # the holes after a channel's last reading may yet be filled
+            ends = len(raw) - np.isnan(raw[::-1]).argmin(axis=0)
+            settled = ends[time[-1] - time[ends - 1] <= reach].min(initial=settled)
         settled = max(settled, self._n_released)
         rows = np.arange(self._n_released, settled)
         first = int(np.searchsorted(time, time[max(settled - 1, 0)] - reach))
@@ -189,16 +185,15 @@ class LiveWindows:
         margin = MARGIN * (oversampling(period, shape.rate) > 1)
         n_samples = int(duration * shape.rate + _EARLY) + 1 - margin
         n_samples = int(count_samples(duration, shape.rate)) if is_last else n_samples
-        numbers = range(self._n_windows, (n_samples - shape.samples) // shape.stride + 1)
+        numbers = range(self._n_windows, shape.count_windows(n_samples))
         if not numbers:
             return []
         time, x = np.concatenate(self._times), np.concatenate(self._readings)
         if self._has_times:
             self._require_rate(period)
             _require_unbunched(time, period)
-        rounded, offsets = Offsets(x.shape[1]).subtract(x)  # as a file's rows are stored
-        stored, elapsed = rounded + offsets if offsets.any() else rounded, time - self._origin
-        features = sliding_features(shape, elapsed, stored, period, numbers)[:, shape.places]
+        elapsed = time - self._origin
+        features = sliding_features(shape, elapsed, as_stored(x), period, numbers)[:, shape.places]
         needed = (numbers.stop * shape.stride - MARGIN) / shape.rate
         first = max(0, int(elapsed.searchsorted(needed)) - 1)
         self._times, self._readings = [time[first:].copy()], [x[first:].copy()]
@@ -207,7 +202,7 @@ class LiveWindows:
         return [Ready(features, starts, self._run)]
 
     def _require_rate(self, period: float) -> None:
-        if not 1 / _MOST_DOWNSAMPLING <= period * self._shape.rate <= _MOST_UPSAMPLING:
+        if not 1 / _MOST_DOWNSAMPLING <= period * self._shape.rate <= MOST_UPSAMPLING:
             raise InputError(
                 f"The rows' rate is too far from the windows' {self._shape.rate:g} Hz."
             )

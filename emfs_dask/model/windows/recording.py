@@ -1,4 +1,4 @@
-"""From one recording in memory to a model's input, by the recipe of its training windows."""
+"""From readings in memory to windows' features, for files, arrays and streams alike."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.model.base import steps
+from emfs_dask.model.offsets import Offsets
 from emfs_dask.model.windows.features import FEATURE_SET, feature_names, window_features
 
 FEWEST_SAMPLES = 12  # two for each frequency band
@@ -20,6 +21,8 @@ TRIAL_SAMPLES = 128  # the fewest for which each frequency band is a whole octav
 SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
 _VALUES_AT_ONCE = 2**17  # the temporary arrays stay in the processor's cache
 MARGIN = 10  # the samples on each side that the low-pass filter reaches
+ROUNDING = 1e-6  # of a time in seconds since 1970
+MOST_UPSAMPLING, MOST_DOWNSAMPLING = 20, 1e5
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,17 @@ class WindowShape:
         return 0 if self.is_trial else (self.samples - 1) // self.stride
 
     @property
+    def longest_step(self) -> float:
+        return longest_step(self.max_gap, self.rate)
+
+    @property
     def names(self) -> list[str]:
         names = feature_names(self.channels, self.samples, self.rate, self.feature_set)
         return names + ["duration"] * self.is_trial
+
+    def count_windows(self, n_samples: Any) -> Any:
+        """In a run of so many samples, or in each of several. It is under 1 if there is none."""
+        return (n_samples - self.samples) // self.stride + 1
 
 
 @dataclass(frozen=True)
@@ -106,21 +117,6 @@ class WindowInput(WindowShape):
         given = {name.casefold(): f for name, f in self.columns.get("multiply", {}).items()}
         return np.array([given.get(name.casefold(), 1.0) for name in names])
 
-    def features(self, elapsed: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """From complete (rows, channels) and their seconds since the first, to a row a window."""
-        n_samples = int(count_samples(elapsed[-1], self.rate))
-        least = FEWEST_SAMPLES if self.is_trial else self.samples
-        if n_samples < least:
-            raise InputError(
-                f"These {len(x):,} rows last {n_samples / self.rate:g} s, but the model needs "
-                f"{least / self.rate:g} s, which is {least:,} rows at {self.rate:g} Hz."
-            )
-        period = elapsed[-1] / (len(x) - 1)
-        if self.is_trial:
-            return trial_features(self, elapsed, x, period, n_samples)[:, self.places]
-        windows = range((n_samples - self.samples) // self.stride + 1)
-        return sliding_features(self, elapsed, x, period, windows)[:, self.places]
-
 
 @lru_cache(maxsize=16)
 def _places(shape: WindowShape, names: tuple[str, ...]) -> np.ndarray:
@@ -128,6 +124,37 @@ def _places(shape: WindowShape, names: tuple[str, ...]) -> np.ndarray:
     features = shape.names
     known = {name: place for place, name in enumerate(features)}
     return np.array([known.get(name, -1) for name in names] if names else range(len(features)))
+
+
+def longest_step(max_gap: float, rate: float) -> float:
+    """The time between two rows beyond which there is a gap. A slow sensor's usual step is none."""
+    return max(max_gap + ROUNDING, 1.5 / rate if rate else 0)
+
+
+def fill_holes(time: np.ndarray, x: np.ndarray, max_gap: float) -> np.ndarray:
+    """Interpolate each NaN in place, if it lies between readings at most ``max_gap`` apart.
+
+    Returns the last row that each row's values come from.
+    """
+    restarts = np.cumsum(np.diff(time, prepend=time[:1]) < 0)
+    last_needed, absent = np.arange(len(x)), np.isnan(x)
+    for channel in np.flatnonzero(absent.any(axis=0)):
+        holes, known = np.flatnonzero(absent[:, channel]), np.flatnonzero(~absent[:, channel])
+        following = np.searchsorted(known, holes)
+        inside = (following > 0) & (following < len(known))
+        holes, before, after = holes[inside], known[following[inside] - 1], known[following[inside]]
+        span = time[after] - time[before]
+        share = np.divide(time[holes] - time[before], span, out=np.zeros(len(span)), where=span > 0)
+        share[(restarts[before] != restarts[after]) | (span > max_gap + ROUNDING)] = np.nan
+        x[holes, channel] = (1 - share) * x[before, channel] + share * x[after, channel]
+        last_needed[holes] = np.maximum(last_needed[holes], after)
+    return last_needed
+
+
+def as_stored(x: np.ndarray) -> np.ndarray:
+    """Readings rounded as a file's are in a row store, so that both give the same features."""
+    rounded, offsets = Offsets(x.shape[1]).subtract(x)
+    return rounded + offsets if offsets.any() else rounded
 
 
 def count_samples(duration: np.ndarray | float, rate: float) -> np.ndarray:

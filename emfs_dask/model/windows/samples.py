@@ -9,14 +9,22 @@ from typing import Any
 import numpy as np
 
 from emfs_dask.errors import InputError
-from emfs_dask.model.offsets import Offsets
 from emfs_dask.model.rows import LARGEST, other_frame
 from emfs_dask.model.schema import Schema
 from emfs_dask.model.windows.clock import TrueClock
-from emfs_dask.model.windows.recording import SECONDS_IN, WindowInput
+from emfs_dask.model.windows.recording import (
+    FEWEST_SAMPLES,
+    MOST_DOWNSAMPLING,
+    MOST_UPSAMPLING,
+    SECONDS_IN,
+    WindowInput,
+    as_stored,
+    count_samples,
+    fill_holes,
+    sliding_features,
+    trial_features,
+)
 
-_SLACK = 1e-6  # the rounding of a time in seconds since 1970
-_MOST_UPSAMPLING, _MOST_DOWNSAMPLING = 20, 1e5
 _CUT_WINDOWS = "Predict each part by itself, or use cut_windows."
 
 
@@ -154,7 +162,7 @@ def _seconds(time: Any, rate: float, n_rows: int, windows: WindowInput) -> np.nd
         seconds = TrueClock(windows.length, windows.max_gap).all_times(seconds)
     in_order = np.fmax.accumulate(seconds)  # a row that is out of order has no time
     steps = np.diff(np.where(np.isnan(seconds), in_order, seconds))
-    longest = max(windows.max_gap + _SLACK, 1.5 / windows.rate)
+    longest = windows.longest_step
     if (breaks := (steps < 0) | (steps > longest)).any():
         row = int(breaks.argmax())
         raise InputError(
@@ -162,7 +170,7 @@ def _seconds(time: Any, rate: float, n_rows: int, windows: WindowInput) -> np.nd
             f"a step must be 0 to {longest:.3g} s. {_CUT_WINDOWS}"
         )
     periods = (in_order[-1] - seconds[0]) * windows.rate  # of the windows
-    if not (n_rows - 1) / _MOST_DOWNSAMPLING <= periods <= _MOST_UPSAMPLING * (n_rows - 1):
+    if not (n_rows - 1) / MOST_DOWNSAMPLING <= periods <= MOST_UPSAMPLING * (n_rows - 1):
         raise InputError(f"The rows' rate is too far from the windows' {windows.rate:g} Hz.")
     return seconds
 
@@ -182,24 +190,27 @@ def _as_seconds(time: Any) -> np.ndarray:
 
 
 def _features(x: np.ndarray, seconds: np.ndarray, windows: WindowInput) -> np.ndarray:
-    for channel in np.flatnonzero(~np.isfinite(x).all(axis=0)):
-        _fill(x[:, channel], seconds, windows.max_gap, windows.channels[channel])
+    """A row for each window of one recording."""
+    x[np.isinf(x)] = np.nan
+    fill_holes(seconds, x, windows.max_gap)
+    if np.isnan(x).any():
+        row, channel = np.argwhere(np.isnan(x))[0]
+        raise InputError(
+            f"The channel {windows.channels[channel]!r} has no value in row {row} (counting from "
+            f"0), and none within {windows.max_gap:g} s on both sides to fill it from. "
+            + _CUT_WINDOWS
+        )
     if np.abs(x).max() > LARGEST:
         raise InputError("A sample is too large for float32.")
-    rounded, offsets = Offsets(x.shape[1]).subtract(x)  # as a file's rows are stored
-    stored = rounded + offsets if offsets.any() else rounded
-    return windows.features(seconds - seconds[0], stored)
-
-
-def _fill(values: np.ndarray, seconds: np.ndarray, max_gap: float, name: str) -> None:
-    """Interpolate in place, between readings that are at most ``max_gap`` apart."""
-    is_known = np.isfinite(values)
-    holes, known = np.flatnonzero(~is_known), np.flatnonzero(is_known)
-    times = np.concatenate([[-np.inf], seconds[known], [np.inf]])
-    after = np.searchsorted(known, holes) + 1
-    if (too_far := times[after] - times[after - 1] > max_gap + _SLACK).any():
+    x, elapsed, rate = as_stored(x), seconds - seconds[0], windows.rate
+    n_samples = int(count_samples(elapsed[-1], rate))
+    if n_samples < (least := FEWEST_SAMPLES if windows.is_trial else windows.samples):
         raise InputError(
-            f"The channel {name!r} has no value in row {holes[too_far.argmax()]} (counting from "
-            f"0), and none within {max_gap:g} s on both sides to fill it from. {_CUT_WINDOWS}"
+            f"These {len(x):,} rows last {n_samples / rate:g} s, but the model needs "
+            f"{least / rate:g} s, which is {least:,} rows at {rate:g} Hz."
         )
-    values[holes] = np.interp(seconds[holes], seconds[known], values[known])
+    period = elapsed[-1] / (len(x) - 1)
+    if windows.is_trial:
+        return trial_features(windows, elapsed, x, period, n_samples)[:, windows.places]
+    numbers = range(windows.count_windows(n_samples))
+    return sliding_features(windows, elapsed, x, period, numbers)[:, windows.places]
