@@ -18,10 +18,15 @@ from emfs_dask.cli.output import JsonOption, console, reading_progress, result
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.data.options import ReadOptions, WindowSettings
 
+DataArgument = Annotated[str, typer.Argument(help="A file, folder, URL, or glob in quotes.")]
+StoreOption = Annotated[
+    str, typer.Option("--output", "-o", metavar="STORE", help="The Zarr store to write.")
+]
+
 
 @with_groups
 def inspect(
-    data: Annotated[str, typer.Argument(help="A file, folder, URL, or glob in quotes.")],
+    data: DataArgument,
     cutting: WindowSettings,
     options: ReadOptions,
     as_json: JsonOption = False,
@@ -38,10 +43,8 @@ def inspect(
 
 @with_groups
 def ingest(
-    data: Annotated[str, typer.Argument(help="A file, folder, URL, or glob in quotes.")],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="STORE", help="The Zarr store to write.")
-    ],
+    data: DataArgument,
+    output: StoreOption,
     options: ReadOptions,
     as_json: JsonOption = False,
 ) -> None:
@@ -62,27 +65,21 @@ def ingest(
 def dataset(
     name: Annotated[str, typer.Argument(help="dsa, pamap2, hhar, opportunity or vlcs.")],
     path: Annotated[str, typer.Argument(help="The downloaded zip file, or its unpacked folder.")],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="STORE", help="The Zarr store to write.")
-    ],
+    output: StoreOption,
     part: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="PAMAP2: protocol (the default), optional or all. HHAR: phones_accelerometer "
+        option(
+            "NAME",
+            "PAMAP2: protocol (the default), optional or all. HHAR: phones_accelerometer "
             "(the default), phones_gyroscope, watch_accelerometer or watch_gyroscope.",
         ),
     ] = None,
     domain: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="HHAR: user (the default), device or model."),
+        str | None, option("NAME", "HHAR: user (the default), device or model.")
     ] = None,
-    x_key: Annotated[
-        str | None, typer.Option(metavar="KEY", help="VLCS: the array of features.")
-    ] = None,
+    x_key: Annotated[str | None, option("KEY", "VLCS: the array of features.")] = None,
     y_key: Annotated[
-        str | None,
-        typer.Option(metavar="KEY", help="VLCS: the labels, unless they are the last column."),
+        str | None, option("KEY", "VLCS: the labels, unless they are the last column.")
     ] = None,
     storage_option: StorageOption = None,
     as_json: JsonOption = False,
@@ -107,9 +104,7 @@ def windows(
     data: Annotated[
         str, typer.Argument(help="Raw recordings: a file, folder, glob in quotes, or store.")
     ],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="STORE", help="The Zarr store to write.")
-    ],
+    output: StoreOption,
     cutting: WindowSettings,
     options: ReadOptions,
     cluster: ClusterOptions,

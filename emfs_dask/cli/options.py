@@ -64,7 +64,8 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _refuse_idle_options(values: Mapping[str, Any], filed: list[str]) -> None:
     """Those of a file of options are exempt, since it may serve several inputs."""
-    from emfs_dask.data.readers.idle import refuse_idle_options
+    from emfs_dask.data.readers.formats import refuse_idle_options
+    from emfs_dask.data.readers.outside import outside_paths
 
     inputs = [values.get(name) for name in ("data", "source", "target")]
     beside = getattr(values.get("answering"), "answers", None) or values.get("answers") or []
@@ -74,6 +75,7 @@ def _refuse_idle_options(values: Mapping[str, Any], filed: list[str]) -> None:
     if has_model or values.get("cutting") not in (None, WindowSettings()):
         filed = [*filed, "rename"]  # it may name a sensor, and cutting checks that
     paths = [path for path in inputs if isinstance(path, str)]
+    beside = [*beside, *outside_paths(values["options"])]
     refuse_idle_options(values["options"], paths, beside, exempt=filed)
 
 

@@ -6,6 +6,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from emfs_dask.errors import InputError
 
 _MOST_LISTED = 8
 MISSING = frozenset(
@@ -42,6 +45,14 @@ def name_key(name: str) -> str:
 def renamed(name: str, renames: Mapping[str, str]) -> str:
     """The new name, if there is one. A later entry wins."""
     return next((new for old, new in reversed([*renames.items()]) if fold(old) == fold(name)), name)
+
+
+def matches(specs: Iterable[str], *names: str) -> bool:
+    """Whether an option's values give one of ``names``: as it is, in a list, or by a pattern."""
+    parts = {fold(part) for spec in specs for part in (spec, *spec.split(","))}
+    return any(
+        name == part or fnmatchcase(name, part) for name in map(fold, names) for part in parts
+    )
 
 
 def listing(names: Iterable[str]) -> str:
@@ -121,3 +132,12 @@ def decimal_evidence(
     if any(votes.values()):
         return max(votes, key=votes.__getitem__), None
     return None, ambiguous if ambiguous and ("," in ambiguous or delimiter == ";") else None
+
+
+def ambiguous_number(file: object, cell: str) -> InputError:
+    fraction, thousands = ",." if "," in cell else ".,"
+    return InputError(
+        f"{file}: {cell} could be a decimal fraction or a number of thousands, and no other cell "
+        f"settles it. Give --decimal '{fraction}' for a fraction, or --decimal '{thousands}' for "
+        "thousands."
+    )

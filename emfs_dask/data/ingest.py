@@ -18,8 +18,9 @@ from emfs_dask.data.cells import listing
 from emfs_dask.data.options import ROLES
 from emfs_dask.data.readers import Batch, OnRows, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, find_files
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW, aliases, row_stores
-from emfs_dask.data.readers.stream import as_frame, outside_paths
+from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.errors import InputError, StoreError
 from emfs_dask.model.schema import FILLS
@@ -112,9 +113,7 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
         lines.append("The labels are numbers, for a regression.")
     if isinstance(recipe.get("label"), list):
         lines.append(f"Outputs: {listing(recipe['label'])}")
-    for title, name in _COUNTS.items():
-        if counts[name]:
-            lines.append(f"{title}: {counts[name]:,}")
+    lines += [f"{title}: {counts[name]:,}" for title, name in _COUNTS.items() if counts[name]]
     return summary, "\n".join(lines)
 
 

@@ -30,7 +30,7 @@ from emfs_dask.data.readers.files import (
     field_names,
     find_files,
 )
-from emfs_dask.data.readers.formats import detect, open_file
+from emfs_dask.data.readers.formats import open_file
 from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.intervals import interval_columns, interval_files
@@ -219,7 +219,7 @@ class _Survey:
     def _describe(self, kind: _Kind) -> dict[str, Any]:
         files = []
         for layout in kind.layouts:
-            file: dict[str, Any] = {"name": _name(layout.file)}
+            file: dict[str, Any] = {"name": layout.file.constants[FILE_COLUMN]}
             try:
                 file |= self._measure(kind, layout) if kind.what == "readings" else {}
             except InputError as error:
@@ -249,9 +249,7 @@ class _Survey:
             trial=(),
             sensor=None,
         )
-        group = FileGroup(
-            [layout], options, columns, rate=None, by_file=False, inherits_times=False
-        )
+        group = FileGroup([layout], options, columns)
         clocks: dict[Hashable, Clock] = defaultdict(Clock)
         n_rows, missing, span, whole = 0, 0, [math.inf, -math.inf], True
         max_gap = self.settings.max_gap
@@ -282,10 +280,6 @@ class _Survey:
             "time_reversals": sum(clock.reversals for clock in clocks.values()),
             "repeated_times": sum(clock.repeats for clock in clocks.values()),
         }
-
-
-def _name(file: InputFile) -> str:
-    return file.constants[FILE_COLUMN]
 
 
 def _common_ending(names: list[str]) -> str:
@@ -380,7 +374,7 @@ def sample_columns(layout: Layout, options: ReadOptions) -> tuple[list[Column], 
     """The file's columns, without any numeric preamble."""
     file, finder = layout.file, layout.finder
     with (
-        open_file(file, Request(options, [file]), detect(file)) as table,
+        open_file(file, Request(options, [file])) as table,
         closing(table.pieces([], [*finder.visible])) as pieces,
     ):
         piece = next((piece for piece in pieces if len(piece.rows)), None)

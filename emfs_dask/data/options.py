@@ -81,14 +81,12 @@ class ReadOptions:
     categorical: Annotated[
         tuple[str, ...], Flag("COLUMNS", "Features whose values are categories: text or codes.")
     ] = ()
-    weight: Annotated[str | None, Flag("COLUMN", "How much each source row counts in the fit.")] = (
-        None
-    )
+    weight: Annotated[str | None, Flag("COLUMN", "How much each source row counts.")] = None
     groups: Annotated[
         str | None, Flag("COLUMN", "Rows that validation keeps together, such as a patient's.")
     ] = None
     id: Annotated[
-        str | None, Flag("COLUMN", "The column on which a file of labels is joined, if unclear.")
+        str | None, Flag("COLUMN", "The samples' ids, to join a file of labels on. No feature.")
     ] = None
     task: Annotated[
         str | None,
@@ -224,10 +222,6 @@ class ReadOptions:
         with_role = [spec for role in ROLES for spec in self.specs(role)]
         with_role += [self.id] if self.id else []
         return [*with_role, *self.drop, *self.keep, *self.use, *self.categorical, *self.rename]
-
-    def sets_aside(self, name: str) -> bool:
-        """Whether ``drop`` or ``keep`` gives this very name."""
-        return name in ",".join((*self.drop, *self.keep)).split(",")
 
     def for_target(
         self, recipe: Mapping[str, Any], *, label: str | tuple[str, ...] | None = None

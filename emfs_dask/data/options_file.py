@@ -24,11 +24,9 @@ _PARSERS: dict[type, Callable[[str], Any]] = {
 }
 _FOR_COMMANDS_ONLY = ("output", "json", "workers", "memory-limit")
 _FLAG = re.compile(r"(?<![\w'-])--([a-z][a-z-]+)")
-_SWITCHES = {
-    "target": "by_label=False",
-    "allow-missing-chunks": "allow_missing_chunks=True",
-    "join": "join=True",
-    "intervals-from-start": "intervals_from_start=True",
+_SWITCHES = {"target": "by_label=False"} | {
+    name: f"{name.replace('-', '_')}=True"
+    for name in ("allow-missing-chunks", "join", "intervals-from-start", "markers")
 }
 
 

@@ -18,6 +18,7 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
+from emfs_dask.data.options import check_choice
 from emfs_dask.data.options_file import explaining_flags
 from emfs_dask.data.readers import Batch, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, temporary_copy
@@ -76,7 +77,7 @@ def open_members(path: str | Path, pattern: str, example: str) -> Iterator[list[
     if not root.exists():
         raise InputError(f"{root} does not exist.")
     paths = sorted(p for p in root.rglob("*") if p.is_file()) if root.is_dir() else [root]
-    entries = [Member(p.as_posix(), (), partial(_open, p)) for p in paths]
+    entries = [Member(p.as_posix(), (), partial(p.open, "rb")) for p in paths]  # type: ignore[arg-type]
     with ExitStack() as stack:
         wanted = re.compile(rf"(?:^|/){pattern}$", re.IGNORECASE)
         members = sorted(_search(entries, wanted, stack, _DEEPEST_ZIP), key=lambda m: m.groups)
@@ -92,10 +93,6 @@ def open_members(path: str | Path, pattern: str, example: str) -> Iterator[list[
                     "Give a folder that holds one copy."
                 )
         yield members
-
-
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
 
 
 def _search(
@@ -269,8 +266,7 @@ _PAMAP2_ACTIVITIES = {
 
 def load_pamap2(path: str | Path, store: Location, *, part: str = "protocol") -> RowStore:
     """Store the files ``Protocol/subject1NN.dat``, those in ``Optional``, or all."""
-    if part not in _PAMAP2_PARTS:
-        raise InputError(f"--part is {part!r}, but PAMAP2 has {', '.join(_PAMAP2_PARTS)}.")
+    check_choice("part", part, [*_PAMAP2_PARTS])
     pattern = rf"({_PAMAP2_PARTS[part]})/subject(\d+)\.dat"
     example = f"{_PAMAP2_PARTS[part].split('|')[0]}/subject101.dat"
     with open_members(path, pattern, example) as members:
@@ -299,10 +295,8 @@ def load_hhar(
     path: str | Path, store: Location, *, part: str = _HHAR_PARTS[0], domain: str = "user"
 ) -> RowStore:
     """Store one of the four CSV files. A recording is one user's rows from one device."""
-    if part.lower() not in _HHAR_PARTS:
-        raise InputError(f"--part is {part!r}, but HHAR has {', '.join(_HHAR_PARTS)}.")
-    if domain.lower() not in _HHAR_DOMAINS:
-        raise InputError(f"--domain is {domain!r}, but HHAR has {', '.join(_HHAR_DOMAINS)}.")
+    check_choice("part", part.lower(), _HHAR_PARTS)
+    check_choice("domain", domain.lower(), _HHAR_DOMAINS)
     with open_members(path, rf"{part}\.csv", f"{part.capitalize()}.csv") as (member,):
         return write_dataset(
             "hhar", _hhar_batches(member, domain.capitalize()), store, _HHAR_CHANNELS

@@ -20,8 +20,8 @@ from emfs_dask.data.demo import demo_tables
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import ReadOptions
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW
-from emfs_dask.data.readers.stream import outside_paths
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.api import write_windows
 from emfs_dask.data.windows.recipe import needing_only

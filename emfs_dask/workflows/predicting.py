@@ -17,7 +17,7 @@ from emfs_dask.cluster.waiting import check_workers
 from emfs_dask.data.ingest import fill_policy
 from emfs_dask.data.predictions import PredictionWriter, Results, covering_names
 from emfs_dask.data.readers import Batch, ReadOptions, label_text, read_batches
-from emfs_dask.data.readers.stream import outside_paths
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.windows import WindowSettings, window_batches
 from emfs_dask.data.windows.lazy import describe_counts
 from emfs_dask.engine.progress import current_progress

@@ -17,7 +17,7 @@ from emfs_dask.data.cells import listing
 from emfs_dask.data.readers import ReadOptions, label_text
 from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.readers.labels import match_labels
-from emfs_dask.data.readers.stream import outside_paths
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.errors import InputError, StoreError

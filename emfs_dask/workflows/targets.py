@@ -17,8 +17,8 @@ from emfs_dask._version import __version__
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions, label_text, read_batches
 from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW
-from emfs_dask.data.readers.stream import outside_paths
 from emfs_dask.data.windows import WindowRecipe, WindowSettings
 from emfs_dask.data.windows.api import write_windows
 from emfs_dask.emfs.plan import sample_rows

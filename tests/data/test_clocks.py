@@ -255,7 +255,7 @@ def test_intervals_name_recordings_as_the_windows_do(tmp_path):
             {"intervals_from_start": True},
             r"s\. For another unit.*unit\.",
         ),
-        ("start_ms\tlabel\n0\ta\n1,500\tb\n", {}, "'1,500' may be thousands.*--decimal"),
+        ("start_ms\tlabel\n0\ta\n1,500\tb\n", {}, "1,500 could be a decimal fraction.*--decimal"),
         ("0,1\n1,2\n2,3\n", {}, "no labels"),
         ("file,start,end,confidence\na,0,3,0.5\n", {}, "no column for the intervals' label"),
         ("x,1,0,3,a\n", {"rename": ["3=start", "4=end"]}, "--rename 1=label"),
@@ -323,5 +323,6 @@ def test_intervals_in_times_of_day_follow_the_readings_past_midnight(tmp_path, i
     ],
 )
 def test_an_option_for_times_that_the_readings_lack_is_named(form, idle):
-    with pytest.warns(AdaptationWarning, match=f"--{[*idle][0].replace('_', '-')} had no effect"):
+    (name,) = idle
+    with pytest.warns(AdaptationWarning, match=f"--{name.replace('_', '-')} had no effect"):
         cut_windows(night(form or "%H")[bool(form)][:200], **BY_TIME, **idle)

@@ -14,7 +14,8 @@ from scipy import sparse
 
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions, read_batches
-from emfs_dask.data.readers.idle import refuse_idle_options
+from emfs_dask.data.readers.formats import refuse_idle_options
+from emfs_dask.data.windows import cut_windows
 from emfs_dask.engine.progress import Progress, reporting_to
 from emfs_dask.errors import InputError
 
@@ -157,11 +158,26 @@ def test_a_sheet_with_titles_and_ids_in_another_case(tmp_path, top):
     assert read(data, keep="sample_id", label=f"{sheet}::y").labels == list("uvw")
 
 
+def test_ids_that_differ_are_never_matched_in_order(tmp_path):
+    data = csv(tmp_path, X[:3].assign(file=["s1.bam", "s2.bam", "s3.bam"]))
+    sheet = write(tmp_path, "sample,y\ns3,w\ns1,u\ns2,v\n", "s.csv")
+    with pytest.raises(InputError, match=r"ids such as 's3'.*others, such as 's1\.bam'"):
+        read(data, keep="file", label=f"{sheet}::y")
+
+
+def test_a_sheet_from_r_whose_ids_have_lost_their_zeros(tmp_path):
+    data = csv(tmp_path, X[:3].assign(vial=["001", "002", "010"]))
+    sheet = write(tmp_path, '"vial" "y"\n"1" 10 "w x"\n"2" 1 "u"\n"3" 2 "v"\n', "s.txt")
+    assert read(data, keep="vial", label=f"{sheet}::y").labels == ["u", "v", "w x"]
+
+
 def test_classes_that_differ_by_a_slip_are_named(tmp_path, notes):
     read(write(tmp_path, "a,y\n5,case\n2,Case.\n3,a\n1,A\n"), label="y")
     assert [note.partition("csv, ")[2][:40] for note in notes] == [
         "'case', 'Case.' are different classes. M"
     ]
+    cut_windows(X.assign(y=["sit"] * 60 + ["Sit"] * 60), rate=20, length=1, label="y")
+    assert "'sit', 'Sit' are different classes" in notes[-1]
 
 
 # Samples in columns
@@ -212,13 +228,39 @@ def test_a_bare_matrix_and_columns_that_are_no_samples(tmp_path):
     assert_rows(read(csv(tmp_path, X.set_axis(IDS).T), layout="columns"), X)
     path = write(tmp_path, "gene_id,symbol,length,p,q\n7157,TP53,2512,5,0\n672,BRCA1,7088,1,9\n")
     with pytest.raises(InputError, match="give --drop symbol"):
-        read(path, layout="columns")
+        read(path, layout="columns", drop="length")
     source = read(path, layout="columns", drop="symbol,length")
     for found in (source, like(source, path)):
         assert_rows(found, [[5, 1], [0, 9]])
         assert found.names == ["7157", "672"]
-    with pytest.raises(InputError, match="give --drop Mean"):
-        read(write(tmp_path, ",p,q,Mean\ng,1,3,2\nh,5,7,6\n"), layout="columns")
+
+
+@pytest.mark.parametrize(
+    ("table", "names"),
+    [
+        (TURNED[:4].T.assign(Total=9).T, "Total"),
+        (TURNED[:4].T.assign(Mean=1, SD=2).T, "Mean,SD"),
+        (TURNED[:4].assign(Mean=1, SD=2), "Mean,SD"),
+        (pd.concat([TURNED[:4][[]].assign(Average=1), TURNED[:4]], axis=1), "Average"),
+        (pd.concat([TURNED[:4][[]].assign(Start=5, End=9), TURNED[:4]], axis=1), "Start,End"),
+    ],
+)
+def test_statistics_beside_a_transposed_table_are_no_samples_or_features(tmp_path, table, names):
+    path = csv(tmp_path, table, index=True)
+    with pytest.raises(InputError, match=f"Give --drop {names} to"):
+        read(path, layout="columns")
+    source = read(path, layout="columns", drop=names)
+    for found in (source, like(source, path)):
+        assert_rows(found, X)
+    assert_rows(read(path, layout="columns", use=names), table.T)
+
+
+def test_notes_with_a_cell_for_each_sample_end_at_a_marker(tmp_path):
+    notes = "!title," + ",".join(f"about {name}" for name in IDS) + "\n!table_begin\n"
+    path = write(tmp_path, notes + TURNED.to_csv())
+    found = read(path, layout="columns", label="group", keep="sample")
+    assert_rows(found, X)
+    assert found.kept["sample"].tolist() == IDS
 
 
 @pytest.mark.parametrize(
@@ -226,6 +268,7 @@ def test_a_bare_matrix_and_columns_that_are_no_samples(tmp_path):
     [
         ("nm\tabsorbance\n", ""),
         ("", ""),
+        ("User: lab\nPixels in spectrum: 40\n>>>Begin Spectral Data<<<\n", ""),
         ("Device\tNIR 3\nScans\t32\nXYDATA\n", "\n[Comments]\n" + "Setting\t1\n" * 60),
     ],
 )
@@ -373,6 +416,9 @@ def test_summary_rows_in_a_sheet_and_a_footer_that_would_cost_samples(tmp_path):
     for path in (book, csv(tmp_path, table)):
         with pytest.raises(InputError, match="row 52: this line fits --footer, but many rows"):
             read(path, drop="sample", footer="S50")
+    subtotals = csv(tmp_path, table[:121].replace({"S50": "Mean"}))
+    with pytest.raises(InputError, match="row 122: this is a row of totals"):
+        read(subtotals, drop="sample")
     states = csv(tmp_path, X[:3].assign(state=["ND", "NE", "SD"]))
     assert len(read(states, drop="state").x) == 3
 

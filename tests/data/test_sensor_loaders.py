@@ -206,7 +206,7 @@ def test_wrong_names_paths_and_options(pamap2, tmp_path):
         ("dsa", pamap2, {}, "no file like"),
         ("dsa", tmp_path / "absent", {}, "does not exist"),
         ("dsa", pamap2, {"part": "all"}, "--part does not apply"),
-        ("pamap2", pamap2, {"part": "most"}, "protocol, optional, all"),
+        ("pamap2", pamap2, {"part": "most"}, "'protocol', 'optional', 'all'"),
         ("pamap2", cut_short, {}, "Cannot read .*short.zip"),
         ("pamap2", tmp_path, {}, "one copy"),
     ]:

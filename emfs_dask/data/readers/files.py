@@ -166,7 +166,7 @@ def find_files(path: PathLike, storage_options: Mapping[str, Any]) -> list[Input
         filesystem, inner = location.filesystem()
         if is_on_web(location) or filesystem.exists(inner):
             search.add(location)
-            problem = "holds no data files. Their names end in .csv, .parquet, .npy and the like"
+            problem = "holds no data files, such as .csv or .npy. A glob such as '*.dta' reads any"
         elif glob.has_magic(inner):
             search.add_matches(location)
             problem = "matches no file"

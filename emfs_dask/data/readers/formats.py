@@ -1,18 +1,18 @@
-"""Tell a file's format from its first bytes, whatever it is called, and open it."""
+"""Tell a file's format from its first bytes, open it, and know which options it heeds."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from emfs_dask.data.cells import renamed
+from emfs_dask.data.cells import fold, quoted, renamed
 from emfs_dask.data.options import ReadOptions
 from emfs_dask.data.readers.arrays import open_npy, open_npz
 from emfs_dask.data.readers.containers import open_hdf5, open_mat, open_mat73, open_zarr
-from emfs_dask.data.readers.files import InputFile
+from emfs_dask.data.readers.files import InputFile, find_files
 from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.data.readers.parquet import open_feather, open_parquet
 from emfs_dask.data.readers.records import (
@@ -27,6 +27,7 @@ from emfs_dask.data.readers.text import open_text
 from emfs_dask.data.readers.workbook import each_sheet, open_workbook, takes_several
 from emfs_dask.errors import InputError
 from emfs_dask.storage.format import read_header
+from emfs_dask.storage.location import Location
 
 Opener = Callable[[InputFile, Request], OpenFile]
 
@@ -50,12 +51,26 @@ _REFUSED = {
     rb"RD[XA][23]\n|X\n\x00\x00": "holds objects of R",
     rb"\s*<(\?xml|!(?i:doctype)|(?i:html))": "is HTML or XML",
 }
-_WITH_KEYS = (open_npz, open_mat, open_mat73, open_hdf5, open_zarr, open_workbook, open_libsvm)
+_TYPED = (open_text, open_workbook)
+_KEYED = (open_npz, open_mat, open_mat73, open_hdf5, open_zarr)
+_HEEDED_BY: dict[str, tuple[str, tuple[Opener, ...]]] = {
+    "delimiter": ("text tables", (open_text,)),
+    "encoding": ("text", (open_text, open_arff, open_json, open_libsvm, open_statistical)),
+    **dict.fromkeys(("decimal", "header", "first_row", "footer"), ("text and sheets", _TYPED)),
+    "layout": ("text, sheets and arrays", (*_TYPED, open_npy, *_KEYED)),
+    "key": ("workbooks and files of several arrays", (open_workbook, *_KEYED)),
+    "allow_missing_chunks": ("other programs' Zarr stores", (open_zarr,)),
+}
+"""The options that only some formats heed: those in words, and their openers."""
+_FOR_ANY_FILE = {"encoding", "decimal", "allow_missing_chunks"}
 
 
 @contextmanager
-def open_file(file: InputFile, request: Request, opener: Opener) -> Iterator[OpenFile]:
+def open_file(
+    file: InputFile, request: Request, opener: Opener | None = None
+) -> Iterator[OpenFile]:
     """The open file. Any failure while it is read becomes an error that names it."""
+    opener = opener or detect(file)
     with file.errors(), ExitStack() as cleanup:
         yield _with_new_names(opener(file, replace(request, cleanup=cleanup)), request.options)
 
@@ -128,4 +143,50 @@ def detect(file: InputFile) -> Opener:
 
 
 def takes_key(opener: Opener) -> bool:
-    return opener in _WITH_KEYS
+    return opener in (*_KEYED, open_workbook, open_libsvm)
+
+
+def refuse_idle_options(
+    options: ReadOptions,
+    inputs: Sequence[str],
+    beside: Sequence[str] = (),
+    *,
+    exempt: Collection[str] = (),
+) -> None:
+    """Refuse an option that no input heeds. Answers and labels ``beside`` them heed only some."""
+    given = {name: getattr(options, name) for name in _HEEDED_BY if name not in exempt}
+    idle = {name for name, value in given.items() if value is not None and value is not False}
+    if options.weight or options.task == "regression":  # any format may hold those as text
+        idle.discard("decimal")
+    renames = {} if "rename" in exempt else {fold(new): old for old, new in options.rename.items()}
+    if not inputs or not (idle or renames):
+        return
+
+    def files() -> Iterator[tuple[InputFile, bool]]:
+        for path in [*inputs, *beside]:
+            yield from ((f, path in inputs) for f in find_files(path, options.storage_options))
+
+    try:
+        for file, is_input in files():
+            opener, heeded = detect(file), idle if is_input else idle & _FOR_ANY_FILE
+            idle = idle - {name for name in heeded if opener in _HEEDED_BY[name][1]}
+            if file.is_zarr:  # beside a store of windows, --rename is for the raw recordings
+                renames = {}
+            if renames and is_input:
+                with open_file(file, Request(options, [file]), opener) as table:
+                    names = {*map(fold, table.names or ())}
+                    renames = {new: renames[new] for new in renames.keys() - names}
+            if not (idle or renames):
+                return
+    except InputError:  # reading will say so, unless it skips the file
+        return
+    where = " or ".join(str(Location.parse(path)) for path in inputs)
+    if not idle:
+        raise InputError(
+            f"--rename finds no column {quoted(min(renames.values()))} in {where}. Only a column "
+            "without a name of its own goes by its number."
+        )
+    raise InputError(
+        f"--{min(idle).replace('_', '-')} does not apply to {where}: it is for "
+        f"{_HEEDED_BY[min(idle)][0]}. Leave it out."
+    )

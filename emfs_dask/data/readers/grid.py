@@ -8,12 +8,13 @@ from bisect import bisect
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 
 import numpy as np
 import pyarrow as pa
 
 from emfs_dask.data.cells import (
+    ambiguous_number,
     decimal_evidence,
     is_missing,
     is_number,
@@ -37,12 +38,13 @@ from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
 
 _INDEX_NAME = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|average|avg|mean|median|summe|gesamt|mittelwert|moyenne|"
     r"minimum|maximum|variance|st(an)?d(ard)?\.? ?dev\w*\.?)( ?\(.*\))?:?",
     re.IGNORECASE,
 )
 _STATISTIC = re.compile(r"%? ?(r?sd|std|sem?|cv|var|min|max|n|count|range)\b.{0,6}|", re.IGNORECASE)
+SPREADS = ("sd", "std", "sem")
 FOOTER_ROWS = 12
 """The most rows of numbers that a table is taken to have below its samples."""
 
@@ -143,25 +145,27 @@ class Converter:
         return x
 
     def refuse_summary(self, tail: Sequence[Row]) -> None:
-        """Last rows of totals would pass for samples. A real class has other rows too."""
-        for place, row in enumerate(() if self.grid.strict else tail):
+        """Last rows of totals would pass for samples. A real class recurs, as the others do."""
+        for place, row in enumerate(() if self.grid.strict or self.grid.transposed else tail):
             filled = [i for i, cell in enumerate(row.cells) if cell.strip()]
             words = [i for i in filled if is_text(row.cells[i])]
             if not words or (len(words) > 1 and words[0] != filled[0]):
                 continue
             column, word = words[0], row.cells[words[0]].strip()
             is_long = row.line > 2 * FOOTER_ROWS  # so that a word which never recurs tells
-            is_spread = is_long and row is tail[-1] and word.lower() in ("sd", "std", "sem")
-            if not (is_spread or _SUMMARY.fullmatch(word)):
+            is_spread = is_long and row is tail[-1] and word.lower() in SPREADS
+            if not (is_spread or SUMMARY.fullmatch(word)):
                 continue
             titles = ["".join(one.cells[column : column + 1]).strip() for one in tail[place:]]
-            are_known = all(_SUMMARY.fullmatch(t) or _STATISTIC.fullmatch(t) for t in titles)
+            are_known = all(SUMMARY.fullmatch(t) or _STATISTIC.fullmatch(t) for t in titles)
             if word in titles[1:] or not (are_known or is_long):
                 continue
             above = takewhile(lambda one: one.line < row.line, self.reread())  # noqa: B023
-            cells = (one.cells[column].strip() for one in above if column < len(one.cells))
-            recurs = (cell in titles for cell in cells if cell)
-            if not next(recurs, True) and not any(recurs):  # an only row sums up nothing
+            cells = filter(None, ("".join(one.cells[column : column + 1]).strip() for one in above))
+            top = list(islice(cells, 50))
+            others = [cell for cell in top if cell not in titles]
+            are_ids = len({*others}) == len(others) > 8  # then a word that recurs is a subtotal's
+            if top and (are_ids or {*titles}.isdisjoint(chain(top, cells))):
                 raise InputError(
                     f"{self.file}, row {row.line}: this is a row of totals or averages "
                     f"({quoted(word)}). Delete it, or rename it if it is a sample."
@@ -221,7 +225,7 @@ class Converter:
             advice = (
                 f"Mend or empty the cell, or give --drop {shlex.quote(name)}. If it means no "
                 f"value, give --missing-code {shlex.quote(cell)}."
-            ) + (self._advise_footer(row) if column == 0 else "")
+            ) + (self._advise_footer(row) if column == 0 and row in rows[-FOOTER_ROWS:] else "")
         else:
             texts = [title(i) for i in self.features if is_text(row.cells[i]) and holds_text(i)]
             advice = advice_for_text(texts, self.options)
@@ -231,17 +235,17 @@ class Converter:
         )
 
 
-def above_footer(rows: Iterable[Row], footer: str | None, file: object) -> Iterator[Row]:
-    """The rows up to the one that --footer names. The others are counted in a note."""
-    rows = iter(rows)
+def above_footer(rows: Iterator[Row], request: Request, file: object) -> Iterator[Row]:
+    """The rows up to the one that --footer names."""
     for row in rows:
-        if row.starts_footer(footer):
-            name_footer(row, rows, file)
+        if row.starts_footer(request.options.footer):
+            name_footer(row, rows, request, file)
             return
         yield row
 
 
-def name_footer(first: Row, rest: Iterable[Row], file: object) -> None:
+def name_footer(first: Row, rest: Iterable[Row], request: Request, file: object) -> None:
+    """Count the lines in a note, which one of an input's files gets for all."""
     n_rows = n_data = 0
     for row in rest:
         n_rows += not row.is_blank
@@ -250,18 +254,11 @@ def name_footer(first: Row, rest: Iterable[Row], file: object) -> None:
                 f"{file}, row {first.line}: this line fits --footer, but many rows of numbers "
                 "follow it. Move them to a file of their own, or delete the line."
             )
-    current_progress().note(
-        f"{file}: skipped a footer of {n_rows + 1:,} line(s), from line {first.line}."
-    )
-
-
-def ambiguous_number(file: object, cell: str) -> InputError:
-    fraction, thousands = ",." if "," in cell else ".,"
-    return InputError(
-        f"{file}: {cell} could be a decimal fraction or a number of thousands, and no other cell "
-        f"settles it. Give --decimal '{fraction}' for a fraction, or --decimal '{thousands}' for "
-        "thousands."
-    )
+    if request.memo.setdefault("footer", file) is file:
+        current_progress().note(
+            f"{file}: skipped a footer of {n_rows + 1:,} line(s), from line {first.line}."
+            + " Those of the later files are skipped too." * (file is not request.files[-1])
+        )
 
 
 def open_grid(

@@ -21,8 +21,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfs_dask.data.cells import decimal_evidence, fold, is_missing, listing, parse_number, quoted
+from emfs_dask.data.readers.files import DATA_NAME
 from emfs_dask.data.readers.opened import FileRows
 from emfs_dask.decoding import decode
+from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
 from emfs_dask.model.categories import category_text
 from emfs_dask.model.dates import date_seconds, seconds_of
@@ -32,6 +34,12 @@ from emfs_dask.storage.rows import MOST_CATEGORIES
 def label_text(value: Any) -> str:
     """A label as a person would type it: MATLAB's 3.0 is ``3``."""
     return str(_plain(value))
+
+
+def id_text(value: Any) -> str:
+    """What the spellings of an id share: ``07`` is ``7.0``, and ``a\\S1.csv`` is ``a/s1``."""
+    text = "" if pd.isna(value) else DATA_NAME.sub("", fold(str(value)).replace("\\", "/"))
+    return re.sub(r"^\+?0*(\d+)(\.0*)?$", r"\1", text)
 
 
 def match_labels(values: Iterable[Any], classes: Iterable[Any]) -> np.ndarray:
@@ -115,7 +123,7 @@ class Classes:
     def __init__(self, *, as_text: bool) -> None:
         self._as_text = as_text
         self._first_spellings: dict[str, Any] = {}
-        self._counts: Counter[Any] = Counter()
+        self.counts: Counter[Any] = Counter()
 
     def read(self, column: pa.Array, where: str, decimal: str | None) -> np.ndarray:
         """The column as objects, with None for an empty cell."""
@@ -123,25 +131,11 @@ class Classes:
         if self._as_text:
             values = [None if value is None else str(value) for value in values]
         for i, count in enumerate(np.bincount(codes).tolist()):
-            if values[i] is not None and len(self._counts) <= MOST_CATEGORIES:
+            if values[i] is not None and len(self.counts) <= MOST_CATEGORIES:
                 usual = _usual_spelling(values[i], decimal)
                 values[i] = self._first_spellings.setdefault(usual, values[i])
-                self._counts[values[i]] += count
+                self.counts[values[i]] += count
         return np.array(values, dtype=object)[codes]
-
-    def __len__(self) -> int:
-        return len(self._counts)
-
-    def doubts(self) -> list[str]:
-        """What to say of classes that may be no classes of their own."""
-        alike = defaultdict(list)
-        for value in map(str, self._counts):
-            alike[fold(value).rstrip(".")].append(value)
-        pairs = [own for key, own in alike.items() if len(own) > 1 and len(key) > 2]
-        found = [f"{listing(own)} are different classes. Mend any typing error." for own in pairs]
-        if "NA" in self._counts:
-            found.append("'NA' is a class. If it means no label, give --unlabelled NA.")
-        return found[-3:]
 
     def look_continuous(self) -> bool:
         """Whether the values are many numbers that behave like a measurement.
@@ -149,7 +143,7 @@ class Classes:
         Classes recur, and many classes are usually numbered from 0 or 1. A measurement has
         values that occur only once, or more values than anyone would give classes.
         """
-        counts = {str(value): n for value, n in self._counts.items() if not is_missing(str(value))}
+        counts = {str(value): n for value, n in self.counts.items() if not is_missing(str(value))}
         numbers = [parse_number(text, "," if "," in text else ".") for text in counts]
         if not numbers or None in numbers:
             return False
@@ -164,6 +158,18 @@ class Classes:
         # Fractions are seldom codes, and neither are prices rounded to the hundred.
         may_be_codes = whole and (values % 10).any()
         return len(values) > (500 if may_be_codes else 100) or bool(np.mean(sizes == 1) >= 0.2)
+
+
+def note_doubtful(classes: Collection[Any], where: object) -> None:
+    """Warn of classes that may be no classes of their own."""
+    alike = defaultdict(list)
+    for value in map(str, classes):
+        alike[fold(value).rstrip(".")].append(value)
+    pairs = [own for key, own in alike.items() if len(own) > 1 and len(key) > 2]
+    found = [f"{listing(own)} are different classes. Mend any typing error." for own in pairs]
+    found += ["'NA' is a class. If it means no label, give --unlabelled NA."] * ("NA" in classes)
+    for doubt in found[-3:]:
+        current_progress().note(f"warning: In {where}, {doubt}")
 
 
 def _usual_spelling(value: Any, decimal: str | None) -> str:

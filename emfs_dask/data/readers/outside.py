@@ -6,9 +6,11 @@ have agree. From the first that does not, they are looked up by id.
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,20 +18,55 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from emfs_dask.data.cells import fold, is_text, listing, quoted
-from emfs_dask.data.options import ReadOptions, without_advice_for_data
+from emfs_dask.data.cells import is_text, listing, quoted
+from emfs_dask.data.options import ROLES, ReadOptions, without_advice_for_data
 from emfs_dask.data.readers.columns import Finder, Roles, words_of
-from emfs_dask.data.readers.files import DATA_NAME, InputFile
+from emfs_dask.data.readers.files import DATA_NAME, InputFile, find_files
 from emfs_dask.data.readers.formats import detect, open_file, takes_key
-from emfs_dask.data.readers.labels import distinct_values
-from emfs_dask.data.readers.opened import Column, OpenFile, Request
+from emfs_dask.data.readers.labels import distinct_values, id_text
+from emfs_dask.data.readers.opened import Column, OpenFile, Request, holds_dates
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
-from emfs_dask.model.categories import category_text
+from emfs_dask.storage.location import local_path
 
 _FIRST_ROWS = 2000
 _MOST_COLUMNS = 100
 """Ids are looked for in so many rows and columns of either file."""
+
+
+def _outside_files(spec: str, options: ReadOptions) -> list[InputFile]:
+    """The files that an option such as ``--label`` names: none, if it names a column."""
+    if not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
+        return []
+    path = spec.partition("::")[0]
+    is_path = (
+        "://" in spec
+        or os.path.lexists(local_path(path))
+        or ("*" in path and DATA_NAME.search(path))
+    )
+    return find_files(spec, options.storage_options) if is_path else []
+
+
+def outside_paths(options: ReadOptions) -> list[str]:
+    """The labels, domains and weights that are given as files, which are then inputs too."""
+    return [spec for role in ROLES for spec in options.specs(role) if _outside_files(spec, options)]
+
+
+@contextmanager
+def outside_columns(
+    options: ReadOptions,
+) -> Iterator[tuple[dict[str, dict[str, OutsideColumn]], ReadOptions]]:
+    """Each role's open files by their paths, and the options that name only the other columns."""
+    found: dict[str, dict[str, OutsideColumn]] = {role: {} for role in ROLES}
+    with ExitStack() as stack:
+        for role, columns in found.items():
+            for spec in options.specs(role):
+                if files := _outside_files(spec, options):
+                    columns[spec] = stack.enter_context(closing(OutsideColumn(files, options)))
+            if columns:
+                inside = tuple(spec for spec in options.specs(role) if spec not in columns)
+                options = replace(options, **{role: inside or None})  # type: ignore[arg-type]
+        yield found, options
 
 
 class OutsideColumn:
@@ -48,6 +85,7 @@ class OutsideColumn:
             decimal=options.decimal,
             allow_missing_chunks=options.allow_missing_chunks,
         )
+        self._turning = options.unless_given("layout", "If samples are columns, give --layout.")
         self._others: list[str] = []
         self.size = sum(len(part[0]) for part in self._read([]))
         self._keys: dict[str, str] | None = None  # from the data's columns to this file's
@@ -124,9 +162,8 @@ class OutsideColumn:
         for column in columns:
             title = by_words.get(_letters(roles.title(column)))
             # A shared measurement may be rounded in one file. An id that became a feature is whole.
-            if title and (
-                column not in features or (title in distinct and "".join(theirs[title]).isdecimal())
-            ):
+            is_id = title in distinct and not re.search(r"\d[.,]\d", " ".join(theirs[title]))
+            if title and (is_id or column not in features):
                 shared[roles.title(column)] = title
         if keys := {own: title for own, title in shared.items() if title in distinct}:
             return keys
@@ -145,6 +182,14 @@ class OutsideColumn:
                 if is_there.any() if is_sure else is_there.all() and _are_distinct(mine[column]):
                     self._is_sure = is_sure
                     return {roles.title(column): title}
+        own = next((ids for ids in mine.values() if _are_names(ids)), None)
+        other = next((theirs[title] for title in distinct if _are_names(theirs[title])), None)
+        if own is not None and other is not None and not shared:
+            raise InputError(
+                f"{self.files[0]} has ids such as {quoted(other[0])}, and {finder.file} has "
+                f"others, such as {quoted(own[0])}. Spell them alike, or give a file of one column "
+                f"to match the rows in order.{self._turning}"
+            )
         return shared
 
     def _next(self, count: int) -> list[pa.Array]:
@@ -180,7 +225,7 @@ class OutsideColumn:
         return pd.Index(rows["id"]), values.take(rows.index.to_numpy())
 
     def _mismatch(self, rows: str) -> InputError:
-        advice = "It shares no id with the data."
+        advice = f"It shares no id with the data.{self._turning}"
         if not self._others:
             advice = "" if self.name else "If its first line is a name, give it as FILE::NAME."
         return InputError(
@@ -232,20 +277,19 @@ def _first_ids(finder: Finder, columns: Sequence[Column]) -> Mapping[Column, np.
 
 
 def _as_ids(columns: Sequence[pa.Array]) -> np.ndarray:
-    """Each row's text. ``7`` is ``7.0``, ``S1`` is ``s1``, and a file's name needs no ending."""
-    parts = []
-    for column in columns:
-        codes, values = distinct_values(column, "A column of ids")
-        texts = [
-            "" if v is None else DATA_NAME.sub("", fold(category_text(str(v)))) for v in values
-        ]
-        parts.append(np.array(texts, dtype=object)[codes])
+    """Each row's `id_text`, of one or several columns."""
+    coded = (distinct_values(column, "A column of ids") for column in columns)
+    parts = [np.array([*map(id_text, values)], dtype=object)[codes] for codes, values in coded]
     return np.array(list(map("\0".join, zip(*parts, strict=True))), dtype=object)
 
 
 def _are_distinct(ids: np.ndarray) -> bool:
     filled = ids[ids != ""]
     return 2 * len(filled) > len(ids) and len(set(filled)) >= 0.9 * len(filled)
+
+
+def _are_names(ids: np.ndarray) -> bool:
+    return len(ids) > 1 and _are_distinct(ids) and is_text(ids[0]) and not holds_dates(ids)
 
 
 def _letters(title: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from emfs_dask.data.cells import is_number, tidy
+from emfs_dask.data.cells import is_number, matches, tidy
 from emfs_dask.data.readers.columns import named_like_no_measurement
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.opened import (
@@ -88,7 +88,7 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
     lists: dict[int, range] = {}
     for i, kind in enumerate(types):
         holds_lists = isinstance(kind, _LISTS) and _is_numeric(kind.value_type)
-        if holds_lists and not request.options.sets_aside(names[i]):
+        if holds_lists and not matches((*request.options.drop, *request.options.keep), names[i]):
             lengths = (pc.list_value_length(batch[own[i]]) for batch, _ in read([i], 64))
             if length := next((n for part in lengths for n in part.to_pylist() if n), 0):
                 lists[i] = add_elements(names, i, length, file)
@@ -126,48 +126,46 @@ def arrow_file(file: InputFile, request: Request, schema: pa.Schema, read: ReadC
             }
             yield FileRows(x.T, others, rows, done)
 
-    is_source = request.columns is None and not (request.options.for_windows or request.one_column)
     index = [*(schema.pandas_metadata or {}).get("index_columns", []), "Unnamed: 0"]
-    dates = _dates(schema, read) if request.finds_dates else frozenset()
+    dates, categorical = _typed(schema, read) if request.finds_dates else (frozenset[int](),) * 2
     return OpenFile(
         names,
         len(names),
         pieces,
         index=frozenset(i for i, name in enumerate(own) if name in index).union(*lists.values()),
-        categorical=_categorical(schema, read) - dates if is_source else frozenset(),
+        categorical=categorical if request.columns is None else frozenset(),
         dates=dates,
         lists=lists,
         may_hold_ids=True,
     )
 
 
-def _dates(schema: pa.Schema, read: ReadColumns) -> frozenset[int]:
-    """Dates and timestamps, and strings that begin with one."""
-    kinds = list(enumerate(schema.types))
-    found = {i for i, kind in kinds if pa.types.is_date(kind) or pa.types.is_timestamp(kind)}
-    strings = [i for i, kind in kinds if kind in _STRINGS]
-    for batch, _ in islice(read(strings, _FEWEST_ROWS), 1) if strings else ():
-        found.update(i for i in strings if holds_dates(batch[schema.field(i).name].to_pylist()))
-    return frozenset(found)
+def _typed(schema: pa.Schema, read: ReadColumns) -> tuple[frozenset[int], frozenset[int]]:
+    """The columns of dates, and those of categories as in a frame.
 
-
-def _categorical(schema: pa.Schema, read: ReadColumns) -> frozenset[int]:
-    """Categoricals and strings, as in a frame; but not ids, times, notes or numbers as text."""
+    Strings are categories unless they are dates, ids, notes or numbers as text.
+    """
     described = (schema.pandas_metadata or {}).get("columns", [])
     marked = {one.get("field_name") for one in described if one["pandas_type"] == "categorical"}
-    found, strings = set(), []
-    for i, (name, kind) in enumerate(zip(schema.names, schema.types, strict=True)):
-        if pa.types.is_dictionary(kind) or name in marked:
-            found.add(i)
+    names, dates, categorical, strings = schema.names, set(), set(), []
+    for i, kind in enumerate(schema.types):
+        if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+            dates.add(i)
+        elif pa.types.is_dictionary(kind) or names[i] in marked:
+            categorical.add(i)
         elif kind in _STRINGS:
             strings.append(i)
     for batch, _ in islice(read(strings, _FEWEST_ROWS), 1) if strings else ():
         for i in strings:
-            cells = {cell for cell in batch[schema.field(i).name].to_pylist() if cell}
-            recur = len(cells) <= max(10, len(batch) // 2)
-            if recur and 2 * sum(map(is_number, cells)) <= len(cells):
-                found.add(i)
-    return frozenset(i for i in found if not named_like_no_measurement(schema.field(i).name))
+            distinct = {*(cells := batch[names[i]].to_pylist())} - {None, ""}
+            recur = len(distinct) <= max(10, len(batch) // 2)
+            if holds_dates(cells):
+                dates.add(i)
+            elif recur and 2 * sum(map(is_number, distinct)) <= len(distinct):
+                categorical.add(i)
+    return frozenset(dates), frozenset(
+        i for i in categorical if not named_like_no_measurement(names[i])
+    )
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from emfs_dask.data.cells import quoted, tidy
+from emfs_dask.data.cells import matches, quoted, tidy
 from emfs_dask.data.readers.files import InputFile
 from emfs_dask.data.readers.grid import open_grid
 from emfs_dask.data.readers.header import Grid, Row
@@ -144,10 +144,11 @@ def open_json(file: InputFile, request: Request) -> OpenFile:
         first_values |= {k: v for k, v in record.items() if first_values.get(k) in _EMPTY}
         check_width(len(first_values), file)
     keys, names = list(first_values), list(map(tidy, first_values))
+    aside = (*request.options.drop, *request.options.keep)
     lists = {
         i: add_elements(names, i, len(value), file)
         for i, value in enumerate(first_values.values())
-        if _is_list_of_numbers(value) and not request.options.sets_aside(names[i])
+        if _is_list_of_numbers(value) and not matches(aside, names[i])
     }
     is_nested = all(isinstance(value, dict | list) for value in first_values.values())
     # A source of one line, such as {"a": [1, 2], "b": [3, 4]}, is a whole table stored by columns.

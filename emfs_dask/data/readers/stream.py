@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -27,7 +25,7 @@ from emfs_dask.data.readers.columns import (
     refuse_ids_and_times,
     refuse_numeric_preamble,
 )
-from emfs_dask.data.readers.files import DATA_NAME, InputFile, PathLike, choose_files, find_files
+from emfs_dask.data.readers.files import InputFile, PathLike, choose_files, find_files
 from emfs_dask.data.readers.formats import detect, open_file, takes_key
 from emfs_dask.data.readers.labels import (
     Classes,
@@ -35,14 +33,13 @@ from emfs_dask.data.readers.labels import (
     as_categories,
     as_seconds,
     combinations,
+    note_doubtful,
     without,
 )
 from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, in_best_form
-from emfs_dask.data.readers.outside import OutsideColumn
-from emfs_dask.engine.progress import current_progress
+from emfs_dask.data.readers.outside import OutsideColumn, outside_columns
 from emfs_dask.errors import InputError
 from emfs_dask.model.rows import find_gaps
-from emfs_dask.storage.location import local_path
 from emfs_dask.storage.rows import MOST_CATEGORIES
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.groups import group_keys
@@ -206,8 +203,7 @@ class _Reading:
             column.check_used_up()
         self._refuse_continuous_classes()
         if self._is_source and not self._options.for_windows:
-            for doubt in self._classes["label", 0].doubts():
-                current_progress().note(f"warning: In {self._files[0]}, {doubt}")
+            note_doubtful(self._classes["label", 0].counts, self._files[0])
 
     def _find_codes(self, finder: Finder, *, first: bool) -> dict[Column | None, list[str]]:
         """The codes for a missing value in each column, and under None those in all."""
@@ -230,8 +226,8 @@ class _Reading:
         undecided = self._is_source and not self._recipe["task"] and not self._options.for_windows
         if undecided and labels.look_continuous():
             raise InputError(
-                f"The labels of {self._files[0]} are {len(labels):,} different numbers, which "
-                "look like a quantity. Give --task regression to predict it, or "
+                f"The labels of {self._files[0]} are {len(labels.counts):,} different numbers, "
+                "which look like a quantity. Give --task regression to predict it, or "
                 "--task classification if each number is a class."
             )
 
@@ -261,7 +257,7 @@ class _Reading:
                 )
             return roles
         self._recipe = describe(roles, table) | self._options.handed_on()
-        if self._options.id and self._is_source and not self._apart:
+        if self._options.id and self._is_source:
             Finder(table, file).many([self._options.id], "--id", required=True)
         self._recipe["vouched"] |= bool(self._options.recipe.get("vouched"))
         stored_task = table.facts.get("task") if self._is_source else None
@@ -316,9 +312,8 @@ class _Reading:
         _mark_codes(piece.x, roles.numeric, self._codes)
         if places := sorted(roles.categorical | roles.dates):
             x = piece.x.astype(np.float64, copy=False) if roles.dates else piece.x
-            piece = replace(
-                piece, x=np.insert(x, np.subtract(places, range(len(places))), 0, axis=1)
-            )
+            before = np.subtract(places, range(len(places)))
+            piece = replace(piece, x=np.insert(x, before, 0, axis=1))
         for place in roles.dates:
             piece.x[:, place] = as_seconds(known(roles.features[place]), where(place))
         n_filled = treat_missing(piece, dropped, roles, file, self._options)
@@ -380,7 +375,7 @@ class _Reading:
             else:
                 classes = self._classes[role, number]
                 part = classes.read(column, f"{file}, column {quoted(title)}", piece.decimal)
-                if role == "label" and len(classes) > MOST_CATEGORIES:
+                if role == "label" and len(classes.counts) > MOST_CATEGORIES:
                     self._refuse_continuous_classes()
             if role in ("weight", "groups") or self._options.need_labels == "rows":
                 empty = pd.isna(part) & ~dropped
@@ -465,38 +460,3 @@ def treat_missing(
         )
     x[rows, places] = np.inf
     return len(rows)
-
-
-def _outside_files(spec: str, options: ReadOptions) -> list[InputFile]:
-    """The files that an option such as ``--label`` names: none, if it names a column."""
-    if not re.search(r"[./]", spec):  # a bare word is a column, whatever files exist
-        return []
-    path = spec.partition("::")[0]
-    is_path = (
-        "://" in spec
-        or os.path.lexists(local_path(path))
-        or ("*" in path and DATA_NAME.search(path))
-    )
-    return find_files(spec, options.storage_options) if is_path else []
-
-
-def outside_paths(options: ReadOptions) -> list[str]:
-    """The labels, domains and weights that are given as files, which are then inputs too."""
-    return [spec for role in ROLES for spec in options.specs(role) if _outside_files(spec, options)]
-
-
-@contextmanager
-def outside_columns(
-    options: ReadOptions,
-) -> Iterator[tuple[dict[str, dict[str, OutsideColumn]], ReadOptions]]:
-    """Each role's open files by their paths, and the options that name only the other columns."""
-    found: dict[str, dict[str, OutsideColumn]] = {role: {} for role in ROLES}
-    with ExitStack() as stack:
-        for role, columns in found.items():
-            for spec in options.specs(role):
-                if files := _outside_files(spec, options):
-                    columns[spec] = stack.enter_context(closing(OutsideColumn(files, options)))
-            if columns:
-                inside = tuple(spec for spec in options.specs(role) if spec not in columns)
-                options = replace(options, **{role: inside or None})  # type: ignore[arg-type]
-        yield found, options

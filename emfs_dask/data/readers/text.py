@@ -7,15 +7,16 @@ row by row, which is slower, accepts what people type, and knows the line of eve
 from __future__ import annotations
 
 import codecs
+import csv
 import io
 import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, pairwise, takewhile
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -150,28 +151,6 @@ class UnclosedQuoteError(InputError):
     """A fault of the file, or a sign that the delimiter being tried is the wrong one."""
 
 
-def parse(
-    text: str,
-    delimiter: str,
-    width: int,
-    types: dict[int, pa.DataType],
-    on_misfit: Callable[[Any], str] | None = None,
-    **conversion: Any,
-) -> pa.Table:
-    """The columns in ``types``. A row of another width is an error, or goes to ``on_misfit``."""
-    data, names = text.encode(), {str(i): kind for i, kind in types.items()}
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(
-            column_names=list(map(str, range(width))), block_size=len(data) + 1, use_threads=False
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=on_misfit
-        ),
-        pyarrow.csv.ConvertOptions(column_types=names, include_columns=list(names), **conversion),
-    )
-
-
 def unpadded(text: str, delimiter: str) -> str:
     """Text without the spaces that align its columns, or that stand before a quoted cell."""
     if delimiter != " ":
@@ -190,7 +169,9 @@ def split_rows(text: str, delimiter: str, first_line: int, file: object) -> Iter
     """The rows, whatever their widths. An empty line is none, but a line of delimiters is one."""
     text = unpadded(text, delimiter)
     lines, start, edge = text.split("\n"), 0, re.escape(delimiter)
-    for cells in _ragged_rows(text, delimiter, file):
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
+    for cells in csv.reader(io.StringIO(text), delimiter=delimiter):
+        check_width(len(cells), file)
         content = "".join(cells)
         end = start + 1 + content.count("\n")
         if "\n" in content:  # a stray quote must not swallow the rows below it
@@ -198,34 +179,11 @@ def split_rows(text: str, delimiter: str, first_line: int, file: object) -> Iter
             if "\n" in re.sub(closed, "", "\n".join(lines[start:end])):
                 raise UnclosedQuoteError(
                     f"{file}, row {first_line + start}: a quotation mark opens a cell and is "
-                    f"never closed, or the cell is longer than {2**17:,} characters."
+                    f"never closed, or the cell is longer than {_LONGEST_QUOTE:,} characters."
                 )
         if content.strip() or _has_cells(lines[start], delimiter):
             yield Row(first_line + start, cells, end - start)
         start = end
-
-
-def _ragged_rows(text: str, delimiter: str, file: object) -> Iterator[list[str]]:
-    """Arrow wants rows of one width, so it is asked twice for a table of one column.
-
-    The first time, it reports each wider row with its width. The second time, the delimiters of
-    those rows are line ends, so each cell is a row. Decoded text has no \\r of its own.
-    """
-    wide: dict[int, Any] = {}
-
-    def set_aside(row: Any) -> str:
-        wide[row.number] = row
-        return "skip"
-
-    singles = parse(text, delimiter, 1, {0: pa.string()}, set_aside)["0"].to_pylist()
-    check_width(max((row.actual_columns for row in wide.values()), default=0), file)
-    stacked = "".join(f"{row.text}\r" for row in wide.values()).replace(delimiter, "\r")
-    column = parse(f"{stacked}end\n", delimiter, 1, {0: pa.string()})["0"]
-    parts = (column[i : i + 2**14].to_numpy() for i in range(0, len(column), 2**14))
-    cells = (cell.replace("\r", delimiter) for part in parts for cell in part)
-    narrow = iter(singles)
-    for number in range(1, len(singles) + len(wide) + 1):
-        yield [*islice(cells, wide[number].actual_columns)] if number in wide else [next(narrow)]
 
 
 def _has_cells(line: str, delimiter: str) -> bool:
@@ -245,8 +203,9 @@ def first_rows(text: str, delimiter: str, first_line: int, file: object) -> list
 def sniff(
     text: str, given: str | None, first_line: int, file: object, *, one_column: bool
 ) -> tuple[str, list[Row]]:
-    """The delimiter, and the first rows. In a file of labels, spaces are part of the cells."""
-    candidates = given or [d for d in _DELIMITERS if d in text and not (one_column and d == " ")]
+    """The delimiter, and the first rows. In a file of labels, only quoted cells end at a space."""
+    has_phrases = one_column and '" "' not in text
+    candidates = given or [d for d in _DELIMITERS if d in text and not (has_phrases and d == " ")]
     samples = {one: first_rows(text, one, first_line, file) for one in candidates}
     scores = {one: _score(rows) for one, rows in samples.items()}
     best = given or (max(scores, key=scores.__getitem__) if any(scores.values()) else "\t")
@@ -286,9 +245,7 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
     def blocks(start: int, size: int = 0) -> Iterator[TextBlock]:
         for block in read_blocks(file, options, size):
             if block.line < start:
-                block = replace(
-                    block, text=_without_lines(block.text, start - block.line), line=start
-                )
+                block = TextBlock(_without_lines(block.text, start - block.line), start, block.done)
             if terminated:
                 block = replace(block, text=_TERMINATOR.sub("", block.text))
             if bare_na and "NA" in block.text:
@@ -298,7 +255,7 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
 
     def rows(start: int) -> Iterator[Row]:
         # The blocks are small, since cells take far more room than their text.
-        for block in _above_footer(blocks(start, 2**18), options.footer, delimiter, file):
+        for block in _above_footer(blocks(start, 2**18), request, delimiter, file):
             yield from split_rows(block.text, delimiter, block.line, file)
 
     if is_transposed(sample, request):
@@ -312,7 +269,7 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
     def pieces(converter: Converter) -> Generator[FileRows, None, None]:
         if converter.decimal is None:
             converter.look_for_decimal(converter.data_rows(sample))
-        body = _above_footer(blocks(grid.start), options.footer, delimiter, file)
+        body = _above_footer(blocks(grid.start), request, delimiter, file)
         recent: deque[tuple[TextBlock, int]] = deque(maxlen=2)
         for block, following in pairwise(chain(body, [None])):
             assert block is not None
@@ -327,26 +284,24 @@ def open_text(file: InputFile, request: Request) -> OpenFile:
                 piece = replace(piece, side=side)
             yield piece
 
-    is_empty = (
-        not sample and not _without_lines(text, grid.start - line).strip() and file.size < 2**16
-    )
+    is_empty = not (sample or _without_lines(text, grid.start - line).strip()) and file.size < 2**16
     table = open_grid(file, request, grid, partial(rows, grid.start), pieces)
-    return replace(
-        table, is_empty=is_empty, facts=table.facts | ({"bare_na": True} if bare_na else {})
-    )
+    facts = table.facts | ({"bare_na": True} if bare_na else {})
+    return replace(table, is_empty=is_empty, facts=facts)
 
 
 def _above_footer(
-    blocks: Iterator[TextBlock], footer: str | None, delimiter: str, file: object
+    blocks: Iterator[TextBlock], request: Request, delimiter: str, file: object
 ) -> Iterator[TextBlock]:
     """As `above_footer`. Only a block that has the footer's first letters is cut into cells."""
+    footer = request.options.footer
     sign = re.split(r'[*?[" ]', fold(footer or ""))[0]
     for block in blocks:
         if footer and sign in block.text.casefold():
             rows = split_rows(block.text, delimiter, block.line, file)
             if first := next((row for row in rows if row.starts_footer(footer)), None):
                 later = (split_rows(own.text, delimiter, own.line, file) for own in blocks)
-                name_footer(first, chain(rows, chain.from_iterable(later)), file)
+                name_footer(first, chain(rows, chain.from_iterable(later)), request, file)
                 kept = block.text.split("\n", first.line - block.line)[:-1]
                 block = replace(block, text="".join(f"{line}\n" for line in kept))
         if block.text:
@@ -410,14 +365,22 @@ def _convert_plain(
         return None
     if not types.keys().isdisjoint(converter.side):
         return None
+    types |= dict.fromkeys(converter.side, pa.string())
+    data = (text + delimiter * (width - 1) + "\n").encode()
+    names = list(map(str, range(width)))
     try:
-        table = parse(
-            text + delimiter * (width - 1) + "\n",
-            delimiter,
-            width,
-            types | dict.fromkeys(converter.side, pa.string()),
-            null_values=[*_USUAL_MISSING, _BARE_NA, *converter.words],
-            decimal_point=converter.decimal or ".",
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=len(data) + 1, use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types={names[i]: kind for i, kind in types.items()},
+                include_columns=[names[i] for i in types],
+                null_values=[*_USUAL_MISSING, _BARE_NA, *converter.words],
+                decimal_point=converter.decimal or ".",
+            ),
         )
     except pa.ArrowInvalid:
         return None

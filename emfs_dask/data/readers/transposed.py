@@ -5,7 +5,10 @@ The cells are turned in a temporary file, and then read as any other table's are
 
 from __future__ import annotations
 
+import re
+import shlex
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -13,9 +16,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from emfs_dask.data.cells import fold, is_missing, is_number, is_text, name_key, tidy
-from emfs_dask.data.readers.columns import named_like_no_measurement
-from emfs_dask.data.readers.grid import Converter, open_grid
+from emfs_dask.data.cells import (
+    fold,
+    is_missing,
+    is_number,
+    is_text,
+    listing,
+    matches,
+    name_key,
+    tidy,
+)
+from emfs_dask.data.readers.columns import named_like_no_measurement, words_of
+from emfs_dask.data.readers.grid import SPREADS, SUMMARY, Converter, open_grid
 from emfs_dask.data.readers.header import (
     Grid,
     Row,
@@ -30,6 +42,8 @@ from emfs_dask.data.readers.header import (
 )
 from emfs_dask.data.readers.opened import OpenFile, Request, batch_rows
 from emfs_dask.errors import InputError
+
+_ANNOTATION = re.compile(r"(row |gene )?(start|end|length|m ?z|mass|rt|retention time)")
 
 
 def is_transposed(top: Sequence[Row], request: Request) -> bool:
@@ -66,8 +80,9 @@ def open_transposed(
     aside = [name for name in ids[1:] if name and fold(name) in set(map(fold, dropped))]
     places = [i for i in range(width) if not (i and ids[i] in aside)]
     first, *others = map(column, places[:4])
-    names_samples = _names_samples(
-        ids, first, [*map(str.strip, column(places[-1]))], options.header
+    last = [*map(str.strip, column(places[-1]))]
+    names_samples = (
+        _names_samples(ids, first, last) if options.header is None else options.header > 0
     )
     if names_samples is None:
         raise unsure(file, head)
@@ -86,20 +101,35 @@ def open_transposed(
                 f"{file}, column {i + 1}: these look like wavelengths, and not like a sample. The "
                 "features' names must be in the first column, and the same for all samples."
             )
+    samples = [ids[i] for i in places if ids[i]]
+    odd = [name for name in samples[:8] if _ANNOTATION.fullmatch(words_of(name))]
+    odd = odd + _summaries(samples) if names_samples and len(samples) > 1 else []
+    odd += _summaries(header[skip:]) if header and request.columns is None else []
+    if unsettled := [name for name in odd if not matches(options.named_columns, name)]:
+        names = shlex.quote(",".join(unsettled))
+        raise InputError(
+            f"{file} seems to have statistics or notes, named {listing(unsettled)}. Give --drop "
+            f"{names} to leave them out, or --use {names} if they are samples or features."
+        )
 
     def rows() -> Iterator[Row]:
         return (Row(i + 1, column(i), done=(i + 1) / width) for i in places)
 
     grid = Grid(header, len(first), 1 + bool(header), delimiter, transposed=True)
     table = open_grid(f"{file} (transposed)", request, grid, rows)
-    samples = [ids[i] for i in places if ids[i]]
     is_id = names_samples and len(set(samples)) in (1, len(samples))
     return replace(
         table,
         index=table.index.union([0] * is_id),
-        vectors=aside,
+        vectors=[*aside, *(name for name in odd if name in samples)],  # so that options find them
         facts=table.facts | {"transposed": True, "no_samples": aside},
     )
+
+
+def _summaries(names: list[str]) -> list[str]:
+    """Names such as Total, or SD at the end. One that recurs is a class."""
+    found = [*filter(SUMMARY.fullmatch, names), *(n for n in names[-3:] if n.lower() in SPREADS)]
+    return [name for name, count in Counter(found).items() if count == 1]
 
 
 def _first_line(top: Sequence[Row], width: int, delimiter: str | None, start: int | None) -> Row:
@@ -107,22 +137,19 @@ def _first_line(top: Sequence[Row], width: int, delimiter: str | None, start: in
     rows = [row for row in top if could_be_header(row, delimiter, width)]
     data = [row for row in top if len(row.cells) == width and row.line >= (start or 0)]
     numeric = (row for row in data if start or row.is_mostly_numbers or is_number(row.cells[0]))
-    first = next(numeric, None)
-    if first is None:
+    if (first := next(numeric, None)) is None:
         return (rows or top)[0]
     above = [row for row in rows if row.line < first.line]
-    if is_text(first.cells[0]):
-        return (above or [first])[0]
-    above = [row for row in above if row.line == first.line - 1] if width == 2 else above
-    return (above or [first])[0]
+    if width == 2 and not is_text(first.cells[0]):
+        above = [row for row in above if row.line == first.line - 1 and not any(row.cells[2:])]
+    # Notes may have a cell for each sample too, and then a marker on a line of its own ends them.
+    lone = (row.line for row in top if len(row.cells) == 1 and not row.cells[0].startswith("#"))
+    marker = max((line for line in lone if above and line < above[-1].line), default=0)
+    return next((row for row in above if row.line > marker), first)
 
 
-def _names_samples(
-    ids: list[str], first: list[str], last: list[str], line: int | None
-) -> bool | None:
+def _names_samples(ids: list[str], first: list[str], last: list[str]) -> bool | None:
     """Whether the first line does, or None if that is unclear. The others are two columns."""
-    if line is not None:
-        return line > 0
     if not ids[0] or 2 * sum(map(is_text, ids[1:])) >= max(1, len(ids) - 1):
         return True
     if is_text(ids[0]) and not any(map(is_text, first[1:])):
@@ -164,7 +191,5 @@ def _turned(rows: Iterator[list[str]], width: int, request: Request) -> Callable
             writer.write_batch(pa.record_batch([cells], schema))
     bands = pa.ipc.open_file(request.cleanup.enter_context(pa.memory_map(path))).read_all()["cell"]
     sizes = [(band, len(band) // width) for band in bands.chunks]
-    request.cleanup.callback(
-        sizes.clear
-    )  # a file that is still mapped cannot be deleted on Windows
+    request.cleanup.callback(sizes.clear)  # Windows cannot delete a file that is still mapped
     return lambda i: [cell for band, n in sizes for cell in band.slice(i * n, n).to_pylist()]

@@ -15,11 +15,18 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from emfs_dask.data.cells import decimal_evidence, fold, is_number, listing, quoted
+from emfs_dask.data.cells import (
+    ambiguous_number,
+    decimal_evidence,
+    fold,
+    is_number,
+    listing,
+    quoted,
+)
 from emfs_dask.data.context import on_skipped
 from emfs_dask.data.options import ReadOptions
 from emfs_dask.data.readers.files import DATA_NAME, SHEET_COLUMN, InputFile
-from emfs_dask.data.readers.grid import Converter, above_footer, ambiguous_number, open_grid
+from emfs_dask.data.readers.grid import Converter, above_footer, open_grid
 from emfs_dask.data.readers.header import SAMPLE_ROWS, Row, find_grid
 from emfs_dask.data.readers.opened import FileRows, OpenFile, Request
 from emfs_dask.data.readers.transposed import is_transposed, open_transposed
@@ -44,7 +51,7 @@ def open_workbook(file: InputFile, request: Request) -> OpenFile:
             yield Row(line, cells, done=line / (sheet.total_height + 1))
 
     def rows(start: int, decimal: str | None = None) -> Iterator[Row]:
-        return above_footer(typed(start, decimal), options.footer, file)
+        return above_footer(typed(start, decimal), request, file)
 
     def mark_in(start: int, columns: Iterable[int], *, sure: bool = True) -> str | None:
         """Only cells of text can show a decimal mark. The numbers are then written with it."""
@@ -122,7 +129,7 @@ def _choose_sheets(
         )
     filled, with_numbers, with_column = [], [], []
     for name in names:  # one at a time, since each is loaded whole
-        if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height:
+        if (sheet := _sheet(book, name)).height:
             filled.append(name)
             if any(is_number(str(value)) for row in sheet.iter_rows() for value in row):
                 with_numbers.append(name)
@@ -139,9 +146,11 @@ def _choose_sheets(
         )
     if not with_column and (notes := [name for name in filled if name not in tables]):
         on_skipped.get()([str(replace(file, key=name)) for name in notes])
-    return tables, sheet if tables[0] == names[-1] else book.get_sheet_by_name(
-        tables[0], load_merged_cells=False
-    )
+    return tables, sheet if tables[0] == names[-1] else _sheet(book, tables[0])
+
+
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _values(
@@ -167,9 +176,7 @@ def _values(
                     content = _ODS_ERROR.sub(b"", content)
                 bare.writestr(name, content)
         copy.seek(0)
-        plain = CalamineWorkbook.from_filelike(copy).get_sheet_by_name(
-            sheet.name, load_merged_cells=False
-        )
+        plain = _sheet(CalamineWorkbook.from_filelike(copy), sheet.name)
 
     def restored(value: Any, raw: Any) -> Any:
         if isinstance(raw, float) and isinstance(value, datetime | time | timedelta):

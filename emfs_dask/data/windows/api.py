@@ -24,7 +24,8 @@ from emfs_dask.data.options import WindowSettings
 from emfs_dask.data.options_file import explaining_flags, read_keywords
 from emfs_dask.data.readers import OnRows, ReadOptions
 from emfs_dask.data.readers.files import PathLike, find_files
-from emfs_dask.data.readers.stream import outside_paths
+from emfs_dask.data.readers.labels import note_doubtful
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.safety import refuse_overwriting
 from emfs_dask.data.windows.inputs import (
     Input,
@@ -298,6 +299,7 @@ def read_windows(
                 "Time never advances within a recording. Sort the rows by time, and check --time, "
                 "--domain and --recording."
             )
+        note_doubtful(recordings.values("label"), "the recordings")
         channels = tuple(names or recordings.channels)
         recipe = WindowRecipe(length, step, rate, max_gap, channels, columns)
     return Windows(recordings, recipe, by_label=by_label, clocks=clocks, is_new=not like)

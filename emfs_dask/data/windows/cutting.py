@@ -286,15 +286,10 @@ class BlockTask:
         order = np.argsort(block.pop("position"), kind="stable")
         return {name: values[order] for name, values in block.items()}
 
-    def features(self, pieces: list[Piece]) -> np.ndarray:
-        return self.compute(pieces)["x"]
-
-    def side(self, pieces: list[Piece], name: str) -> np.ndarray:
-        return self.compute(pieces, with_features=False)[name]
-
-    def category(self, pieces: list[Piece], name: str, values: np.ndarray) -> np.ndarray:
-        """One category's values, without reading the signals."""
-        return values[self.compute(pieces, with_features=False)[name]]
+    def one(self, pieces: list[Piece], name: str, lookup: np.ndarray | None = None) -> np.ndarray:
+        """One of those arrays, or what its codes stand for. Only ``x`` needs the signals."""
+        found = self.compute(pieces, with_features=name == "x")[name]
+        return found if lookup is None else lookup[found]
 
     def _read(self, pieces: list[Piece], with_signals: bool) -> list[Arrays]:
         """Each piece's rows. A chunk is read once, and only the rows in use are kept."""

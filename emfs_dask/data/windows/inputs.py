@@ -17,8 +17,8 @@ from emfs_dask.data.options import WindowSettings
 from emfs_dask.data.readers import Batch, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, choose_files, field_names, find_files
 from emfs_dask.data.readers.labels import match_labels
+from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import row_stores
-from emfs_dask.data.readers.stream import outside_paths
 from emfs_dask.data.windows.intervals import Intervals, interval_files
 from emfs_dask.data.windows.layouts import (
     Layout,

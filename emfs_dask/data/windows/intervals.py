@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from emfs_dask.data.cells import fold, listing, quoted
+from emfs_dask.data.cells import ambiguous_number, decimal_evidence, fold, listing, quoted
 from emfs_dask.data.options import without_advice_for_data
-from emfs_dask.data.readers import ReadOptions, label_text
+from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.readers.columns import Finder, words_of
 from emfs_dask.data.readers.files import (
     DATA_NAME,
@@ -27,8 +27,8 @@ from emfs_dask.data.readers.files import (
     find_files,
     path_matches,
 )
-from emfs_dask.data.readers.formats import detect, open_file
-from emfs_dask.data.readers.labels import Classes
+from emfs_dask.data.readers.formats import open_file
+from emfs_dask.data.readers.labels import Classes, id_text
 from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.windows.layouts import Origin, read_layout, stem
@@ -112,8 +112,11 @@ class _IntervalFile:
             is_date = unit == "days" and not columns.intervals_from_start
             both = [frame[title] for role, title in roles.items() if role in ("start", "end")]
             clock = replace(clock, time_unit="days" if is_date else "s")
-            if seconds_in(unit) < 0.01 and not options.decimal:
-                _refuse_thousands(frame[roles[role]], file)
+            may_have_thousands = seconds_in(unit) < 0.01 and not options.decimal
+            if may_have_thousands and (
+                cell := decimal_evidence(map(str, frame[roles[role]]), ";")[1]
+            ):
+                raise ambiguous_number(file, cell)
             parser = TimeParser(clock, both.copy, inherited=True)
             found = parser.seconds(frame[roles[role]], str(file), self.rows, options.decimal)
             seconds[role] = found * (seconds_in(unit) if parser.are_numbers and not is_date else 1)
@@ -136,8 +139,8 @@ class _IntervalFile:
             raise InputError(f"{file} seems to hold starts and ends, and no labels.")
         where = f"{file}, column {quoted(roles['label'])}"
         self.label = classes.read(cells[roles["label"]].combine_chunks(), where, options.decimal)
-        others = {fold(t): frame[t].map(_key) for t in frame if t not in roles.values()}
-        self.others = {name: keys for name, keys in others.items() if {*keys} - {"", _key("")}}
+        others = {fold(t): frame[t].map(id_text) for t in frame if t not in roles.values()}
+        self.others = {name: keys for name, keys in others.items() if any(keys)}
         self.used = np.zeros(len(self.rows), dtype=bool)
         self._groups: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
 
@@ -198,7 +201,7 @@ class _IntervalFile:
         for name in names:
             own = [origin.values[name]] if name in origin.values else path_names(origin.file)
             own += [recording] * (name == "recording")  # as predictions and bouts name it
-            keys = [(*key, value) for key in keys for value in {*map(_key, own)}]
+            keys = [(*key, value) for key in keys for value in {*map(id_text, own)}]
         return np.array([row for key in keys for row in self._groups[names].get(key, ())], np.intp)
 
 
@@ -323,7 +326,7 @@ def _read_cells(
     own = ReadOptions(encoding=options.encoding, rename=renames, keep=names)
     if any(re.search(r"\d:\d\d", title) for title in read_layout(file, own).titles):
         own = replace(own, header=0)  # a first row of timestamps has no number to show what it is
-    with open_file(file, Request(own, [file]), detect(file)) as table:
+    with open_file(file, Request(own, [file])) as table:
         finder = Finder(table, file)
         titles = [finder.titles[i] for i in finder.visible]
         named = bool(table.names)
@@ -335,21 +338,6 @@ def _read_cells(
     cells = pa.concat_tables(pa.table([p.side[i] for i in finder.visible], titles) for p in pieces)
     rows = np.concatenate([piece.rows for piece in pieces])
     return cells, rows, named
-
-
-def _refuse_thousands(cells: pd.Series, file: InputFile) -> None:
-    marked = [cell for cell in map(str, cells) if re.search("[.,]", cell)]
-    if marked and all(re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked):
-        raise InputError(
-            f"{file}, column {quoted(str(cells.name))}: {quoted(marked[0])} may be thousands or a "
-            "fraction. Say which mark is the decimal one with --decimal."
-        )
-
-
-def _key(value: Any) -> str:
-    """A text by which ``7``, ``7.0`` and ``07`` are one recording, whatever the letter case."""
-    text = "" if pd.isna(value) else fold(label_text(value)).replace("\\", "/")
-    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", text)
 
 
 class Pairing:
@@ -401,9 +389,8 @@ class Pairing:
 def path_names(file: InputFile) -> list[str]:
     """The ways in which a cell may name a recording by its path."""
     *folders, name = file.path.split("/")
-    own = file.constants[FILE_COLUMN]
     tails = ["/".join([*folders[-depth:], name]) for depth in (1, 2, 3)]
-    return [own, DATA_NAME.sub("", own), name, stem(name), *map(stem, folders[-1:]), *tails]
+    return [file.constants[FILE_COLUMN], name, *folders[-1:], *tails]
 
 
 def _titles(recording: InputFile) -> list[Words]:

@@ -5,22 +5,22 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.cells import fold, listing, quoted, renamed
+from emfs_dask.data.cells import fold, listing, matches, quoted, renamed
 from emfs_dask.data.readers import Batch, ReadOptions, read_batches
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import DATA_NAME, FILE_COLUMN, InputFile, name_skipped
-from emfs_dask.data.readers.formats import detect, open_file
+from emfs_dask.data.readers.files import DATA_NAME, InputFile, name_skipped
+from emfs_dask.data.readers.formats import open_file
 from emfs_dask.data.readers.labels import label_text
 from emfs_dask.data.readers.opened import OpenFile, Request
-from emfs_dask.data.readers.stream import as_frame, outside_columns
+from emfs_dask.data.readers.outside import outside_columns
+from emfs_dask.data.readers.stream import as_frame
 from emfs_dask.data.windows.recipe import Columns
 from emfs_dask.data.windows.recordings import Readings, each_recording
 from emfs_dask.data.windows.times import TimeParser
@@ -49,16 +49,17 @@ class Layout:
         found = finder.many([spec for spec in specs if spec], "--drop", required=False)
         return [one if isinstance(one, str) else finder.titles[one] for one in found]
 
-    def old_names(self, titles: Sequence[str]) -> list[str]:
-        """What the file itself calls columns that may have been renamed."""
+    def channels(self, titles: Sequence[str]) -> list[Channel]:
+        """These columns, which the file itself may call by other names."""
         old = dict(zip(map(fold, self.table.names or ()), self.table.old_names or (), strict=False))
-        return [old.get(fold(title), title) for title in titles]
+        pairs = ((title, old.get(fold(title), title)) for title in titles)
+        return [Channel(*pair, aliases=pair) for pair in pairs]
 
 
 def read_layout(file: InputFile, options: ReadOptions, n_rows: int | None = None) -> Layout:
     """``n_rows`` are those that a file of labels implies, which may tell an array's layout."""
     request = Request(options, [file], options.expected_columns(None), n_rows)
-    with open_file(file, request, detect(file)) as table:
+    with open_file(file, request) as table:
         return Layout(file, replace(table, pieces=None))  # type: ignore[arg-type]
 
 
@@ -106,21 +107,13 @@ def with_dialect_if_needed(
         return options
     with suppress(InputError):
         request = Request(options, [file], options.expected_columns(None))
-        with open_file(file, request, detect(file)) as table:
+        with open_file(file, request) as table:
             finder = Finder(table, file)
             finder.many([time] if time else [], "--time", required=True)
             features = finder.many(options.recipe.get("features", ()), "--use", required=True)
             next(table.pieces([i for i in features if isinstance(i, int)], []), None)
         unset = {"first_row": unset["first_row"]} if "first_row" in unset else {}
     return replace(options, **unset)  # type: ignore[arg-type]
-
-
-def matches(spec: str, names: Iterable[str]) -> bool:
-    """Whether one of ``names`` is ``spec``, or fits it as a list with commas or a pattern."""
-    parts = {fold(spec), *map(fold, spec.split(","))}
-    return any(
-        name == part or fnmatchcase(name, part) for name in map(fold, names) for part in parts
-    )
 
 
 def _is_empty(file: InputFile) -> bool:
@@ -143,10 +136,6 @@ class Channel:
     name: str
     old_name: str
     aliases: tuple[str, ...]
-
-    @classmethod
-    def of_column(cls, title: str, old_title: str) -> Channel:
-        return cls(title, old_title, (title, old_title))
 
     def of_sensor(self, old_sensor: str, renames: Mapping[str, str], *, alone: bool) -> Channel:
         """This column as a sensor's: ``acc`` and ``x`` make ``acc_x``, or ``acc`` if alone."""
@@ -185,7 +174,7 @@ class Units:
             if channel not in self._seen:
                 self._seen[channel] = self._inherited.get(fold(channel.old_name), 1.0)
                 for spec, factor in self._given.items():
-                    if matches(spec, channel.aliases):
+                    if matches([spec], *channel.aliases):
                         self._seen[channel] = self.by_old_name[channel.old_name] = factor
         return np.array([self._seen[channel] for channel in channels])
 
@@ -202,7 +191,7 @@ class Units:
             if fold(new) not in known:
                 raise InputError(f"--rename finds no {quoted(old)}. The channels are {listed}.")
         for spec in self._given:
-            if not matches(spec, [*names, *renames]):
+            if not matches([spec], *names, *renames):
                 raise InputError(f"--multiply finds no {quoted(spec)}. The channels are {listed}.")
 
 
@@ -234,16 +223,13 @@ class FileGroup:
         layouts: Sequence[Layout],
         options: ReadOptions,
         columns: Columns,
-        *,
-        rate: float | None,
-        by_file: bool,
-        inherits_times: bool,
+        rate: float | None = None,
         expected: Sequence[str] | None = None,
+        inherits_times: bool = False,
     ) -> None:
-        """``rate`` spaces rows that have no time. ``by_file`` makes each file a recording."""
+        """``rate`` spaces rows that have no time."""
         self._layouts = {str(layout.file): layout for layout in layouts}
-        keep = replace(columns, recording=(FILE_COLUMN,) * by_file + columns.recording).kept
-        self._options, self._expected = replace(options, keep=keep), expected
+        self._options, self._expected = replace(options, keep=columns.kept), expected
         # A date and a time of day may be two columns.
         self._n_times = max(1, len(layouts[0].find(columns.time))) if columns.time else 0
         self._n_before = self._n_times + bool(columns.sensor)
@@ -258,13 +244,8 @@ class FileGroup:
             kept, rows = as_frame(batch.kept).reindex(usable), batch.rows[usable]
             nothing = np.full(len(rows), None)
             domain = nothing if batch.domains is None else batch.domains
-            sensor, recording = (
-                _joined(names) if names.shape[1] else nothing
-                for names in (
-                    kept.iloc[:, self._n_times : self._n_before],
-                    kept.iloc[:, self._n_before :],
-                )
-            )
+            sensor = _joined(kept.iloc[:, self._n_times : self._n_before])
+            recording = _joined(kept.iloc[:, self._n_before :])
             clocks = each_recording(domain, recording, sensor)
             if self._n_times:
                 time = self.times.seconds(self._time(kept), batch.file, rows, batch.decimal, clocks)
@@ -285,8 +266,7 @@ class FileGroup:
 
     def _batches(self) -> Iterator[Batch]:
         files = [layout.file for layout in self._layouts.values()]
-        with closing(read_batches(files, self._options, columns=self._expected)) as batches:
-            yield from batches
+        return read_batches(files, self._options, columns=self._expected)
 
     def _time_columns(self) -> Iterator[pd.Series]:
         return (self._time(as_frame(batch.kept)) for batch in self._batches())
@@ -307,7 +287,9 @@ class FileGroup:
 
 
 def _joined(columns: pd.DataFrame) -> np.ndarray:
-    """A name for each row's combination of values."""
+    """A name for each row's combination of values, or None if there are no columns."""
+    if not columns.shape[1]:
+        return np.full(len(columns), None)
     codes = np.zeros(len(columns), dtype=np.int64)
     for _, column in columns.items():
         codes = pd.factorize(codes * (len(columns) + 1) + pd.factorize(column)[0])[0]

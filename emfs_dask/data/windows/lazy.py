@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -84,15 +85,11 @@ class Windows:
     ) -> None:
         """If the recipe ``is_new``, it takes rare labels that each have one row for markers."""
         if by_label and not recordings.values("label"):
+            cause = "no row has one. Give --label, --intervals or a --pattern with {label}"
             if recipe.columns.reader.get("label") or "unused_intervals" in recordings.counts:
-                raise InputError(
-                    "Training windows need labels, and every row's is empty or means none. To cut "
-                    "by time alone, give --target."
-                )
+                cause = "every row's is empty or means none"
             raise InputError(
-                "Training windows need labels, and no row has one. Name their column with "
-                "--label, give --intervals or a --pattern with {label}, or cut by time alone with "
-                "--target."
+                f"Training windows need labels, and {cause}. To cut by time alone, give --target."
             )
         self.by_label = by_label
         self.names = recipe.names
@@ -133,7 +130,7 @@ class Windows:
     @property
     def X(self) -> da.Array:
         """The (windows, features): float32, or float64 if a signal was stored with an offset."""
-        x = self._lazy(BlockTask.features, (), (len(self.names),), self._recordings.store.x.dtype)
+        x = self._lazy("x", self._recordings.store.x.dtype)
         rows = _GroupedRows(x.dask, x.name, x.chunks, x.dtype)
         rows.groups, rows.recording = self.groups, self.recording
         return rows
@@ -144,7 +141,7 @@ class Windows:
 
         A fit on `X` itself takes them. Pass them on if you compute, slice or transform `X`.
         """
-        return self._lazy(BlockTask.side, ("groups",), (), float) if self._overlap else None
+        return self._lazy("groups", float) if self._overlap else None
 
     @property
     def recording(self) -> da.Array | None:
@@ -154,7 +151,7 @@ class Windows:
         """
         if self.recipe.is_trial or self.recipe.columns.markers:
             return None
-        return self._lazy(BlockTask.side, ("stream" if self.by_label else "run",), (), np.int64)
+        return self._lazy("stream" if self.by_label else "run", np.int64)
 
     @property
     def y(self) -> da.Array | None:
@@ -163,13 +160,13 @@ class Windows:
         if not values:
             return None
         lookup = np.array(values) if self.by_label else self._lookup("label")
-        return self._lazy(BlockTask.category, ("label", lookup), (), lookup.dtype)
+        return self._lazy("label", lookup.dtype, lookup)
 
     @property
     def sample_domain(self) -> da.Array:
         """Each window's domain as a number from 0. Rows with no domain come last."""
         lookup = np.arange(len(self.domains) + 1)
-        return self._lazy(BlockTask.category, ("domain", lookup), (), lookup.dtype)
+        return self._lazy("domain", lookup.dtype, lookup)
 
     def batches(self) -> Iterator[WindowBatch]:
         """Compute the windows in order, a bounded number at a time."""
@@ -222,17 +219,14 @@ class Windows:
         return {name: self._lookup(name)[block[name]] for name in present}
 
     def _delayed(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
-        def opaque(value: Any) -> Any:
-            return dask.delayed(value, traverse=False)
-
+        opaque = partial(dask.delayed, traverse=False)
         task, call = opaque(self._task), dask.delayed(method)
         return [call(task, opaque(block), *arguments) for block in self._blocks]
 
-    def _lazy(
-        self, method: Callable[..., Any], arguments: tuple, width: tuple[int, ...], dtype: Any
-    ) -> da.Array:
+    def _lazy(self, name: str, dtype: Any, lookup: np.ndarray | None = None) -> da.Array:
+        width = [len(self.names)] * (name == "x")
         sizes = (sum(len(piece.windows) for piece in block) for block in self._blocks)
-        blocks = zip(self._delayed(method, *arguments), sizes, strict=True)
+        blocks = zip(self._delayed(BlockTask.one, name, lookup), sizes, strict=True)
         return da.concatenate([da.from_delayed(b, (n, *width), dtype) for b, n in blocks])
 
     def _computed(self) -> Iterator[Arrays]:
@@ -369,9 +363,7 @@ def summarize(store: RowStore) -> tuple[dict[str, Any], str]:
         if sensors := find_axes(recipe["channels"], unnamed=recipe["feature_set"] > 1)[0]:
             lines.append(f"Sensors with three axes: {listing(sensors)}")
     for title, name in {"classes": "label", "domains": "domain"}.items():
-        fields[title] = (
-            (store.categories[name].values or None) if name in store.categories else None
-        )
+        fields[title] = Recordings(store).values(name) or None
         if fields[title]:
             lines.append(f"{title.capitalize()}: {listing(map(str, fields[title]))}")
     return fields, "\n".join(lines + describe_counts(counts))

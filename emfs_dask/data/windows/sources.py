@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.cells import fold, listing, quoted, renamed
+from emfs_dask.data.cells import fold, listing, matches, quoted, renamed
 from emfs_dask.data.readers import Batch, OnRows, ReadOptions
 from emfs_dask.data.readers.files import (
     FILE_COLUMN,
@@ -30,7 +30,6 @@ from emfs_dask.data.windows.layouts import (
     Origin,
     Part,
     Units,
-    matches,
     sensor_of,
 )
 from emfs_dask.data.windows.recipe import Columns
@@ -100,7 +99,8 @@ class Source:
         )
         by_name = is_named or not earlier
         group = self._group(self.layouts, self.options, self.wanted if by_name else None)
-        self.origins, overlaps = group.origins, _Overlaps()
+        self.origins = group.origins
+        spans: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
         told_apart = FILE_COLUMN in (*self.columns.recording, *self.columns.trial)
         for layout, batch, readings, _ in self._read(group):
             self._note(batch, batch.done)
@@ -112,10 +112,14 @@ class Source:
             if self.columns.time and not told_apart:
                 for key, rows in each_recording(readings.domain, readings.recording):
                     values = [v for k, v in self.origins[key].values.items() if k != FILE_COLUMN]
-                    identity = str([*values, readings.label[rows[0]]])
-                    overlaps.add(identity, batch.file, readings.time[rows])
-            yield self._in_units(readings, _columns_of(layout, titles))
-        overlaps.warn()
+                    own, time = spans[str([*values, readings.label[rows[0]]])], readings.time[rows]
+                    first, last = own.get(batch.file, (np.inf, -np.inf))
+                    own[batch.file] = (
+                        np.fmin.reduce(time, initial=first),
+                        np.fmax.reduce(time, initial=last),
+                    )
+            yield self._in_units(readings, layout.channels(titles))
+        _warn_of_overlap(spans.values())
 
     def _add_long(self, joiner: Joiner) -> None:
         """A column says which sensor each row is of."""
@@ -128,7 +132,7 @@ class Source:
         self.origins, aliases = group.origins, set[str]()
         for layout, batch, readings, sensors in self._read(group):
             self._note(batch, batch.done)
-            columns = _columns_of(layout, batch.recipe["features"])
+            columns = layout.channels(batch.recipe["features"])
             codes, names = pd.factorize(sensors)
             for code, rows in group_rows(codes):
                 if not names[code] or len(joiner.channels) > _MOST_SENSORS:
@@ -163,20 +167,17 @@ class Source:
             taken = first.find(*roles, *self.columns.recording, *self.columns.trial)
             titles = [title for title in first.titles if title not in taken]
             channels = dict(zip(titles, self._sensor_channels(first, titles), strict=True))
-            aliases += [
-                *taken,
-                *(name for channel in channels.values() for name in channel.aliases),
-            ]
+            aliases += chain(taken, *(channel.aliases for channel in channels.values()))
             unused = [title for title in titles if not self._is_used(channels[title])]
             if unused == titles:
                 self.units.factors([*channels.values()])
                 continue
-            vouched = [t for t in titles if self.wanted or matches_any(options.use, channels[t])]
+            vouched = [
+                t for t in titles if self.wanted or matches(options.use, *channels[t].aliases)
+            ]
             options = replace(options, drop=tuple(unused), use=tuple(vouched))
             rates = self.columns.sensor_rate
-            rate = next(
-                (rates[s] for s in rates if matches(s, [sensor, sensor_of(first.file)])), None
-            )
+            rate = next((rates[s] for s in rates if matches([s], sensor, sensor_of(first.file))), 0)
             if not (self.columns.time or rate or self.rate):
                 raise InputError(f"Give the rate of {quoted(sensor)} with --sensor-rate too.")
             group = self._group(layouts, options, rate=rate)
@@ -189,7 +190,7 @@ class Source:
         name_skipped([layout.file for layout in self.layouts], read)
         self._refuse_unknown_drops(aliases)
         for spec in self.columns.sensor_rate if not self.wanted else ():
-            if not matches(spec, aliases):
+            if not matches([spec], *aliases):
                 raise InputError(f"--sensor-rate finds no sensor {quoted(spec)}.")
         self.reader = {"label": self.options.label, "domain": self.options.domain}
         self.reader |= self.options.handed_on()
@@ -201,7 +202,7 @@ class Source:
             column
             if fold(column.name) in wanted
             else column.of_sensor(sensor, self.options.rename, alone=False)
-            for column in _columns_of(layout, titles)
+            for column in layout.channels(titles)
         ]
 
     def _own_options(self, layout: Layout) -> ReadOptions:
@@ -218,12 +219,12 @@ class Source:
     def _is_used(self, channel: Channel) -> bool:
         if self.wanted:
             return fold(channel.name) in map(fold, self.wanted)
-        return not matches_any(self.options.drop, channel)
+        return not matches(self.options.drop, *channel.aliases)
 
     def _refuse_unknown_drops(self, names: Sequence[str]) -> None:
         for spec in () if self.wanted else self.options.drop:
             for part in [spec] if fold(spec) in map(fold, names) else spec.split(","):
-                if not matches(part, names):
+                if not matches([part], *names):
                     raise InputError(f"--drop finds no sensor or column {quoted(part)}.")
 
     def _joined_channels(self, joiner: Joiner) -> list[str]:
@@ -255,17 +256,11 @@ class Source:
         if self.columns.join:
             sessions = _by_session(self.layouts, self.options.pattern)
             by_file = any(layout.file.constants[FILE_COLUMN] for layout in sessions)
-        self.groups.append(
-            FileGroup(
-                layouts,
-                options,
-                self.columns,
-                rate=rate or self.rate,
-                by_file=by_file,
-                inherits_times=self.inherits_times,
-                expected=expected,
-            )
-        )
+        columns = self.columns
+        if by_file:
+            columns = replace(columns, recording=(FILE_COLUMN, *columns.recording))
+        times = self.inherits_times
+        self.groups.append(FileGroup(layouts, options, columns, rate or self.rate, expected, times))
         return self.groups[-1]
 
     def _read(self, group: FileGroup) -> Iterator[Part]:
@@ -285,16 +280,6 @@ class Source:
         self._rows_read += len(batch.x)
         if self.progress:
             self.progress(self._rows_read, done)
-
-
-def matches_any(specs: Sequence[str], channel: Channel) -> bool:
-    return any(matches(spec, channel.aliases) for spec in specs)
-
-
-def _columns_of(layout: Layout, titles: Sequence[str]) -> list[Channel]:
-    return [
-        Channel.of_column(*names) for names in zip(titles, layout.old_names(titles), strict=True)
-    ]
 
 
 def _by_session(layouts: Sequence[Layout], pattern: str | None) -> list[Layout]:
@@ -318,29 +303,17 @@ def _by_session(layouts: Sequence[Layout], pattern: str | None) -> list[Layout]:
     return sessions
 
 
-class _Overlaps:
-    """Finds files that cover one time: they may be two sensors, and pass for two recordings."""
-
-    def __init__(self) -> None:
-        self._spans: dict[Hashable, dict[str, tuple[float, float]]] = defaultdict(dict)
-
-    def add(self, identity: Hashable, file: str, time: np.ndarray) -> None:
-        """``identity`` is all that the user has said about these rows, such as their domain."""
-        if len(time := time[np.isfinite(time)]):
-            first, last = self._spans[identity].get(file, (np.inf, -np.inf))
-            self._spans[identity][file] = min(first, time.min()), max(last, time.max())
-
-    def warn(self) -> None:
-        for spans in self._spans.values():
-            for one, other in pairwise(sorted(spans, key=spans.__getitem__)):
-                (start, end), (later_start, later_end) = spans[one], spans[other]
-                shorter = min(end - start, later_end - later_start)
-                if min(end, later_end) - later_start > shorter / 2:
-                    warnings.warn(
-                        f"{one} and {other} cover the same time, and are read as separate "
-                        "recordings of the same channels. If they are different sensors, give "
-                        "--join. If they are separate recordings, say so with --recording @file.",
-                        AdaptationWarning,
-                        stacklevel=2,
-                    )
-                    return
+def _warn_of_overlap(alike: Iterable[dict[str, tuple[float, float]]]) -> None:
+    """Files that nothing tells apart, with their spans of time. They may be different sensors."""
+    for spans in alike:
+        for one, other in pairwise(sorted(spans, key=spans.__getitem__)):
+            (start, end), (later_start, later_end) = spans[one], spans[other]
+            if min(end, later_end) - later_start > min(end - start, later_end - later_start) / 2:
+                warnings.warn(
+                    f"{one} and {other} cover the same time, and are read as separate recordings "
+                    "of the same channels. If they are different sensors, give --join. If they "
+                    "are separate recordings, say so with --recording @file.",
+                    AdaptationWarning,
+                    stacklevel=2,
+                )
+                return
