@@ -11,7 +11,10 @@ import threading
 # Each process is forked from one that has done the imports, so it starts in no time.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    [f"emfs_dask.{name}" for name in ("cli.results", "workflows.adapting", "workflows.checking")]
+    [
+        f"emfs_dask.{name}"
+        for name in ("cli.results", "workflows.adapting", "workflows.asking", "workflows.checking")
+    ]
     + ["emfs_dask.workflows.fitting", "emfs_dask.serving.exporting"]
 )
 

@@ -59,10 +59,7 @@ def audit_classes(
         least = max(source_accuracy - LARGE_DROP, 0)
         risk = float(special.betainc(n_right + 0.5, n_wrong + 0.5, least))
     if before is not None:  # McNemar's exact test
-        unadapted, differs = (
-            _metrics(ClassSums.chunk(truth, before))["accuracy"],
-            right != (before == truth),
-        )
+        unadapted, differs = float(np.mean(before == truth)), right != (before == truth)
         has_harmed = bool(special.bdtr(right[differs].sum(), differs.sum(), 0.5) < 2 * _TAIL)
     interval = exact_interval(n_right, n_wrong)
     return Audit(len(right), found["accuracy"], interval, unadapted, risk, has_harmed, found)

@@ -24,8 +24,20 @@ Metrics = dict[str, Any]
 CLASS_METRICS = ("accuracy", "macro_f1", "auc")
 ERROR_METRICS = ("rmse", "mae", "r2")
 """With `CLASS_METRICS`, those by which models are compared."""
-ALL_CLASS_METRICS = (*CLASS_METRICS, "balanced_accuracy", "average_precision", "log_loss")
+METRIC_TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "macro_f1": "Macro-F1",
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "bias": "Bias",
+}
 ALL_ERROR_METRICS = (*ERROR_METRICS, "bias")
+ALL_CLASS_METRICS = tuple(name for name in METRIC_TITLES if name not in ALL_ERROR_METRICS)
 
 _MOST_BINS = 4096
 _MOST_CELLS = 2**21

@@ -52,10 +52,8 @@ def profile_source(
         shift(profile, Columns.of(scaled[own], priors_of(classes[own], n_classes)))
         for own in (rows.domain == code for code in codes[counts >= LEAST_ROWS] if len(codes) > 1)
     ]
-    usual_shift, keys = (
-        float(np.median(shifts or 0)),
-        source_keys(rows.x, int(np.ptp(rows.place)) + 1, cross_fitted),
-    )
+    usual_shift = float(np.median(shifts or 0))
+    keys = source_keys(rows.x, int(np.ptp(rows.place)) + 1, cross_fitted)
     return replace(profile, usual_shift=usual_shift, unadapted=unadapted, keys=keys)
 
 

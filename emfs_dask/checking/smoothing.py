@@ -121,10 +121,8 @@ def _folds(rows: Labelled) -> np.ndarray:
     """By the coarsest thing that the rows differ in, or else by the time."""
     units = [np.unique(own, return_inverse=True)[1] for own in (rows.group, rows.recording)]
     units = [np.unique(rows.domain, return_inverse=True)[1], *sorted(units, key=np.max)]
-    has_several = [own for own in units if own.any() and (own.max() < len(own) / _LEAST_ROWS)]
-    return (
-        has_several[0] % _FOLDS if has_several else _FOLDS * np.arange(len(rows.y)) // len(rows.y)
-    )
+    several = [own for own in units if 0 < own.max() < len(own) / _LEAST_ROWS]
+    return several[0] % _FOLDS if several else _FOLDS * np.arange(len(rows.y)) // len(rows.y)
 
 
 def _left_out(sample: Sequences, x: np.ndarray, centre: bool) -> np.ndarray:

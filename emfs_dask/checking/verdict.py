@@ -355,11 +355,8 @@ def _figures(evidence: Evidence) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     if evidence.unknown is not None:
         figures["n_unknown"] = round(evidence.unknown.mean() * evidence.n_rows)
-    if isinstance(held, HeldOutClasses):
-        figures["source_accuracy"] = held.accuracy
-    elif isinstance(held, HeldOutOutputs):
-        figures["source_error"] = held.error
     name = "error" if evidence.classes is None else "accuracy"
+    figures[f"source_{name}"] = held and getattr(held, name)
     if new := evidence.profile and evidence.profile.new_domain:
         figures |= {f"new_domain_{name}": new[0], "new_domain_range": new[1:]}
     if audit:

@@ -6,14 +6,11 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from emfs_dask.checking.metrics import CLASS_METRICS, ERROR_METRICS
+from emfs_dask.checking.metrics import CLASS_METRICS, ERROR_METRICS, METRIC_TITLES
 from emfs_dask.cli.output import aligned, printable
 from emfs_dask.evaluation.scores import EVENT_COUNTS, SMOOTHED, wilcoxon_p
 from emfs_dask.report.findings import Section
-from emfs_dask.report.formatting import (
-    METRIC_TITLES,
-    cell,
-)
+from emfs_dask.report.formatting import cell
 
 if TYPE_CHECKING:
     from emfs_dask.evaluation.comparison import Comparison

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from emfs_dask.cli.output import aligned
 from emfs_dask.report.findings import Section
-from emfs_dask.report.formatting import (
-    score_text,
-)
+from emfs_dask.report.formatting import score_text
 
 if TYPE_CHECKING:
     pass

@@ -10,15 +10,10 @@ from emfs_dask.cli.output import aligned, printable
 from emfs_dask.cli.verdicts import about_smoothing, source_lines, summarize_verdicts
 from emfs_dask.data.cells import listing
 from emfs_dask.engine.plan import format_size
-from emfs_dask.report.advice import (
-    cautions,
-)
-from emfs_dask.report.examining import source_quality
+from emfs_dask.report.advice import cautions
 from emfs_dask.report.findings import Findings, Section, most_shifted, ranked_columns
-from emfs_dask.report.formatting import (
-    cell,
-    score_text,
-)
+from emfs_dask.report.formatting import cell, score_text
+from emfs_dask.report.verdicts import source_quality
 from emfs_dask.workflows.fitting import FinishedRun
 from emfs_dask.workflows.runs import reading_notes
 

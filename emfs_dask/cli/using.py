@@ -100,16 +100,16 @@ def ask(
 ) -> None:
     """List the rows or windows that are most worth labelling, in a file to fill in."""
     from emfs_dask.cli.verdicts import summarize_questions
-    from emfs_dask.workflows import checking
+    from emfs_dask.workflows import asking
 
     if as_json and output == "-":
         raise InputError("--json prints to stdout, so name a file for the rows with -o.")
-    written = checking.ask(
+    written = asking.ask(
         run,
         data,
         output,
         options,
-        checking.Questions(rows, audit, random_state),
+        asking.Questions(rows, audit, random_state),
         target_name=target_name,
         answers=answering.files(),
         windows=cutting,

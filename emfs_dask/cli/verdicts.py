@@ -7,26 +7,15 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from emfs_dask.checking.metrics import METRIC_TITLES
 from emfs_dask.cli.output import aligned, printable
 from emfs_dask.data.cells import listing
 from emfs_dask.data.predictions import numbered
 from emfs_dask.estimators.adapting import can_adapt
-from emfs_dask.report.advice import (
-    as_argument,
-    next_step,
-    trend,
-    worst_first,
-)
-from emfs_dask.report.examining import source_quality
+from emfs_dask.report.advice import as_argument, next_step, trend, worst_first
 from emfs_dask.report.findings import Section
-from emfs_dask.report.formatting import (
-    METRIC_TITLES,
-    interval,
-    metric,
-    new_domain,
-    quality,
-    quality_title,
-)
+from emfs_dask.report.formatting import interval, metric, new_domain, quality, quality_title
+from emfs_dask.report.verdicts import source_quality
 from emfs_dask.workflows.routing import as_typed
 
 if TYPE_CHECKING:

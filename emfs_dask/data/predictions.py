@@ -140,13 +140,6 @@ class PredictionWriter:
             with self._location.errors("write"):
                 self._stack.__exit__(*error)
 
-    def write_results(self, kept: pa.Table, dropped: np.ndarray, found: Results) -> None:
-        predicted, probabilities, further = found
-        if predicted.ndim == 2:
-            each = dict(zip(numbered("prediction", predicted.shape[1]), predicted.T, strict=True))
-            predicted, further = each.pop("prediction"), each | further
-        self.write_rows(kept, predicted, probabilities, further, dropped=dropped)
-
     def write_rows(
         self,
         kept: pa.Table,
@@ -158,8 +151,12 @@ class PredictionWriter:
     ) -> None:
         """``kept`` and ``dropped`` have an entry for each input row, the rest for each used one."""
         dropped = np.zeros(len(kept), dtype=bool) if dropped is None else dropped
-        kind = pa.array(self._classes).type if self._classes and not len(predictions) else None
-        results = {"prediction": pa.array(np.asarray(predictions).tolist(), kind)}
+        kind = pa.array(self._classes or [0.0]).type if not len(predictions) else None
+        each = np.column_stack([predictions]).T
+        names = numbered("prediction", len(each))
+        results = {
+            name: pa.array(own.tolist(), kind) for name, own in zip(names, each, strict=True)
+        }
         if probabilities is not None:
             for known, column in zip(self._classes, np.asarray(probabilities).T, strict=True):
                 results[f"probability_{label_text(known)}"] = pa.array(column.astype(np.float32))

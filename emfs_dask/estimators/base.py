@@ -330,7 +330,9 @@ class Estimator(BaseEstimator):
 
     def _learn_smoothing(self, sequences: SourceSequences | None, labels: Any = None) -> None:
         if sequences is not None:
-            self._model = sequences.teach(self._model, getattr(self, "class_weight", None), labels)
+            self._model = sequences.with_smoothing(
+                self._model, getattr(self, "class_weight", None), labels
+            )
 
     def _map_rows(self, function: RowFunction, X: Any, sample_domain: Any) -> Any:
         require_same_order(X, sample_domain=sample_domain)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,7 +36,8 @@ from emfs_dask.table.arrays import as_dask, cells_per_row, is_sparse
 from emfs_dask.table.columns import Coded, Matrix
 
 _ROWS_AT_ONCE = 2**18
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
+"""Arrays of numbers, by name."""
 
 
 def as_recordings(X: Any, recording: Any, n_rows: int) -> Any:
@@ -93,15 +94,11 @@ class SourceSequences:
         if len(classes or ()) > MOST_CLASSES:
             current_progress().note(f"Smoothing takes at most {MOST_CLASSES} classes.")
             return None
-        columns = [
-            y.codes if classes else y,
-            recordings,
-            domains,
-            0.0 if groups is None else groups,
-        ]
+        groups = 0.0 if groups is None else groups
+        columns = [y.codes if classes else y, recordings, domains, groups, counts]
 
         def pieces() -> Iterator[Labelled]:
-            for places, y, keys, domain, group, kept in read_slices([*columns, counts]):
+            for places, y, keys, domain, group, kept in read_slices(columns):
                 y = y if classes else y.reshape(len(y), -1)
                 kept = kept & (y >= 0 if classes else np.all(y == y, axis=1))
                 y = y[kept].astype(np.intp if classes else float)
@@ -117,7 +114,9 @@ class SourceSequences:
         rows = take(x.values, places, as_sparse_rows=is_sparse(x.values))
         return cls(sample, replace(x, values=rows), classes)
 
-    def teach(self, model: FittedModel, class_weight: Any, labels: Any = None) -> FittedModel:
+    def with_smoothing(
+        self, model: FittedModel, class_weight: Any, labels: Any = None
+    ) -> FittedModel:
         """The model with its smoothing. Rows that it cannot take, or has no class for, are out.
 
         ``labels`` are those that the model learnt from, if its rows were not these.
@@ -149,10 +148,9 @@ class SourceSequences:
 
 def decode_rows(smoother: Filter, values: Any, recordings: Any, domains: Any, causal: bool) -> Any:
     """Lazy ``values`` give a lazy result, whose chunks hand their messages on to one another."""
-    n_rows = values.shape[0]
-    columns: list[Any] = [0.0 if own is None else own for own in (recordings, domains)]
     columns = [
-        own if getattr(own, "shape", ()) else np.broadcast_to(own, n_rows) for own in columns
+        own if getattr(own, "shape", ()) else np.broadcast_to(own or 0.0, values.shape[0])
+        for own in (recordings, domains)
     ]
     if not is_dask_array(values):
         return smoother.decode(_series(values, *compute(*(c[:] for c in columns))), causal=causal)
@@ -203,7 +201,7 @@ def decoding(
         for piece in pieces:
             files.append(Path(folder, f"{len(files)}.npz"))
             past = smoother.sweep(Series(piece["values"], piece["runs"]), messages)
-            _save(files[-1], piece | {"past": past})
+            np.savez(files[-1], **piece, past=past)
         messages, later_runs = {}, set[int]()
         for file in reversed(files):
             piece = _load(file)
@@ -214,12 +212,8 @@ def decoding(
             is_last[-1 - from_end] = [run not in later_runs for run in runs.tolist()]
             later_runs.update(runs.tolist())
             smoothed = smoother.result(rows, piece.pop("past"), future)
-            _save(file, piece | {"smoothed": smoothed, "is_last": is_last})
+            np.savez(file, **piece, smoothed=smoothed, is_last=is_last)
         yield (Decoded(own.pop("smoothed"), own.pop("is_last"), own) for own in map(_load, files))
-
-
-def _save(file: Path, arrays: dict[str, Any]) -> None:
-    np.savez(file, **arrays)
 
 
 def _load(file: Path) -> Arrays:
@@ -239,8 +233,9 @@ class Runs:
         self._count = 0
 
     @classmethod
-    def of_windows(cls, step: float, rate: float) -> Runs:
-        return cls(max(1, round(step * rate)) / rate, 0.5 / rate)
+    def of_windows(cls, recipe: Mapping[str, Any]) -> Runs:
+        rate = recipe["rate"]
+        return cls(max(1, round(recipe["step"] * rate)) / rate, 0.5 / rate)
 
     def __call__(self, recordings: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """A row whose start is NaN is a gap."""

@@ -16,7 +16,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from emfs_dask.checking.metrics import ClassSums, ErrorSums, Sums, combine
+from emfs_dask.checking.metrics import (
+    ALL_CLASS_METRICS,
+    ALL_ERROR_METRICS,
+    ClassSums,
+    ErrorSums,
+    Sums,
+    combine,
+)
 from emfs_dask.engine.columns import count_values, select
 from emfs_dask.engine.job import Checkpoints
 from emfs_dask.engine.progress import Progress, current_progress, reporting_to
@@ -39,14 +46,7 @@ from emfs_dask.evaluation.rivals import (
     own_names,
     rows_at_once,
 )
-from emfs_dask.evaluation.scores import (
-    CLASS_SCORES,
-    ERROR_SCORES,
-    SMOOTHED,
-    TRIVIAL,
-    Scores,
-    require_metric,
-)
+from emfs_dask.evaluation.scores import SMOOTHED, TRIVIAL, Scores, require_metric
 from emfs_dask.evaluation.splits import (
     Rows,
     Split,
@@ -200,7 +200,8 @@ def compare(
     ``order`` is that of ``test``.
     """
     progress, checkpoints = current_progress(), checkpoints or Checkpoints(None)
-    seed, metrics = seed_from(model.random_state), CLASS_SCORES if test.classes else ERROR_SCORES
+    seed, own_name = seed_from(model.random_state), own_names(model)[0]
+    metrics = ALL_CLASS_METRICS if test.classes else ALL_ERROR_METRICS
     metric = require_metric(metric or _usual_metric(test), metrics)
     others = choose_rivals(model, rivals, train, seed)
     splits = list(by_fold(test, seed) if test.domains is None else by_domain(train, test))
@@ -232,18 +233,17 @@ def compare(
         progress.start(f"Leaving out {split.name!r}, {number} of {len(splits)}")
         with reporting_to(Progress()):
             fits = _fit_all(model, others, train, test, split, categoricals, seed)
-        totals, own_name = _score(fits.models, test, split.scored), own_names(model)[0]
-        events = {}
+        totals, events = _score(fits.models, test, split.scored), {}
         if order:
             learnt = split.train if train is test else counts & _has_other_domain(test, split)
             fitted, smoothed = fits.models[own_name], own_name + SMOOTHED
             assert isinstance(fitted, Ours)
             with reporting_to(Progress()), fits.fitting(smoothed):
                 weight, labels = getattr(model, "class_weight", None), select(train.y, split.train)
-                fitted = fits.models[smoothed] = order.teach(fitted, test, learnt, weight, labels)
+                smoothing = order.with_smoothing(fitted.model, test, learnt, weight, labels)
+            fits.models[smoothed], start = fitted, time.perf_counter()
             fits.seconds[smoothed] += fits.seconds[own_name]
-            start = time.perf_counter()
-            sums, events[own_name], events[smoothed] = order.score(fitted.model, test, split)
+            sums, events[own_name], events[smoothed] = order.score(smoothing, test, split)
             totals[smoothed] = sums, time.perf_counter() - start
         models = {
             name: {m: found.get(m) for m in (*metrics, *["by_class"] * bool(test.classes))}

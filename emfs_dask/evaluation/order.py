@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,10 @@ from emfs_dask.estimators.sequences import (
     joint_keys,
     read_slices,
 )
-from emfs_dask.evaluation.rivals import Ours
 from emfs_dask.evaluation.scores import EVENT_COUNTS
 from emfs_dask.evaluation.splits import Rows, Split
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.smoothing import Smoothing
+from emfs_dask.model.smoothing import UNSMOOTHED
 from emfs_dask.table.columns import Coded
 
 _CELLS = 2**21
@@ -44,16 +43,14 @@ class Order:
     starts: Any = 0.0
     runs: Callable[[], Runs] = Runs
 
-    def teach(self, fitted: Ours, rows: Rows, learnt: Any, class_weight: Any, labels: Any) -> Ours:
-        """With the smoothing of the rows in the mask ``learnt``. It was fitted to ``labels``."""
+    def with_smoothing(
+        self, model: FittedModel, rows: Rows, learnt: Any, class_weight: Any, labels: Any
+    ) -> FittedModel:
+        """Learnt from the rows in the mask ``learnt``. The model was fitted to ``labels``."""
         domains = 0 if rows.domains is None else rows.domains.codes
-        found = SourceSequences.of(
-            rows.matrix, rows.y, self.recordings, domains, rows.groups, learnt
-        )
-        if found is None:
-            none = Smoothing.none(fitted.model.outputs)
-            return replace(fitted, model=replace(fitted.model, smoothing=none))
-        return replace(fitted, model=found.teach(fitted.model, class_weight, labels))
+        columns = rows.y, self.recordings, domains, rows.groups, learnt
+        found = SourceSequences.of(rows.matrix, *columns)
+        return found.with_smoothing(model, class_weight, labels) if found else model
 
     def score(
         self, model: FittedModel, rows: Rows, split: Split
@@ -62,8 +59,8 @@ class Order:
         outputs, classes = model.outputs, rows.classes
         sums: list[Sums] = []
         events = EventScore(), EventScore()
-        pieces = self._pieces(model, rows, split)
-        with decoding(model.smoother(causal=False), pieces, causal=False) as decoded:
+        smoother = model.smoother(causal=False) if model.smoothing else UNSMOOTHED
+        with decoding(smoother, self._pieces(model, rows, split), causal=False) as decoded:
             for values, is_last, given in decoded:
                 y, counts = given["y"], given["scored"]
                 if classes:
@@ -85,16 +82,9 @@ class Order:
         return sums[0], plain, smoothed
 
     def _pieces(self, model: FittedModel, rows: Rows, split: Split) -> Iterator[Arrays]:
-        values, runs = (
-            map_rows(model, model.values, rows.features_where(split.left_out)),
-            self.runs(),
-        )
-        beside = (
-            rows.y.codes if rows.classes else rows.y,
-            split.scored,
-            self.recordings,
-            self.starts,
-        )
+        values = map_rows(model, model.values, rows.features_where(split.left_out))
+        y, runs = rows.y.codes if rows.classes else rows.y, self.runs()
+        beside = y, split.scored, self.recordings, self.starts
         columns = [values, *(select(own, split.left_out) for own in beside)]
         for _, own, y, scored, keys, starts in read_slices(columns, 1 + _CELLS // values.shape[1]):
             starts = np.where(np.isnan(own).any(axis=1), np.nan, starts)

@@ -9,15 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from emfs_dask.checking.metrics import METRIC_TITLES
 from emfs_dask.errors import InputError
 
 TRIVIAL = ("commonest class", "mean")
-
-CLASS_SCORES = (
-    *("accuracy", "balanced_accuracy", "macro_f1"),
-    *("auc", "average_precision", "log_loss"),
-)
-ERROR_SCORES = ("rmse", "mae", "r2", "bias")
 LOSSES = ("log_loss", "rmse", "mae")
 """The metrics of which less is better."""
 SMOOTHED = " smoothed"
@@ -26,7 +21,6 @@ EVENT_COUNTS = (
     *("events_found", "events_missed", "false_alarms"),
     *("true_changes", "predicted_changes"),
 )
-_WORDS = {"auc": "AUC", "macro_f1": "macro-F1", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _BY_CLASS = ("recall", "precision", "average_precision")
 _LEVEL = 0.05
 
@@ -50,7 +44,7 @@ class Scores(pd.DataFrame):
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name in (*CLASS_SCORES, *ERROR_SCORES) if name in self]
+        return [name for name in METRIC_TITLES if name in self]
 
     @property
     def notes(self) -> list[str]:
@@ -80,7 +74,8 @@ class Scores(pd.DataFrame):
     def advice(self, metric: str | None = None) -> str:
         """One sentence on which model to use. A lead that may be chance is called no win."""
         metric = self.deciding(metric)
-        summary, word = self.summary(metric), _WORDS.get(metric, metric.replace("_", " "))
+        summary, title = self.summary(metric), METRIC_TITLES[metric]
+        word = title if title.isupper() else title[0].lower() + title[1:]
         ranked = summary[summary[metric].notna()]
         own = self["model"].iloc[0]
         pair = [name for name in ranked.index if name in (own, own + SMOOTHED)]

@@ -187,10 +187,6 @@ class Smoothing:
     learnt: np.ndarray | None = None
     class_weight: np.ndarray | None = None
 
-    @classmethod
-    def none(cls, outputs: Outputs) -> Smoothing:
-        return cls([0.0] * outputs.count, [0.0] * outputs.count)
-
     @property
     def helps(self) -> bool:
         return any(self.offline)

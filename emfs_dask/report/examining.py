@@ -1,11 +1,9 @@
-"""From a fitted model and samples of its rows to its verdicts and its `Findings`."""
+"""From a fitted model and samples of its rows to its `Findings`."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,18 +14,14 @@ import pandas as pd
 from emfs_dask._version import __version__
 from emfs_dask.checking.importance import column_importances
 from emfs_dask.checking.metrics import ClassSums, Sums, combine
-from emfs_dask.checking.verdict import LEAST_LABELS
 from emfs_dask.data.predictions import output_names
 from emfs_dask.data.readers.labels import label_text
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.sample import sample_places
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.adapting import can_adapt
 from emfs_dask.estimators.base import Estimator
-from emfs_dask.estimators.checking import check_batch
 from emfs_dask.estimators.matrices import fitted_matrix
 from emfs_dask.model.base import ROW_STEP, steps
-from emfs_dask.model.categories import TARGET_ID
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.linear import Ensemble
 from emfs_dask.report import sections
@@ -41,6 +35,7 @@ from emfs_dask.report.samples import (
     source_input,
     target_parts,
 )
+from emfs_dask.report.verdicts import verdict_by_labels, verdict_section
 
 _DRAWN_ROWS = 2000
 _DRAWN_CELLS = 2**24
@@ -90,76 +85,6 @@ def examine(
     ]
     findings = describe_fit(model, SourceSample.of(model, given), targets, verdicts, sums)
     return replace(findings, verdict=verdict_section(model, verdicts, None))
-
-
-# Each target's verdict, as the JSON values that commands print and the page shows
-
-
-def verdict_by_labels(target: TargetSample) -> Section:
-    """If each sampled row has a label, they are as random as an audit's, and decide the verdict.
-
-    Labels of only some rows may be those of the easy ones, so they decide nothing.
-    """
-    unseen = np.flatnonzero(~target.answered)
-    if len(unseen) and pd.notna(target.y[unseen]).all():
-        with suppress(InputError):  # they are not the model's classes, which the score shows
-            labels = dict(zip(unseen.tolist(), target.y[unseen].tolist(), strict=True))
-            return verdict_on(target, labels) | {"audit": None}
-    return verdict_on(target)
-
-
-def verdict_on(target: TargetSample, labels: Mapping[int, Any] | None = None) -> Section:
-    """``labels`` are those of an audit, by their rows' positions in the sample."""
-    name, model, figure = target.name, target.model, _figure(target.model)
-    found, audit = check_batch(model, target.x, labels or None), None
-    if found.n_labelled and found.interval:
-        audit = {
-            "rows": found.n_labelled,
-            figure: getattr(found, figure),
-            "interval": [end if math.isfinite(end) else None for end in found.interval],
-            f"unadapted_{figure}": getattr(found, f"unadapted_{figure}"),
-            "metrics": found.metrics,
-        }
-    return {
-        "name": name,
-        "title": "target" if name == TARGET_ID else str(name),
-        "known": name in model.targets,
-        "rows": target.n_rows,
-        "answers": len(model.result().answered),
-        "risk": found.risk,
-        "verdict": found.verdict,
-        "reasons": list(found.reasons),
-        "drifted": found.drifted,
-        "unknown_rows": found.n_unknown and round(found.n_unknown * target.n_rows / found.n_rows),
-        "measured": (found.n_labelled or 0) >= LEAST_LABELS,
-        "audit": audit,
-        "smooth": bool(model.smoothing and model.smoothing.helps),
-        "score": None,
-    }
-
-
-def verdict_section(estimator: Estimator, verdicts: Sequence[Section], run: str | None) -> Section:
-    """The ``verdict`` of `Findings`. Without a ``run``, the page advises Python."""
-    advice = {"run": run, "can_adapt": can_adapt(estimator)}
-    return source_quality(estimator.model_) | {"targets": verdicts} | advice
-
-
-def source_quality(model: FittedModel) -> Section:
-    """The accuracy or the error on held-out rows and on left-out sources, named as in a `Check`."""
-    figure, profile = _figure(model), model.result().profile
-    new = profile and profile.new_domain
-    return {
-        f"source_{figure}": profile and getattr(profile.held_out, figure),
-        f"new_domain_{figure}": new and new[0],
-        "new_domain_range": new and list(new[1:]),
-    }
-
-
-def _figure(model: FittedModel) -> str:
-    return "error" if model.outputs.classes is None else "accuracy"
-
-
-# The findings
 
 
 def describe_fit(

@@ -9,20 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from emfs_dask.checking.metrics import ERROR_METRICS
+from emfs_dask.checking.metrics import ERROR_METRICS, METRIC_TITLES
 
-METRIC_TITLES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "macro_f1": "Macro-F1",
-    "auc": "AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log loss",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "bias": "Bias",
-}
 _INVISIBLE = "\u200c\u200d\u200e"  # the joiners that some scripts need, and the left-to-right mark
 
 

@@ -15,6 +15,7 @@ import matplotlib.style
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 
 from emfs_dask import report
+from emfs_dask.checking.metrics import METRIC_TITLES
 from emfs_dask.checking.verdict import LOW_RECALL
 from emfs_dask.errors import InputError
 from emfs_dask.report import advice, formatting
@@ -129,7 +130,7 @@ def _template() -> jinja2.Template:
         quality=formatting.quality,
         quality_title=formatting.quality_title,
         metric=lambda value, name: formatting.metric(name, value),
-        metric_title=formatting.METRIC_TITLES.get,
+        metric_title=METRIC_TITLES.get,
         interval=formatting.interval,
         argument=advice.as_argument,
         worst_first=advice.worst_first,

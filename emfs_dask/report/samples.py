@@ -121,13 +121,7 @@ class TargetSample:
 
     @classmethod
     def of(
-        cls,
-        model: FittedModel,
-        name: Any,
-        n_rows: int,
-        places: np.ndarray,
-        x: Matrix,
-        y: np.ndarray,
+        cls, model: FittedModel, name: Any, n_rows: int, places: np.ndarray, x: Matrix, y: Any
     ) -> TargetSample:
         classes = model.outputs.classes
         y = _as_outputs(model, y, "X_target") if classes is None else match_labels(y, classes)
@@ -152,9 +146,7 @@ class TargetSample:
         return chunk(self.labels, predicted, classify=outputs.classes is not None)
 
     def thinned(self, most: int) -> TargetSample:
-        return self.only(sample_places(len(self.places), most, seed=2))
-
-    def only(self, rows: np.ndarray) -> TargetSample:
+        rows = sample_places(len(self.places), most, seed=2)
         x = replace(self.x, values=self.x.values[rows])
         return replace(self, places=self.places[rows], x=x, y=self.y[rows])
 

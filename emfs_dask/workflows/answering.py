@@ -279,11 +279,7 @@ def as_recorded(used: Sequence[Located], rows: TargetRows) -> list[Tree]:
     if not used:
         return []
     positions = np.array([one.position for one in used])
-    found = zip(
-        rows.row_numbers(positions).tolist(),
-        _digests(rows.matrix_at(positions)),
-        strict=True,
-    )
+    numbers, digests = rows.row_numbers(positions).tolist(), _digests(rows.matrix_at(positions))
     return [
         {
             "target": one.target,
@@ -293,7 +289,7 @@ def as_recorded(used: Sequence[Located], rows: TargetRows) -> list[Tree]:
             "digest": digest[:_RECORDED_DIGITS],
             "state": "used",
         }
-        for one, (row, digest) in zip(used, found, strict=True)
+        for one, row, digest in zip(used, numbers, digests, strict=True)
     ]
 
 
@@ -357,9 +353,8 @@ def _follow(recorded: Sequence[Tree], rows: TargetRows) -> dict[int, Located]:
     # Only within its own target: another's row may have the same features and another label.
     wanted: dict[tuple[Any, str], list[int]] = {}
     for i in sorted(missing):
-        wanted.setdefault((recorded[i]["target"], recorded[i]["digest"][:_KEY_DIGITS]), []).append(
-            i
-        )
+        target, digest = recorded[i]["target"], recorded[i]["digest"]
+        wanted.setdefault((target, digest[:_KEY_DIGITS]), []).append(i)
     taken = {one.position for i, one in found.items() if recorded[i]["target"] == one.target}
     for some in rows.store.slices():
         if not missing:
@@ -368,11 +363,8 @@ def _follow(recorded: Sequence[Tree], rows: TargetRows) -> dict[int, Located]:
         stored = zip(rows.column[some].tolist(), _digests(matrix), strict=True)
         for position, (target, digest) in enumerate(stored, some.start):
             for i in wanted.get((target, digest[:_KEY_DIGITS]), ()):
-                if (
-                    i in missing
-                    and position not in taken
-                    and digest.startswith(recorded[i]["digest"])
-                ):
+                is_free = i in missing and position not in taken
+                if is_free and digest.startswith(recorded[i]["digest"]):
                     found[i] = Located(answers[i], position, target)
                     missing.remove(i)
                     taken.add(position)

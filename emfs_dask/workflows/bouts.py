@@ -62,18 +62,16 @@ class BoutLog:
         classes = self._classes.tolist()
         order = sorted(self._seconds, key=lambda key: (key[0] or "", len(key[1]), *key[1:]))
         entries = [
-            {"domain": domain, "day": day, "label": classes[code]}
+            {"domain": key[0], "day": key[1], "label": classes[key[2]]}
             | {"seconds": round(self._seconds[key], 6), "bouts": self._counts[key]}
             for key in order
-            for domain, day, code in [key]
         ]
         return {"bouts": self._counts.total(), "time_in_class": entries}
 
     def _table(self, bouts: pd.DataFrame) -> pa.Table:
         columns = {}
-        for name, values in zip(
-            ("domain", "recording"), zip(*self._names, strict=True), strict=True
-        ):
+        for place, name in enumerate(("domain", "recording")):
+            values = [own[place] for own in self._names]
             if any(value is not None for value in values):
                 columns[name] = pa.array(values, pa.string()).take(bouts["source"].to_numpy())
         for name in ("start", "end"):

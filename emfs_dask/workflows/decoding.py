@@ -119,7 +119,7 @@ class Decoder:
             for piece in decoded:
                 given, results = piece.given, self._results(piece)
                 kept = pa.ipc.open_stream(pa.py_buffer(given["kept"])).read_all()
-                writer.write_results(kept, given["dropped"], results)
+                writer.write_rows(kept, *results, dropped=given["dropped"])
                 labels = given.get("labels")
                 if labels is not None and classes is not None and len(labels):
                     codes = np.where(given["seen"], -1, labels)

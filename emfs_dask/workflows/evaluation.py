@@ -13,7 +13,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from typing import Any
 from distributed import Client
 from sklearn.base import clone, is_classifier
 
+from emfs_dask.checking.metrics import ALL_CLASS_METRICS, ALL_ERROR_METRICS
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.cluster.waiting import check_workers
@@ -32,9 +33,10 @@ from emfs_dask.engine.job import Checkpoints, fingerprint
 from emfs_dask.engine.plan import DataShape
 from emfs_dask.errors import AdaptationWarning, InputError, StoreError
 from emfs_dask.estimators.base import Estimator
+from emfs_dask.estimators.sequences import Runs
 from emfs_dask.evaluation.comparison import Comparison, compare
 from emfs_dask.evaluation.order import Order
-from emfs_dask.evaluation.scores import CLASS_SCORES, ERROR_SCORES, Scores, require_metric
+from emfs_dask.evaluation.scores import Scores, require_metric
 from emfs_dask.evaluation.splits import Rows, require_few_domains
 from emfs_dask.storage.format import open_generation
 from emfs_dask.storage.location import Location
@@ -49,7 +51,7 @@ from emfs_dask.workflows.planning import (
     require_feasible,
 )
 from emfs_dask.workflows.runs import match_class_weight, source_labels
-from emfs_dask.workflows.sequences import StoredRecordings, keeping, runs_of
+from emfs_dask.workflows.sequences import StoredRecordings, keeping
 
 
 def evaluate_files(
@@ -70,7 +72,7 @@ def evaluate_files(
     The same call, after an interruption, goes on with the domains that were not yet scored.
     """
     if metric is not None:
-        require_metric(metric, CLASS_SCORES if is_classifier(model) else ERROR_SCORES)
+        require_metric(metric, ALL_CLASS_METRICS if is_classifier(model) else ALL_ERROR_METRICS)
     picture = None if plot is None else _picture(plot, path, options)
     ordered_by, windows = ordered_table(path, options, windows)
     options = keeping(options, ordered_by)
@@ -79,13 +81,13 @@ def evaluate_files(
     reading = repr((replace(options, storage_options={}), windows))
     name = f"evaluation-{fingerprint(str(Location.parse(path)), reading, settings)[:16]}"
     with (
-        open_scratch(name, scratch, options.storage_options) as folder,
+        open_scratch(name, scratch, options.storage_options) as (workspace, folder),
         connect_unless_small(cluster, [path], options) as client,
     ):
         require_feasible(model, shape, Resources.of(client))
-        train, test = _read(path, options, windows, folder.rows, client, display)
+        train, test = _read(path, options, windows, folder, client, display)
         stores = [train] if test is train else [train, test]
-        rows = [_digest(store, folder.rows) for store in stores]
+        rows = [_digest(store, folder) for store in stores]
         if policy := fill_policy(train.info):  # the store keeps the gaps
             model = clone(model).set_params(missing=policy)
         match_class_weight(model, train)
@@ -93,7 +95,7 @@ def evaluate_files(
         if order and ordered_by and sides[0].domains is None and sides[0].groups is None:
             sides = [replace(sides[0], groups=order.recordings)]  # each fold is whole recordings
         with display.stages():
-            checkpoints = Checkpoints(folder.workspace, settings, rows)
+            checkpoints = Checkpoints(workspace, settings, rows)
             found = compare(
                 model, sides[0], sides[-1], rivals, metric, checkpoints=checkpoints, order=order
             )
@@ -112,7 +114,9 @@ def _order_of(store: RowStore, columns: Sequence[str]) -> Order | None:
         return None
     if columns:
         return Order(recordings)
-    return Order(recordings, store.numbers["start"], partial(runs_of, store.info["windows"]))
+    return Order(
+        recordings, store.numbers["start"], partial(Runs.of_windows, store.info["windows"])
+    )
 
 
 def _picture(plot: str, path: str, options: ReadOptions) -> Location:
@@ -189,23 +193,20 @@ def _require_usable(store: RowStore, client: Client | None) -> None:
         check_workers(client, [store.location])
 
 
-@dataclass(frozen=True)
-class Scratch:
-    workspace: Workspace
-    """For checkpoints, which outlive a failure."""
-    rows: Location
-    """For copies of the input, which are large and do not."""
-
-
 @contextmanager
-def open_scratch(name: str, parent: str | None, options: Mapping[str, Any]) -> Iterator[Scratch]:
-    """Hold a folder in ``parent``, or among the temporary files. Success deletes it."""
+def open_scratch(
+    name: str, parent: str | None, options: Mapping[str, Any]
+) -> Iterator[tuple[Workspace, Location]]:
+    """Hold a folder in ``parent``, or among the temporary files. Success deletes it.
+
+    Its workspace is for checkpoints, which outlive a failure. The copies of the rows do not.
+    """
     folder = Location.parse(parent, options) / f"emfs-{name}" if parent else _private_folder(name)
     rows, is_needed = folder / "rows", True
     try:
         with open_workspace(folder) as workspace:
             try:
-                yield Scratch(workspace, rows)
+                yield workspace, rows
                 is_needed = False
             finally:
                 with suppress(StoreError):

@@ -21,9 +21,10 @@ from emfs_dask.estimators.checking import nonconformity_of
 from emfs_dask.model.categories import TARGET_ID
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.report.advice import short_path
-from emfs_dask.report.examining import describe_fit, verdict_by_labels, verdict_on
+from emfs_dask.report.examining import describe_fit
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.report.samples import SourceSample, TargetSample, most_rows, source_input
+from emfs_dask.report.verdicts import verdict_by_labels, verdict_on
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.workflows.answering import Located
 from emfs_dask.workflows.routing import filling_gaps
@@ -114,10 +115,8 @@ def calibrations_from(
     targets = estimator.model_.targets
     for own, labels in _audited(estimator, rows, audit) if audit else ():
         if labels and (own.name in targets or not targets):
-            name, values = (
-                own.name if targets else None,
-                nonconformity_of(own.model, own.x, labels, None).values,
-            )
+            name = own.name if targets else None
+            values = nonconformity_of(own.model, own.x, labels, None).values
             found[name] = np.vstack([found.get(name, values[:0]), values])
     return {name: values for name, values in found.items() if len(values)}
 
@@ -152,12 +151,8 @@ def with_earlier_audit(found: Section, recorded: Sequence[Section]) -> Section:
         "not drifted from those rows."
     )
     reasons = [reason, *(other for other in found["reasons"] if other != AUDIT_ADVICE)]
-    return found | {
-        "risk": risk,
-        "verdict": verdict_for(risk),
-        "reasons": reasons,
-        "measured": True,
-    }
+    renewed = {"risk": risk, "verdict": verdict_for(risk), "reasons": reasons, "measured": True}
+    return found | renewed
 
 
 def examine_run(estimator: Estimator, source: RowStore, target: Assessment | None) -> Findings:

@@ -110,7 +110,7 @@ def predict_files(
         if decoder:
             about_time = decoder.write(predicted(), writer, open_writer, output, score)
         for batch, found, seen in () if decoder else predicted():
-            writer.write_results(batch.kept, batch.dropped, found)
+            writer.write_rows(batch.kept, *found, dropped=batch.dropped)
             score.add(batch.labels, found.predictions, seen)
     router.routing.warn_of_unknown(router.group_sizes)
     if classes is not None:

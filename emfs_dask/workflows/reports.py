@@ -18,8 +18,8 @@ from emfs_dask.engine.runner import active_client
 from emfs_dask.errors import ClusterError, EMFSError, StoreError
 from emfs_dask.estimators.base import Estimator
 from emfs_dask.report.advice import short_path
-from emfs_dask.report.examining import verdict_section
 from emfs_dask.report.findings import Findings, Section, load_findings
+from emfs_dask.report.verdicts import verdict_section
 from emfs_dask.storage import format as fmt
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -54,9 +54,7 @@ class RunReport:
     @property
     def contents(self) -> tuple[Section, str] | None:
         """What `Run.commit` takes as the report."""
-        return (
-            None if self.findings is None or self.html is None else (vars(self.findings), self.html)
-        )
+        return (vars(self.findings), self.html) if self.findings and self.html else None
 
     def committed_to(self, run: Run) -> RunReport:
         return replace(self, page=run.page if self.contents else None)

@@ -6,7 +6,7 @@ A row whose label the fit was given as an answer counts as unlabelled.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from emfs_dask.checking.metrics import (
-    ERROR_METRICS,
+    ALL_ERROR_METRICS,
     ClassSums,
     Metrics,
     Sums,
@@ -41,8 +41,15 @@ _TASK_CELLS = 2**23
 
 def sum_targets(model: FittedModel, store: RowStore, targets: Coded) -> dict[Any, Sums]:
     """The sums of each target's rows, by that target's model."""
-    models = {code: model.only(name) for code, name in enumerate(targets.values)}
-    sums = _sum_store(models, store, targets.codes)
+    models = [model.only(name) for name in targets.values]
+    step = max(1, _TASK_CELLS // max(cells_per_row(store.x), model.outputs.count))
+
+    def build(graph: Graph) -> Delayed:
+        task = graph.tasks("score", partial(_sum_rows, models, store, targets.codes))
+        add = graph.tasks("add", combine_by_domain)
+        return tree(add, [task(rows.start, rows.stop) for rows in steps(0, store.shape[0], step)])
+
+    sums = Runner(active_client(), Progress()).run("Scoring", build)
     return {targets.values[code]: own for code, own in sums.items()}
 
 
@@ -75,7 +82,7 @@ class RunningScore:
             self._sums = combine([self._sums, added])
 
     def result(self) -> Metrics:
-        undefined = ["accuracy", *([*ERROR_METRICS, "bias"] if self._classes is None else [])]
+        undefined = ["accuracy", *(ALL_ERROR_METRICS if self._classes is None else [])]
         counts = {"labelled_rows": 0, "answered_rows": self._n_answered}
         return counts | dict.fromkeys(undefined) | (self._sums.finalize() or {})
 
@@ -90,48 +97,22 @@ def warn_if_one_class(predicted_rows: Mapping[Any, float]) -> None:
         )
 
 
-def _sum_store(models: Mapping[int, FittedModel], store: RowStore, codes: Any) -> dict[int, Sums]:
-    """The sums of the rows with each code that has a model."""
-    n_classes = max(model.outputs.count for model in models.values())
-    step = max(1, _TASK_CELLS // max(cells_per_row(store.x), n_classes))
-    pieces = list(steps(0, store.shape[0], step))
-
-    def build(graph: Graph) -> Delayed:
-        task = graph.tasks("score", partial(_sum_rows, models, store, codes))
-        add = graph.tasks("add", combine_by_domain)
-        return tree(add, [task(rows.start, rows.stop) for rows in pieces])
-
-    return dict(Runner(active_client(), Progress()).run("Scoring", build))
-
-
 def _sum_rows(
-    models: Mapping[int, FittedModel],
-    store: RowStore,
-    codes: Any,
-    start: int,
-    stop: int,
+    models: Sequence[FittedModel], store: RowStore, codes: Any, start: int, stop: int
 ) -> dict[int, Sums]:
+    """By the ``codes`` of the rows' targets, which are the places of their ``models``."""
     piece = slice(start, stop)
-    of_row = codes[piece]
-    if not (wanted := np.isin(of_row, list(models))).any():
-        return {}
-    values, labels = store.x[piece], _labels(next(iter(models.values())), store, piece)
-    places = np.flatnonzero(wanted)
+    values, given = store.x[piece], store.labels
+    if isinstance(given, Coded):  # spelt as the model's classes are
+        labels = match_labels([*given.values, None], models[0].classes_)[given.codes[piece]]
+    else:
+        labels = None if given is None else given[piece]
 
-    def sum_domain(code: int, rows: np.ndarray) -> Sums:
-        model, x = models[code], replace(store.matrix, values=values[places[rows]])
-        truth = np.where(was_answered(model, x), np.nan, labels[places[rows]].T).T
+    def sum_target(code: int, rows: np.ndarray) -> Sums:
+        model, x = models[code], replace(store.matrix, values=values[np.flatnonzero(rows)])
         predicted = model.outputs.predictions(map_rows(model, model.best, x))
+        truth = np.full(predicted.shape, np.nan) if labels is None else labels[rows]
+        truth = np.where(was_answered(model, x), np.nan, truth.T).T
         return chunk(truth, predicted, classify=model.outputs.classes is not None)
 
-    return chunk_by_domain(of_row[wanted], sum_domain)
-
-
-def _labels(model: FittedModel, store: RowStore, piece: slice) -> np.ndarray:
-    """Spelt as the model's classes are."""
-    if isinstance(store.labels, Coded):
-        return match_labels([*store.labels.values, None], model.classes_)[store.labels.codes[piece]]
-    if store.labels is None:
-        count = 1 if model.outputs.classes is not None else model.outputs.count
-        return np.full((piece.stop - piece.start, *[count] * (count > 1)), np.nan)
-    return store.labels[piece]
+    return chunk_by_domain(codes[piece], sum_target)

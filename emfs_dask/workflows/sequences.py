@@ -35,10 +35,6 @@ def is_continuous(recipe: Mapping[str, Any] | None) -> bool:
     return bool(recipe and recipe["length"] and not recipe["columns"].get("markers"))
 
 
-def runs_of(recipe: Mapping[str, Any]) -> Runs:
-    return Runs.of_windows(recipe["step"], recipe["rate"])
-
-
 def _joined(columns: Sequence[Any], n_rows: int) -> np.ndarray:
     """A key for each row's combination of values. An empty cell is a value too."""
     keys = np.zeros(n_rows)
@@ -131,7 +127,7 @@ class Placer:
             runs = self._runs(_joined(own, len(starts)), starts)[~batch.dropped]
             domains = self._sources(pd.DataFrame({"domain": batch.domains}, range(len(runs))))
             return {"runs": runs * _MOST_DOMAINS + domains}
-        self._runs = self._runs or runs_of(self._recipe)
+        self._runs = self._runs or Runs.of_windows(self._recipe)
         found = {"source": self._sources(where)}
         for name in ("start", "end"):
             times = where[name]

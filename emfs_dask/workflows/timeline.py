@@ -10,12 +10,13 @@ import pandas as pd
 from emfs_dask.checking.events import Bouts, EventScore
 from emfs_dask.data.readers import label_text
 from emfs_dask.estimators.rowwise import map_rows, was_answered
+from emfs_dask.estimators.sequences import Runs
 from emfs_dask.model.base import steps
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.smoothing import UNSMOOTHED, Series
 from emfs_dask.report.findings import Section
 from emfs_dask.report.sections import class_numbers
-from emfs_dask.workflows.sequences import StoredRecordings, runs_of
+from emfs_dask.workflows.sequences import StoredRecordings
 from emfs_dask.workflows.targets import TargetRows, read_at
 
 _MOST_RECORDINGS, _MOST_WINDOWS = 8, 2500
@@ -34,7 +35,7 @@ def describe_timeline(model: FittedModel, rows: TargetRows) -> Section | None:
     for places, n_windows in chosen:
         own, x = model.only(read_at(rows.column, places[:1])[0]), rows.matrix_at(places)
         start, end = (read_at(origin.numbers[name], places) for name in ("start", "end"))
-        runs = runs_of(origin.info["windows"])(np.zeros(len(places)), start)
+        runs = Runs.of_windows(origin.info["windows"])(np.zeros(len(places)), start)
         predicted = smoother.decode(Series(map_rows(own, own.values, x), runs)).argmax(axis=1)
         is_last, labels = np.r_[runs[1:] != runs[:-1], True], np.full(len(places), -1)
         if rows.store.labels is not None:

@@ -65,7 +65,7 @@ def test_pieces_interleaving_and_gaps_change_nothing(causal):
 
 
 def test_a_run_ends_at_a_gap_and_at_a_step_back():
-    runs, first = Runs.of_windows(2, rate=20), np.array([7, 8, 7, 7])
+    runs, first = Runs.of_windows({"step": 2, "rate": 20}), np.array([7, 8, 7, 7])
     assert runs(first, np.array([0.0, 0, 2, 4.3])).tolist() == [0, 2, 0, 1]
     assert runs(np.array([8, 7, 7]), np.array([2, 6.3, 0])).tolist() == [2, 1, 3]
 

@@ -8,12 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from emfs_dask.checking.metrics import METRIC_TITLES
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
-from emfs_dask.report.findings import (
-    Findings,
-)
-from emfs_dask.report.formatting import METRIC_TITLES, shorten
+from emfs_dask.report.findings import Findings
+from emfs_dask.report.formatting import shorten
 from emfs_dask.report.plots.axes import (
     PALETTE,
     PLAIN,
