@@ -29,16 +29,17 @@ from emfs_dask.data.readers.files import (
     choose_files,
     field_names,
     find_files,
+    stem,
 )
 from emfs_dask.data.readers.formats import open_file
 from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.data.windows.intervals import interval_columns, interval_files
-from emfs_dask.data.windows.layouts import FileGroup, Layout, read_layout, sensor_of, stem
+from emfs_dask.data.windows.layouts import Layout, read_layout, sensor_of
 from emfs_dask.data.windows.lazy import describe_rates
 from emfs_dask.data.windows.recipe import Columns
 from emfs_dask.data.windows.recordings import Clock, each_recording
-from emfs_dask.data.windows.stamps import with_true_times
+from emfs_dask.data.windows.rows import FileGroup, with_true_times
 from emfs_dask.data.windows.times import describe_span, unit_in
 from emfs_dask.errors import InputError
 from emfs_dask.model.dates import are_dates

@@ -24,6 +24,7 @@ from emfs_dask.data.readers import Batch, ReadOptions, read_batches
 from emfs_dask.data.readers.files import InputFile, PathLike, temporary_copy
 from emfs_dask.data.windows.recordings import Readings, write_recordings
 from emfs_dask.errors import InputError
+from emfs_dask.model.base import steps
 from emfs_dask.storage.location import Location, local_path
 from emfs_dask.storage.rows import Category, RowStore, writing
 
@@ -209,12 +210,9 @@ def load_dsa(path: str | Path, store: Location) -> RowStore:
     """Store the files ``aNN/pN/sNN.txt``. An activity's segments make up one recording."""
     with open_members(path, r"a(\d\d)/p(\d)/s(\d\d)\.txt", "data/a01/p1/s01.txt") as members:
         members.sort(key=lambda member: member.groups[1])
-        return write_dataset("dsa", _dsa_batches(members), store, DSA_CHANNELS)
-
-
-def _dsa_batches(members: list[Member]) -> Iterator[Readings]:
-    for first in range(0, len(members), 60):
-        yield Readings.join([_segment(member) for member in members[first : first + 60]])
+        parts = (members[some] for some in steps(0, len(members), 60))
+        batches = (Readings.join([*map(_segment, part)]) for part in parts)
+        return write_dataset("dsa", batches, store, DSA_CHANNELS)
 
 
 def _segment(member: Member) -> Readings:

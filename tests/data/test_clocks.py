@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 from emfs_dask import load
 from emfs_dask.cli import app
-from emfs_dask.data.windows import WindowRecipe, cut_windows, stamps
+from emfs_dask.data.windows import WindowRecipe, cut_windows
+from emfs_dask.data.windows import rows as file_rows
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.model.windows import clock
 from emfs_dask.model.windows.recording import WindowInput
@@ -70,9 +71,9 @@ def device(seed, **link):
 
 
 def test_the_times_do_not_depend_on_batches_chunks_or_other_recordings(tmp_path, monkeypatch):
-    for module in (clock, stamps):
+    for module in (clock, file_rows):
         monkeypatch.setattr(module, "BLOCK", 256)
-    monkeypatch.setattr(stamps, "_WAITING_ROWS", 8 * 256)
+    monkeypatch.setattr(file_rows, "_WAITING_ROWS", 8 * 256)
     frames = [device(n, n=3000, loss=0.02, gaps=n).assign(who=f"p{n}") for n in range(3)]
     frames[2]["t"] += 1000
     pd.concat(frames).sort_values("t", kind="stable").to_csv(tmp_path / "a.csv", index=False)

@@ -163,6 +163,10 @@ def test_ids_that_differ_are_never_matched_in_order(tmp_path):
     sheet = write(tmp_path, "sample,y\ns3,w\ns1,u\ns2,v\n", "s.csv")
     with pytest.raises(InputError, match=r"ids such as 's3'.*others, such as 's1\.bam'"):
         read(data, keep="file", label=f"{sheet}::y")
+    with pytest.raises(InputError, match="others, such as '1'"):
+        read(csv(tmp_path, X[:3].assign(id=[1, 2, 3])), keep="id", label=f"{sheet}::y")
+    with pytest.raises(InputError, match="Did you mean 'sample'"):
+        read(data, label=f"{sheet}::sampel")
 
 
 def test_a_sheet_from_r_whose_ids_have_lost_their_zeros(tmp_path):
@@ -426,7 +430,7 @@ def test_summary_rows_in_a_sheet_and_a_footer_that_would_cost_samples(tmp_path):
 # Sheets
 
 
-def test_each_sheet_is_a_domain(tmp_path):
+def test_each_sheet_is_a_domain(tmp_path, notes):
     path = CASES / "sheet_per_site.xlsx"
     with pytest.raises(InputError, match="--domain @sheet"):
         read(path, label="group")
@@ -436,6 +440,11 @@ def test_each_sheet_is_a_domain(tmp_path):
     assert_rows(read(f"{path}::site[12]", label="group"), found.x[40:])
     assert_rows(read(f"{path}::site0", label="group"), X[:40])
     assert like(found, f"{path}::site2", domain="@sheet").domains == ["site2"] * 40
+    with pytest.warns(UserWarning, match="Skipped.*::site0"):
+        assert_rows(read(path, label="group", key="*", exclude="site0"), found.x[40:])
+    assert not notes
+    read(path, label="group", key="*", exclude="site9")
+    assert notes == ["warning: --exclude 'site9' fits no file or sheet."]
     north = workbook(tmp_path, "north.xlsx", Sheet1=X[:2])
     assert like(found, north, domain="@sheet").domains == ["north"] * 2
 

@@ -25,9 +25,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 from fsspec.compression import compr
 
-from emfs_dask.data.cells import quoted
+from emfs_dask.data.cells import matches, quoted
 from emfs_dask.data.context import file_info, is_on_web, on_skipped, open_bytes
 from emfs_dask.data.options import ReadOptions
+from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import EMFSError, InputError
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
@@ -213,10 +214,10 @@ class _Search:
     def add_matches(self, pattern: Location) -> None:
         filesystem, path = pattern.filesystem()
         fixed = len(re.sub(r"[^/]*[*?[].*", "", path))
-        matches = filesystem.glob(path)
-        for folder in {posixpath.dirname(name) for name in matches}:
+        names = filesystem.glob(path)
+        for folder in {posixpath.dirname(name) for name in names}:
             _refuse_delta_table(filesystem, folder, pattern)
-        for name in matches:
+        for name in names:
             # Only the pattern is replaced, since the rest of a URL may not be in fsspec's path.
             before, _, after = pattern.url.rpartition(path[fixed:])
             url = name if pattern.is_local else before + name[fixed:] + after
@@ -280,6 +281,10 @@ def _constants(name: str, depth: int) -> dict[str, str]:
     return {FILE_COLUMN: "/".join(name.split("/")[depth:]), **partitions}
 
 
+def stem(path: str) -> str:
+    return DATA_NAME.sub("", path.rpartition("/")[2])
+
+
 def _natural(name: str) -> list[Any]:
     parts = re.split(r"([0-9]+)", name)
     return [(int(part), part) if odd % 2 else part for odd, part in enumerate(parts)]
@@ -291,14 +296,12 @@ def _natural(name: str) -> list[Any]:
 def choose_files(found: list[InputFile], options: ReadOptions) -> list[InputFile]:
     """The files that ``exclude`` and ``pattern`` leave, with the pattern's fields.
 
-    Each of a workbook's sheets is one, if the options ask for several.
+    Each of a workbook's sheets is one, if the options ask for several. ``exclude`` may name those.
     """
     from emfs_dask.data.readers.formats import with_each_sheet  # which imports this module
 
     files = [f for f in found if not any(path_matches(f, glob) for glob in options.exclude)]
-    if not files:
-        raise InputError(f"--exclude leaves none of the files, such as {found[0]}.")
-    if options.pattern:
+    if files and options.pattern:
         matching = [
             replace(file, fields=fields, constants={**file.constants, **fields})
             for file in files
@@ -311,13 +314,21 @@ def choose_files(found: list[InputFile], options: ReadOptions) -> list[InputFile
                 "It must fit the end of the path, with the file's ending."
             )
         files = matching or files
+    sheets = with_each_sheet(files, options)
+    chosen = [f for f in sheets if not (f.key and matches(options.exclude, f.key))]
+    if not chosen:
+        raise InputError(f"--exclude leaves none of the files, such as {found[0]}.")
     name_skipped(found, files)
-    return with_each_sheet(files, options)
+    name_skipped(sheets, chosen)
+    for spec in () if options.recipe else options.exclude:
+        if chosen == sheets and not any(path_matches(file, spec) for file in found):
+            current_progress().note(f"warning: --exclude {quoted(spec)} fits no file or sheet.")
+    return chosen
 
 
 def name_skipped(found: Sequence[InputFile], chosen: Sequence[InputFile]) -> None:
-    kept = {file.path for file in chosen}
-    if skipped := [str(file) for file in found if file.path not in kept]:
+    kept = {(file.path, file.key) for file in chosen}
+    if skipped := [str(file) for file in found if (file.path, file.key) not in kept]:
         on_skipped.get()(skipped)
 
 

@@ -15,12 +15,7 @@ from emfs_dask.data.readers.containers import open_hdf5, open_mat, open_mat73, o
 from emfs_dask.data.readers.files import InputFile, find_files
 from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.data.readers.parquet import open_feather, open_parquet
-from emfs_dask.data.readers.records import (
-    looks_like_libsvm,
-    open_arff,
-    open_json,
-    open_libsvm,
-)
+from emfs_dask.data.readers.records import looks_like_libsvm, open_arff, open_json, open_libsvm
 from emfs_dask.data.readers.statistical import READERS, open_statistical
 from emfs_dask.data.readers.stored import open_stored
 from emfs_dask.data.readers.text import open_text

@@ -156,12 +156,12 @@ class Converter:
             is_spread = is_long and row is tail[-1] and word.lower() in SPREADS
             if not (is_spread or SUMMARY.fullmatch(word)):
                 continue
-            titles = ["".join(one.cells[column : column + 1]).strip() for one in tail[place:]]
+            titles = [one.cell(column) for one in tail[place:]]
             are_known = all(SUMMARY.fullmatch(t) or _STATISTIC.fullmatch(t) for t in titles)
             if word in titles[1:] or not (are_known or is_long):
                 continue
             above = takewhile(lambda one: one.line < row.line, self.reread())  # noqa: B023
-            cells = filter(None, ("".join(one.cells[column : column + 1]).strip() for one in above))
+            cells = filter(None, (one.cell(column) for one in above))
             top = list(islice(cells, 50))
             others = [cell for cell in top if cell not in titles]
             are_ids = len({*others}) == len(others) > 8  # then a word that recurs is a subtotal's
@@ -274,31 +274,25 @@ def open_grid(
     unnamed = {i for i, name in enumerate(names) if _INDEX_NAME.fullmatch(name)}
     leading = next((i for i in range(grid.width) if i not in unnamed), 0)
     blank = unnamed if grid.header else unnamed & {0, grid.width - 1}
-    for row in islice(reread() if blank else (), batch_rows(4 * grid.width)):
-        is_comment = row.cells[0].startswith("# ")
-        blank = {i for i in blank if is_comment or not "".join(row.cells[i : i + 1]).strip()}
-        if not blank:
-            break
-    dates = _date_columns(grid, reread()) if request.finds_dates else frozenset()
+    unseen = set(range(grid.width)) if request.finds_dates else set()
+    dates = set[int]()
+    # Rows are read until each column has shown a value, or for as long as a batch.
+    for row in islice(reread() if blank or unseen else (), batch_rows(4 * grid.width)):
+        if not row.cells[0].startswith("# "):
+            blank = {i for i in blank if not row.cell(i)}
+            shown = {
+                i for i in unseen if len(row.cells) == grid.width and not is_missing(row.cell(i))
+            }
+            dates.update(i for i in shown if holds_dates([row.cell(i)]))
+            if not ((unseen := unseen - shown) or blank):
+                break
     return OpenFile(
         grid.header,
         grid.width,
         lambda features, side: pieces(Converter(file, request, grid, reread, features, side)),
         index=frozenset(blank.union(range(leading))),
-        dates=dates,
+        dates=frozenset(dates),
         may_hold_ids=True,
         units=grid.units,
         facts={"delimiter": grid.delimiter} if grid.delimiter else {},
     )
-
-
-def _date_columns(grid: Grid, rows: Iterable[Row]) -> frozenset[int]:
-    """Rows are read until each column has shown a value, or for as long as a batch."""
-    found, unknown = set[int](), set(range(grid.width))
-    for row in islice(rows, batch_rows(4 * grid.width)):
-        if len(row.cells) == grid.width and not row.cells[0].startswith("# "):
-            shown = {i for i in unknown if not is_missing(row.cells[i])}
-            found.update(i for i in shown if holds_dates([row.cells[i]]))
-            if not (unknown := unknown - shown):
-                break
-    return frozenset(found)

@@ -40,6 +40,10 @@ class Row:
     n_lines: int = 1
     done: float = 1.0
 
+    def cell(self, place: int) -> str:
+        """Without spaces around it. It is empty if the row is too short."""
+        return self.cells[place].strip() if place < len(self.cells) else ""
+
     @property
     def is_blank(self) -> bool:
         return not any(map(str.strip, self.cells))
@@ -114,7 +118,7 @@ def find_grid(
         if not request.options.for_windows:
             raise InputError(
                 f"{file}, row {after.line}: this has dashes alone, as a row of units may. Delete "
-                f"it, or give --first-row {after.line + 1}."
+                f"it. Or give --first-row {after.line + 1}."
             )
         units = [after]
     last = [header, *units][-1]
@@ -256,6 +260,11 @@ def _find_header(
         if header := next((row for row in named if _is_asked_for(row, request)), None):
             return header
         first = first or 0
+        name = request.options.first_label
+        if name and is_text(name) and name not in ("first", "last") and not numeric:
+            return next(
+                row for row in rows if len(row.cells) == width
+            )  # so that its names are listed
     above = list(rows if first is None else rows[:first])
     candidates = [row for row in above if could_be_header(row, delimiter, width)]
     asked = any(_is_asked_for(row, request) for row in candidates)

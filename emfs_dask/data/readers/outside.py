@@ -182,8 +182,10 @@ class OutsideColumn:
                 if is_there.any() if is_sure else is_there.all() and _are_distinct(mine[column]):
                     self._is_sure = is_sure
                     return {roles.title(column): title}
-        own = next((ids for ids in mine.values() if _are_names(ids)), None)
-        other = next((theirs[title] for title in distinct if _are_names(theirs[title])), None)
+        own = next((ids for c, ids in mine.items() if _are_names(roles.title(c), ids)), None)
+        other = next(
+            (theirs[title] for title in distinct if _are_names(title, theirs[title])), None
+        )
         if own is not None and other is not None and not shared:
             raise InputError(
                 f"{self.files[0]} has ids such as {quoted(other[0])}, and {finder.file} has "
@@ -288,8 +290,11 @@ def _are_distinct(ids: np.ndarray) -> bool:
     return 2 * len(filled) > len(ids) and len(set(filled)) >= 0.9 * len(filled)
 
 
-def _are_names(ids: np.ndarray) -> bool:
-    return len(ids) > 1 and _are_distinct(ids) and is_text(ids[0]) and not holds_dates(ids)
+def _are_names(title: str, ids: np.ndarray) -> bool:
+    """Whether a column tells samples apart. Other numbers and dates may all differ too."""
+    if len(ids) < 2 or not _are_distinct(ids) or holds_dates(ids):
+        return False
+    return is_text(ids[0]) or bool(re.fullmatch(r"(.+ )?id|sample", words_of(title)))
 
 
 def _letters(title: str) -> str:

@@ -143,6 +143,8 @@ def open_json(file: InputFile, request: Request) -> OpenFile:
         n_rows += 1
         first_values |= {k: v for k, v in record.items() if first_values.get(k) in _EMPTY}
         check_width(len(first_values), file)
+    if not first_values:
+        raise InputError(f"{file} has no rows.")
     keys, names = list(first_values), list(map(tidy, first_values))
     aside = (*request.options.drop, *request.options.keep)
     lists = {

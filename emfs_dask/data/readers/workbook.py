@@ -25,7 +25,7 @@ from emfs_dask.data.cells import (
 )
 from emfs_dask.data.context import on_skipped
 from emfs_dask.data.options import ReadOptions
-from emfs_dask.data.readers.files import DATA_NAME, SHEET_COLUMN, InputFile
+from emfs_dask.data.readers.files import SHEET_COLUMN, InputFile, stem
 from emfs_dask.data.readers.grid import Converter, above_footer, open_grid
 from emfs_dask.data.readers.header import SAMPLE_ROWS, Row, find_grid
 from emfs_dask.data.readers.opened import FileRows, OpenFile, Request
@@ -86,20 +86,13 @@ def open_workbook(file: InputFile, request: Request) -> OpenFile:
 def each_sheet(file: InputFile, options: ReadOptions) -> list[InputFile]:
     """The workbook's sheets as files of their own."""
     names = _choose_sheets(_load(file), file, file.key or options.key, None, several=True)[0]
-    stem = DATA_NAME.sub("", file.path.rpartition("/")[2])
-    return [
-        replace(
-            file,
-            key=name,
-            size=max(1, file.size // len(names)),
-            # Two sites that each send a Sheet1 are not one domain.
-            constants={
-                **file.constants,
-                SHEET_COLUMN: stem if len(names) == 1 and _UNNAMED.fullmatch(name) else name,
-            },
-        )
-        for name in names
-    ]
+    # Two sites that each send a Sheet1 are not one domain.
+    title = stem(file.path) if len(names) == 1 and _UNNAMED.fullmatch(names[0]) else None
+    size, sheets = max(1, file.size // len(names)), []
+    for name in names:
+        constants = {**file.constants, SHEET_COLUMN: title or name}
+        sheets.append(replace(file, key=name, size=size, constants=constants))
+    return sheets
 
 
 def takes_several(key: str | None, options: ReadOptions) -> bool:

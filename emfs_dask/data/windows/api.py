@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from emfs_dask.cluster.waiting import check_workers
 from emfs_dask.data.context import keeping_downloads
 from emfs_dask.data.options import WindowSettings
 from emfs_dask.data.options_file import explaining_flags, read_keywords
-from emfs_dask.data.readers import OnRows, ReadOptions
+from emfs_dask.data.readers import OnRows, ReadOptions, read_batches
 from emfs_dask.data.readers.files import PathLike, find_files
 from emfs_dask.data.readers.labels import note_doubtful
 from emfs_dask.data.readers.outside import outside_paths
@@ -33,7 +33,6 @@ from emfs_dask.data.windows.inputs import (
     choose_durations,
     columns_as_found,
     columns_for_recipe,
-    first_batch,
     own_store,
     store_recordings,
 )
@@ -317,7 +316,9 @@ def _as_it_is(
     is_plain = replace(settings.columns(Columns()), markers=False) == Columns()
     if not (same_roles and is_plain) or given.handed_on():
         return None
-    reader = first_batch(store.location, replace(options, rename={})).recipe
+    options = replace(options, rename={}, missing="pass", for_windows=True)
+    with closing(read_batches(store.location, options)) as batches:
+        reader = next(batches).recipe
     found = tuple(reader["features"])
     return (found, reader) if found == (channels or found) else None
 

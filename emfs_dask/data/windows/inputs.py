@@ -14,7 +14,7 @@ import pandas as pd
 
 from emfs_dask.data.cells import fold
 from emfs_dask.data.options import WindowSettings
-from emfs_dask.data.readers import Batch, ReadOptions, read_batches
+from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.readers.files import InputFile, PathLike, choose_files, field_names, find_files
 from emfs_dask.data.readers.labels import match_labels
 from emfs_dask.data.readers.outside import outside_paths
@@ -106,11 +106,6 @@ def own_store(path: PathLike, options: ReadOptions) -> RowStore | None:
         if "windows" in store.info:
             raise InputError(f"{store.location} holds windows already. Give the raw recordings.")
     return stores[0] if len(files) == len(stores) == 1 and INFO_KEY in stores[0].info else None
-
-
-def first_batch(path: PathLike, options: ReadOptions) -> Batch:
-    with closing(read_batches(path, replace(options, missing="pass", for_windows=True))) as batches:
-        return next(batches)
 
 
 @dataclass(frozen=True)

@@ -26,14 +26,16 @@ from emfs_dask.data.readers.files import (
     field_names,
     find_files,
     path_matches,
+    stem,
 )
 from emfs_dask.data.readers.formats import open_file
 from emfs_dask.data.readers.labels import Classes, id_text
 from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.readers.stream import as_frame
-from emfs_dask.data.windows.layouts import Origin, read_layout, stem
+from emfs_dask.data.windows.layouts import read_layout
 from emfs_dask.data.windows.recipe import Columns, seconds_in
 from emfs_dask.data.windows.recordings import Readings, each_recording
+from emfs_dask.data.windows.rows import Origin
 from emfs_dask.data.windows.sources import Source
 from emfs_dask.data.windows.times import DAY, TimeParser, days_passed, describe_span, unit_in
 from emfs_dask.errors import InputError

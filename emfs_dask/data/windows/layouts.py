@@ -1,29 +1,20 @@
-"""Files of readings: their columns, their channels' names and units, and their rows."""
+"""Files of readings: their columns, and their channels' names and units."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from emfs_dask.data.cells import fold, listing, matches, quoted, renamed
-from emfs_dask.data.readers import Batch, ReadOptions, read_batches
+from emfs_dask.data.readers import ReadOptions
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import DATA_NAME, InputFile, name_skipped
+from emfs_dask.data.readers.files import InputFile, name_skipped, stem
 from emfs_dask.data.readers.formats import open_file
-from emfs_dask.data.readers.labels import label_text
 from emfs_dask.data.readers.opened import OpenFile, Request
 from emfs_dask.data.readers.outside import outside_columns
-from emfs_dask.data.readers.stream import as_frame
-from emfs_dask.data.windows.recipe import Columns
-from emfs_dask.data.windows.recordings import Readings, each_recording
-from emfs_dask.data.windows.times import TimeParser
 from emfs_dask.errors import InputError
 
 
@@ -152,10 +143,6 @@ def sensor_of(file: InputFile) -> str:
     return file.fields.get("sensor") or stem(file.path)
 
 
-def stem(path: str) -> str:
-    return re.sub(DATA_NAME, "", path.rpartition("/")[2])
-
-
 class Units:
     """Finds each channel's factor.
 
@@ -193,109 +180,3 @@ class Units:
         for spec in self._given:
             if not matches([spec], *names, *renames):
                 raise InputError(f"--multiply finds no {quoted(spec)}. The channels are {listed}.")
-
-
-# Rows
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a recording comes from: a file, and the values of the columns that identify it."""
-
-    file: InputFile
-    values: Mapping[str, Any]
-
-
-Part = tuple[Layout, Batch, Readings, np.ndarray]
-"""A batch with its file and its readings, and each reading's sensor or None."""
-
-
-class FileGroup:
-    """Files with the same columns, which are read in one pass.
-
-    Attributes
-    ----------
-    origins : where each pair of a domain and a recording was first met
-    """
-
-    def __init__(
-        self,
-        layouts: Sequence[Layout],
-        options: ReadOptions,
-        columns: Columns,
-        rate: float | None = None,
-        expected: Sequence[str] | None = None,
-        inherits_times: bool = False,
-    ) -> None:
-        """``rate`` spaces rows that have no time."""
-        self._layouts = {str(layout.file): layout for layout in layouts}
-        self._options, self._expected = replace(options, keep=columns.kept), expected
-        # A date and a time of day may be two columns.
-        self._n_times = max(1, len(layouts[0].find(columns.time))) if columns.time else 0
-        self._n_before = self._n_times + bool(columns.sensor)
-        self._rate = rate
-        self._rows_seen: Counter[Hashable] = Counter()
-        self.times = TimeParser(columns, self._time_columns, inherited=inherits_times)
-        self.origins: dict[Hashable, Origin] = {}
-
-    def read(self) -> Generator[Part, None, None]:
-        for batch in self._batches():
-            layout, usable = self._layouts[batch.file], np.flatnonzero(~batch.dropped)
-            kept, rows = as_frame(batch.kept).reindex(usable), batch.rows[usable]
-            nothing = np.full(len(rows), None)
-            domain = nothing if batch.domains is None else batch.domains
-            sensor = _joined(kept.iloc[:, self._n_times : self._n_before])
-            recording = _joined(kept.iloc[:, self._n_before :])
-            clocks = each_recording(domain, recording, sensor)
-            if self._n_times:
-                time = self.times.seconds(self._time(kept), batch.file, rows, batch.decimal, clocks)
-            else:
-                time = np.empty(len(rows))
-                for key, at in clocks:
-                    time[at] = self._rows_seen[key] + np.arange(len(at))
-                    self._rows_seen[key] += len(at)
-                time /= self._rate or np.nan
-            label = nothing if batch.labels is None else batch.labels
-            x = np.where(np.isfinite(batch.x), batch.x, np.nan)
-            for key, at in each_recording(domain, recording):
-                if key not in self.origins:
-                    values = kept.iloc[at[0], self._n_before :].to_dict()
-                    self.origins[key] = self._origin(layout, domain[at[0]], values)
-            yield layout, batch, Readings(x, time, rows, label, domain, recording), sensor
-        self.times.refuse_unsettled()
-
-    def _batches(self) -> Iterator[Batch]:
-        files = [layout.file for layout in self._layouts.values()]
-        return read_batches(files, self._options, columns=self._expected)
-
-    def _time_columns(self) -> Iterator[pd.Series]:
-        return (self._time(as_frame(batch.kept)) for batch in self._batches())
-
-    def _time(self, kept: pd.DataFrame) -> pd.Series:
-        first, *others = (kept.iloc[:, i] for i in range(self._n_times))
-        for other in others:
-            first = first.astype("string").str.cat(other.astype("string").str.strip(), sep=" ")
-        return first
-
-    def _origin(self, layout: Layout, domain: Any, values: dict[Any, Any]) -> Origin:
-        if domain is not None:
-            titles = layout.find(*self._options.specs("domain"))
-            parts = str(domain).split("/", len(titles) - 1) if titles else []
-            values |= {"domain": domain, **dict(zip(titles, parts, strict=False))}
-        values = {**layout.file.constants, **values}
-        return Origin(layout.file, {fold(name): value for name, value in values.items()})
-
-
-def _joined(columns: pd.DataFrame) -> np.ndarray:
-    """A name for each row's combination of values, or None if there are no columns."""
-    if not columns.shape[1]:
-        return np.full(len(columns), None)
-    codes = np.zeros(len(columns), dtype=np.int64)
-    for _, column in columns.items():
-        codes = pd.factorize(codes * (len(columns) + 1) + pd.factorize(column)[0])[0]
-    distinct = columns.iloc[np.unique(codes, return_index=True)[1]].astype(object)
-    names = [
-        "/".join("" if pd.isna(value) else label_text(value) for value in values)
-        for values in distinct.itertuples(index=False)
-    ]
-    return np.array(names, dtype=object)[codes]

@@ -23,18 +23,10 @@ from emfs_dask.data.readers.files import (
     pattern_parts,
 )
 from emfs_dask.data.windows.joining import Joiner
-from emfs_dask.data.windows.layouts import (
-    Channel,
-    FileGroup,
-    Layout,
-    Origin,
-    Part,
-    Units,
-    sensor_of,
-)
+from emfs_dask.data.windows.layouts import Channel, Layout, Units, sensor_of
 from emfs_dask.data.windows.recipe import Columns
 from emfs_dask.data.windows.recordings import Readings, each_recording, group_rows
-from emfs_dask.data.windows.stamps import with_true_times
+from emfs_dask.data.windows.rows import FileGroup, Origin, Part, with_true_times
 from emfs_dask.errors import AdaptationWarning, InputError
 
 _MOST_SENSORS = 1000
