@@ -15,7 +15,7 @@ from emfs_dask.cli.data import dataset, ingest, inspect, windows
 from emfs_dask.cli.fitting import demo, evaluate, fit, landmarks, plan
 from emfs_dask.cli.output import Notes, naming_skipped_files, say
 from emfs_dask.cli.report import report
-from emfs_dask.cli.using import adapt, ask, check, export, predict
+from emfs_dask.cli.using import adapt, ask, check, correct, export, predict
 from emfs_dask.data.context import keeping_downloads
 from emfs_dask.engine.progress import reporting_to
 from emfs_dask.errors import EMFSError
@@ -34,6 +34,7 @@ app.command()(ask)
 app.command()(check)
 app.command()(landmarks)
 app.command()(predict)
+app.command()(correct)
 app.command()(evaluate)
 app.command()(report)
 app.command()(export)

@@ -12,6 +12,7 @@ from emfs_dask.cli.options import (
     Pooling,
     ReplaceOption,
     RunOption,
+    StandardsOption,
     Storing,
     TargetDomainOption,
     WithSourceOption,
@@ -67,6 +68,7 @@ def fit(
     target_domain: TargetDomainOption = None,
     pooling: Pooling,
     answering: Answering,
+    standards: StandardsOption = None,
     with_source: WithSourceOption = False,
     cutting: WindowSettings,
     settings: EMFSSettings,
@@ -97,6 +99,7 @@ def fit(
         may_lose=replace,
         with_source=with_source,
         keep_targets=keep_targets,
+        standards=standards or (),
     )
     result(*summarize_fit(finished, output), as_json=as_json)
 
@@ -169,6 +172,7 @@ def plan(
     target_domain: TargetDomainOption = None,
     pooling: Pooling,
     answering: Answering,
+    standards: StandardsOption = None,
     with_source: WithSourceOption = False,
     cutting: WindowSettings,
     settings: EMFSSettings,

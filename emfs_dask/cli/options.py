@@ -244,6 +244,10 @@ KnownTargetOption = Annotated[
 TargetDomainOption = Annotated[
     str | None, option("COLUMN", "Names each row's target, if not the source's --domain column.")
 ]
+StandardsOption = Annotated[
+    tuple[str, str] | None,
+    option("FILE FILE", "The same samples on the source's instrument and on the target's."),
+]
 ReplaceOption = Annotated[
     bool,
     typer.Option(

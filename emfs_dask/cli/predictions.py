@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from emfs_dask.cli.output import aligned
+from emfs_dask.data.cells import listing
 from emfs_dask.report.findings import Section
 from emfs_dask.report.formatting import score_text
 
@@ -77,3 +78,15 @@ def _duration(seconds: float) -> str:
 def _shortened(table: list[list[Any]]) -> list[str]:
     more = [f"--json gives the other {len(table) - _MOST_LINES:,} lines."]
     return aligned(table[:_MOST_LINES]) + more * (len(table) > _MOST_LINES)
+
+
+def summarize_corrections(found: dict[str, Any]) -> str:
+    lines = []
+    for own in found["domains"]:
+        changed, whose = own["changed_columns"], "source" if own["is_source"] else "target"
+        said = own["held_back"] and f"warning: {own['held_back']}"
+        if changed:
+            said = f"Corrected {len(changed):,} of {found['columns']:,} columns: {listing(changed)}"
+        said = said or "Nothing has shifted, so they are as they were."
+        lines.append(f"{own['rows']:,} rows of the {whose} {own['name']!r}. {said}")
+    return "\n".join(lines)

@@ -13,6 +13,7 @@ from emfs_dask.cli.options import (
     ReplaceOption,
     RowsArgument,
     RunArgument,
+    StandardsOption,
     StorageOption,
     WithSourceOption,
     connect_if_asked,
@@ -46,6 +47,7 @@ def adapt(
     ] = False,
     pooling: Pooling,
     known: KnownOfTarget,
+    standards: StandardsOption = None,
     with_source: WithSourceOption = False,
     options: ReadOptions,
     cutting: WindowSettings,
@@ -71,6 +73,7 @@ def adapt(
         with_report=not no_report,
         may_lose=replace,
         with_source=with_source,
+        standards=standards or (),
     )
     result(*summarize_adaptation(finished, output or run), as_json=as_json)
 
@@ -248,6 +251,41 @@ def predict(
         say(text)
     else:
         result(counts, text, as_json=as_json)
+
+
+@with_groups
+def correct(
+    run: RunArgument,
+    data: Annotated[str, typer.Argument(help="Rows of the targets or of the sources.")],
+    *,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV or Parquet; - is stdout."),
+    ] = "-",
+    target_name: KnownTargetOption = None,
+    options: ReadOptions,
+    cutting: WindowSettings,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the rows in the source's columns and units. Ids and categories stay as they are."""
+    from emfs_dask import load
+    from emfs_dask.cli.predictions import summarize_corrections
+    from emfs_dask.storage.location import Location
+    from emfs_dask.workflows.correcting import correct_files
+    from emfs_dask.workflows.runs import known_name
+
+    if as_json and output == "-":
+        raise InputError("--json prints to stdout, so name a file for the rows with -o.")
+    model = load(run, storage_options=options.storage_options)
+    group = known_name(model, Location.parse(run, options.storage_options), data)
+    with showing_progress():
+        found = correct_files(
+            model, data, output, options, windows=cutting, target_name=target_name, group=group
+        )
+    if output == "-":
+        say(summarize_corrections(found))
+    else:
+        result(found, summarize_corrections(found), as_json=as_json)
 
 
 def export(

@@ -27,6 +27,7 @@ ROLES = ("label", "domain", "weight", "groups")
 
 _CHOICES = {
     "missing": ("error", "drop", "mean", "zero", "pass"),
+    "columns": ("same", "shared", "interpolate"),
     "task": ("classification", "regression"),
     "layout": ("rows", "columns"),
     "decimal": (".", ","),
@@ -96,6 +97,10 @@ class ReadOptions:
         str | None,
         Flag("error|drop|mean|zero", "Stop at a missing value, drop its row, or fill it."),
     ] = None
+    columns: Annotated[
+        str | None,
+        Flag("same|shared|interpolate", "Let a target lack columns, or have other wavelengths."),
+    ] = None
     missing_code: Annotated[
         tuple[str, ...],
         Flag("[COLUMNS=]CODE", "A value that means none, such as -999. May be repeated."),
@@ -155,6 +160,11 @@ class ReadOptions:
             raise InputError(
                 "Windows are cut from numeric signals with classes as labels, so leave out "
                 "--categorical, --weight and --task."
+            )
+        if self.for_windows and self.columns not in (None, "same"):
+            raise InputError(
+                "--columns is for tables. To use it on windows, store each side's with `emfs "
+                "windows`, and fit those."
             )
         if self.for_windows and len(self.specs("label")) > 1:
             raise InputError("A window has one class, so name only one column as its label.")
@@ -241,6 +251,7 @@ class ReadOptions:
             categorical=recipe.get("categorical", self.categorical),
             task=recipe.get("task") or self.task,
             missing=self.missing or recipe.get("missing"),
+            columns=self.columns or recipe.get("matching"),
             pattern=self.pattern or recipe.get("pattern"),
             footer=self.footer or recipe.get("footer"),
             rename={**recipe.get("rename", {}), **self.rename},
@@ -252,6 +263,7 @@ class ReadOptions:
         """The options that a recipe holds, so that `for_target` can apply them to other inputs."""
         given: dict[str, Any] = {name: list(getattr(self, name)) for name in _ADDED_UP}
         given |= {"pattern": self.pattern, "footer": self.footer, "rename": dict(self.rename)}
+        given["matching"] = self.columns
         given["encoding"] = self.encoding  # for later files that are not Unicode
         return {name: value for name, value in given.items() if value}
 

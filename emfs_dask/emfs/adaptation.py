@@ -21,7 +21,7 @@ from emfs_dask.model.linear import unit_rows
 from emfs_dask.solvers.blas import side_by_side
 from emfs_dask.solvers.geometry import group_sums, nearest, nearest_mixture
 from emfs_dask.solvers.self_training import Neighbourhood, ridge_factor, self_train
-from emfs_dask.table.block import Block
+from emfs_dask.table.block import Block, blanked
 
 _SHUFFLED_ROWS = 1000
 
@@ -359,9 +359,12 @@ class Comparison:
         return bool(is_far and own_gain > constants.sure_shift and gain < constants.clear_lead)
 
     def _on_sphere(self, scaled: np.ndarray) -> np.ndarray:
-        """Unit rows whose inner products tell how near the rows are."""
+        """Unit rows whose inner products tell how near the rows are.
+
+        No alignment can make a later season an earlier one, so the calendar does not count.
+        """
         embedding = self.prepared.embedding
-        points = embedding.project(scaled)
+        points = embedding.project(blanked(scaled, self.prepared.calendar))
         height = np.full(len(points), (embedding.radius or 1) / 2, dtype=points.dtype)
         return unit_rows(np.column_stack([points, height]))
 

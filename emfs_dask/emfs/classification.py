@@ -19,6 +19,7 @@ from emfs_dask.emfs.adaptation import (
     skew,
 )
 from emfs_dask.emfs.answers import SELECTED, Basis, Corrector
+from emfs_dask.emfs.correction import by_quantiles
 from emfs_dask.emfs.learners import (
     BaseLearner,
     Candidate,
@@ -38,6 +39,7 @@ from emfs_dask.emfs.selection_bias import credibility, odds_by_classes, rows_lik
 from emfs_dask.emfs.task import Adaptation, Labels, Target, Task
 from emfs_dask.model.alignment import Alignment, AsIs, Centred, Rescaled, moving_alignments
 from emfs_dask.model.base import steps
+from emfs_dask.model.correction import Correction
 from emfs_dask.model.linear import NEVER, Embedding, Ensemble, unit_rows
 from emfs_dask.model.profile import HeldOutClasses
 from emfs_dask.solvers.calibration import fit_temperature, fit_vector_scaling, softening_temperature
@@ -117,6 +119,8 @@ class Classification(Task):
         if known is not None:
             offset = np.log(known / self.offset, out=np.full(len(known), NEVER), where=known > 0)
         unadapted = Adaptation(source.candidates(AsIs.of(x.shape[1])), offset)
+        if target.has_standards and known is None:  # adapting would assume its class priors
+            return unadapted
         if len(x) < constants.least_centred_rows:
             return replace(unadapted, held_back=target.why_not_centred)
         unaligned = source.scores(x)
@@ -227,6 +231,11 @@ class Classification(Task):
             theirs = fit_temperature(found.left_out, y)
             temperature = (found.unit * temperature) ** (1 - say) * theirs**say
         return ensemble_of(found.candidates, target.source, found.offset), temperature
+
+    def correction(
+        self, target: Target, x: np.ndarray, source: Block, model: Ensemble
+    ) -> Correction:
+        return by_quantiles(target, x, source, model)
 
     def held_out(self, source: SourceModel, rows: Block, embedding: Embedding) -> HeldOutClasses:
         each = [learner.validation_scores for learner in source.learners.values()]

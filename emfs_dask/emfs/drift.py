@@ -173,13 +173,15 @@ def source_offsets(
     if measured.any():
         rows = rows._replace(x=rows.x[:, measured])
         if rows.y.ndim == 1:
-            offsets[:, measured] = _given_classes(rows, means[:, measured])
+            offsets[:, measured] = given_classes(rows, means[:, measured]) * _variety(
+                rows, len(means)
+            )
         else:
             offsets[:, measured] = _given_outputs(rows, len(means), constants)
     return offsets
 
 
-def _given_classes(rows: Block, means: np.ndarray) -> np.ndarray:
+def given_classes(rows: Block, means: np.ndarray) -> np.ndarray:
     """Least squares for row = class effect + source effect, as ComBat fits with covariates."""
     by_source, by_class = _members(rows.domain, rows.weight, len(means)), _members(rows.y, 1.0)
     counts = (by_source @ by_class.T).toarray()
@@ -189,10 +191,16 @@ def _given_classes(rows: Block, means: np.ndarray) -> np.ndarray:
     system = np.diag(sizes + 1) - counts / class_sizes @ counts.T
     offsets = np.linalg.solve(system, source_sums - counts / class_sizes @ class_sums)
     sizes = np.maximum(sizes, 1e-9)[:, None]
-    offsets += means - source_sums / sizes  # what the sample misses of the exact means
-    # The offset of a source with one class is variety within that class, which the model must see.
-    variety, overall = (1 - (s**2).sum(-1) for s in (counts / sizes, class_sizes / sizes.sum()))
-    return offsets * np.minimum(1, variety / max(overall, 1e-9))[:, None]
+    return offsets + means - source_sums / sizes  # with what the sample misses of the exact means
+
+
+def _variety(rows: Block, n_sources: int) -> np.ndarray:
+    """(sources, 1), from 0 to 1. The offset of a source with one class is variety within that
+    class, which a model must see."""
+    counts = (_members(rows.domain, rows.weight, n_sources) @ _members(rows.y, 1.0).T).toarray()
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
+    variety, overall = (1 - (own**2).sum(-1) for own in (shares, counts.sum(axis=0) / counts.sum()))
+    return np.minimum(1, variety / max(overall, 1e-9))[:, None]
 
 
 def _given_outputs(rows: Block, n_sources: int, constants: Constants) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from emfs_dask.checking.seen import row_keys
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.answers import Answers, with_answers
 from emfs_dask.emfs.classification import Classification
+from emfs_dask.emfs.correction import between_sources
 from emfs_dask.emfs.learners import SourceModel, make_folds, select_learners
 from emfs_dask.emfs.maps import MapFit, MapSelector, Summary
 from emfs_dask.emfs.plan import larger_sample_rows, plan_emfs, sample_rows
@@ -36,11 +37,12 @@ from emfs_dask.engine.sample import (
     survey,
     thin,
 )
+from emfs_dask.model.correction import Correction
 from emfs_dask.model.linear import Ensemble, unit_rows
 from emfs_dask.model.result import Result
 from emfs_dask.model.schema import Schema
 from emfs_dask.solvers.calibration import fit_temperature, leave_one_out, leverages
-from emfs_dask.table.block import Block
+from emfs_dask.table.block import Block, blanked
 from emfs_dask.table.table import Domain, Part, Table
 
 _CALIBRATION_ROWS = 2000
@@ -58,6 +60,20 @@ class Fit(NamedTuple):
     scale: str
     never_negative: Sequence[int] = ()
     """The positions of a regression's outputs that no source row has below 0."""
+    corrections: Sequence[Correction] = ()
+    """Of the sources, if there are several."""
+    is_whole: bool = False
+    """Whether the sample is the whole source."""
+
+
+class Told(NamedTuple):
+    """What is known of a later target besides its rows."""
+
+    known: np.ndarray | None = None
+    answers: Answers | None = None
+    has_standards: bool = False
+    absent: tuple[int, ...] = ()
+    """The encoded columns that it lacks."""
 
 
 def fit_emfs(
@@ -95,9 +111,8 @@ def fit_emfs(
     learners = select_learners(folds)
 
     # 4. Weigh these base learners into the source model.
-    source = SourceFit(
-        summary.source, task, prepared, n_targets, task.weigh(learners, folds), factors
-    )
+    weighed, n_seen = task.weigh(learners, folds), max(n_targets, recipe.has_later_target)
+    source = SourceFit(summary.source, task, prepared, n_seen, weighed, factors)
     pooled = summary.sample.take(~summary.sample.labelled)
     del summary, selector, folds, learners  # adapting needs the room that their samples take
 
@@ -105,17 +120,19 @@ def fit_emfs(
     # may hold for the next one, so they are pooled for the shared model. One target says nothing
     # of what is common, and leaves that model unadapted.
     if n_targets == 0:
-        told = [adapt(source, pooled.x, constants, priors) for priors in known]
+        told = [adapt(source, pooled.x, constants, Told(priors)) for priors in known]
         shared, *results = (_counted(own, task, source.rows) for own in [source.unadapted, *told])
     elif n_targets == 1:
         job.runner.progress.start("Adapting")
-        own = adapt(source, pooled.x, constants, known[0], answers[0])
+        own = adapt(source, pooled.x, constants, Told(known[0], answers[0]))
         shared, results = source.unadapted, [_counted(own, task, pooled)]
     else:
         job.runner.progress.start("Adapting")
         shared, source = adapt(source, pooled.x, constants), source.to_keep(is_whole=is_whole)
-        results = adapt_targets(job.runner, job.table, source, shared, recipe, known, answers)
-    return Fit(results, shared, source.to_keep(is_whole=is_whole), prepared.scale, never_negative)
+        each = [*map(Told, known, answers)]
+        results = adapt_targets(job.runner, job.table, source, shared, recipe, each)
+    kept, corrections = source.to_keep(is_whole=False), source.corrections
+    return Fit(results, shared, kept, prepared.scale, never_negative, corrections, is_whole)
 
 
 def summarise(job: Job, recipe: Recipe) -> Summary:
@@ -144,8 +161,10 @@ def scale(job: Job, recipe: Recipe, summary: Summary) -> Preparation:
     """It is kept among the checkpoints, because another machine may find axes with other signs."""
     census, checkpoints = summary.census, summary.checkpoints
     offsets = job.table.schema.encoded_offsets
-    settings = recipe.paper, recipe.scale, recipe.basis, recipe.seed, repr(recipe.constants)
-    if kept := checkpoints.recall("embedding", settings, offsets, census.outputs is None):
+    settings = recipe.paper, recipe.scale, recipe.basis, recipe.seed, recipe.has_later_target
+    if kept := checkpoints.recall(
+        "embedding", settings, repr(recipe.constants), offsets, census.outputs is None
+    ):
         return Preparation.restore(kept)
     job.runner.progress.start("Scaling the columns")
     schema = job.table.encoded_by or job.table.schema
@@ -155,16 +174,14 @@ def scale(job: Job, recipe: Recipe, summary: Summary) -> Preparation:
 
 
 def adapt(
-    source: SourceFit,
-    x: np.ndarray,
-    constants: Constants,
-    known: np.ndarray | None = None,
-    answers: Answers | None = None,
+    source: SourceFit, x: np.ndarray, constants: Constants, told: Told | None = None
 ) -> Result:
     """The model for the target whose sampled, encoded rows are ``x``. It reads no other row."""
+    known, answers, has_standards, _ = told or Told()
     assert source.model is not None
     task, (rows, labels) = source.task, with_answers(x, answers) if answers else (x, None)
-    target = Target(source.model, source.scaled(rows), source.prepared, constants, known, labels)
+    scaled = source.scaled(rows)
+    target = Target(source.model, scaled, source.prepared, constants, known, labels, has_standards)
 
     # 5. Adapt: align the target and self-train, as far as that helps. Then use any answers.
     found = task.adapt(target)
@@ -173,6 +190,9 @@ def adapt(
 
     # 6. Calibrate, and remember what `check` compares later rows with.
     model, temperature = task.calibrate(target, found)
+    correction = Correction(held_back=target.why_not_centred)
+    if len(x) >= constants.least_centred_rows and not has_standards:
+        correction = task.correction(target, rows, source.corrected_rows, model)
     if source.class_weight is not None:
         # Without answers the scores are logits, and the temperature only tells of doubt.
         model = model.shifted(np.log(source.class_weight) * (temperature if labels else 1))
@@ -185,6 +205,7 @@ def adapt(
         warning=found.warning,
         answered=answered,
         profile=with_target(source.unadapted.profile, x, model, known, len(answered), temperature),
+        correction=correction,
     )
 
 
@@ -194,38 +215,56 @@ def adapt_targets(
     source: SourceFit,
     shared: Result,
     recipe: Recipe,
-    known: Sequence[np.ndarray | None],
-    answers: Sequence[Answers | None],
+    each: Sequence[Told],
+    whole: Job | None = None,
 ) -> list[Result]:
-    """A result for each of the table's targets, during the fit or later. No source row is read."""
-    results, constants = [], recipe.constants
-    samples = sample_targets(runner, table, sample_rows(table.schema.n_encoded), recipe.seed)
-    for name, x, own_known, own_answers in zip(table.targets, samples, known, answers, strict=True):
+    """A result for each of the table's targets, during the fit or later.
+
+    No source row is read, unless there is the ``whole`` of a source that is larger than its sample.
+    The model for a target that lacks columns is then fitted on that.
+    """
+    results, constants, schema = [], recipe.constants, table.schema
+    later = replace(recipe, has_later_target=source.n_targets > 0)
+
+    @lru_cache(maxsize=1)
+    def without(absent: tuple[int, ...], *, must_fit: bool) -> SourceFit:
+        own = source.without(absent)
+        if own.model is None and (must_fit or (whole and absent)):
+            job = _job_on_sample(own, None, schema)
+            if whole and absent:
+                job = replace(whole, table=replace(whole.table, blank=absent), workspace=None)
+            return fit_emfs(job, later, [], [], own.class_weight).source or own
+        return own
+
+    samples = sample_targets(runner, table, sample_rows(schema.n_encoded), recipe.seed)
+    for name, x, told in zip(table.targets, samples, each, strict=True):
         runner.progress.start(f"Adapting to {name}" if len(table.targets) > 1 else "Adapting")
-        if own_known is None and own_answers is None and source.lends_to(x, constants):
+        x, own = blanked(x, told.absent), without(told.absent, must_fit=told.has_standards)
+        if told.answers and told.absent:
+            told = told._replace(
+                answers=Answers(blanked(told.answers.x, told.absent), told.answers.y)
+            )
+        is_plain = told.known is None and not (told.answers or told.has_standards or told.absent)
+        if is_plain and source.lends_to(x, constants):
             results.append(replace(shared, held_back=_BORROWED, warning=None))
-        elif source.serves(x, constants):
-            results.append(adapt(source, x, constants, own_known, own_answers))
+        elif told.has_standards or own.serves(x, constants):
+            results.append(adapt(own, x, constants, told))
         else:
-            job = _job_on_sample(source, x, table.schema)
-            results += fit_emfs(
-                job, recipe, [own_known], [own_answers], source.class_weight
-            ).targets
+            job = _job_on_sample(own, x, schema)
+            results += fit_emfs(job, recipe, [told.known], [told.answers], own.class_weight).targets
     return results
 
 
-def _job_on_sample(source: SourceFit, x: np.ndarray, schema: Schema) -> Job:
+def _job_on_sample(source: SourceFit, x: np.ndarray | None, schema: Schema) -> Job:
     """A quiet fit on the driver. If the sample is the whole source, it is the separate fit."""
     rows, task, n_sources = source.rows, source.task, source.n_sources
+    targets = [] if x is None else [Part("X_target", x, None, n_sources)]
     table = Table(
-        Schema(x.shape[1]),
+        Schema(rows.x.shape[1]),
         list(range(task.n_outputs)) if task.has_classes else None,
-        [Domain(code, code == n_sources) for code in range(n_sources + 1)],
-        (
-            Part("X", rows.x, rows.y, rows.domain, rows.weight, group=rows.group),
-            Part("X_target", x, None, n_sources),
-        ),
-        targets=[-1],
+        [Domain(code, code == n_sources) for code in range(n_sources + len(targets))],
+        (Part("X", rows.x, rows.y, rows.domain, rows.weight, group=rows.group), *targets),
+        targets=[-1] * len(targets),
         encoded_by=schema,
     )
     return Job(table, Runner(None, Progress()), Resources.of(None), None, 0)
@@ -330,8 +369,26 @@ class SourceFit:
         profile = with_novelty(profile, self.rows, self.model.validation, logits)
         return Result(model, self.model.main.fit.history, profile=profile)
 
+    @cached_property
+    def corrections(self) -> list[Correction]:
+        """Of each source, if there are several."""
+        return between_sources(self.rows, self.prepared, Constants())
+
+    @cached_property
+    def corrected_rows(self) -> Block:
+        x = self.rows.x.copy() if self.corrections else self.rows.x
+        for code, correction in enumerate(self.corrections):
+            x[self.rows.domain == code] = correction(x[self.rows.domain == code])
+        return self.rows._replace(x=x)
+
     def to_keep(self, *, is_whole: bool) -> SourceFit:
         return replace(self, model=None if is_whole else self.model and self.model.to_keep())
+
+    def without(self, absent: Sequence[int]) -> SourceFit:
+        """With 0 in these encoded columns, which a fit ignores, and so with no model yet."""
+        if not absent:
+            return self
+        return replace(self, rows=self.rows._replace(x=blanked(self.rows.x, absent)), model=None)
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
         """Encoded rows of a target, on the sources' scale."""

@@ -171,6 +171,15 @@ class Constants:
     local_noise: float = 0.1
     """Added to the held-out squared error there, since a held row's estimate is not exact."""
 
+    # Corrected rows
+    false_corrections: float = 0.05
+    """The share of the corrected columns that may not have shifted."""
+    lost_agreement: tuple[float, float] = (0.002, 0.03)
+    """The share of the rows on which a correction may make the source's model differ from the
+    adapted one. More is allowed if the rows then pass for the source's, as that errs too."""
+    least_removed: float = 0.1
+    """Of a column's shift. If a regression's guard removes less, the column stays as it is."""
+
     # Later targets
     odd_columns: float = 0.05
     """If more of a target's columns outgrow their scale, the scales are learnt again."""
@@ -209,6 +218,8 @@ class Recipe:
     """Whether there is a map of rules."""
     auto: bool = False
     """Whether the fit chooses its base learners, and validation how large each of them grows."""
+    has_later_target: bool = False
+    """Whether a target will be adapted to, although the table has none."""
     constants: Constants = field(default_factory=Constants)
 
     @property

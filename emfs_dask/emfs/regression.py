@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from emfs_dask.emfs.answers import SELECTED, Corrector
-from emfs_dask.emfs.drift import judge_drift, output_slopes
+from emfs_dask.emfs.correction import by_alignment
+from emfs_dask.emfs.drift import Drift, judge_drift, output_slopes
 from emfs_dask.emfs.learners import (
     BaseLearner,
     Fold,
@@ -25,6 +26,7 @@ from emfs_dask.emfs.recipe import Constants
 from emfs_dask.emfs.selection_bias import credibility, odds_by_outputs, sure_offset
 from emfs_dask.emfs.task import Adaptation, Labels, Target, Task
 from emfs_dask.model.alignment import Alignment, AsIs, Domains, moving_alignments
+from emfs_dask.model.correction import Correction
 from emfs_dask.model.linear import Embedding, Ensemble
 from emfs_dask.model.profile import HeldOutOutputs
 from emfs_dask.solvers.geometry import nearest_mixture
@@ -109,20 +111,26 @@ class Regression(Task):
         strays[0] = np.sqrt((now - before).clip(0))
         return replace(source, weights=_best_mixtures(np.hstack([errors, strays]))[0])
 
+    def _guard(self, target: Target, mean: np.ndarray | None) -> tuple[Guarded, Drift]:
+        """``mean`` is that of the target's outputs, if it is known."""
+        rows, measured = target.source.rows, target.prepared.measured
+        ours, theirs = (own[:, measured].astype(float) for own in (rows.x, target.x))
+        explained = np.zeros(ours.shape[1])
+        if mean is not None and measured.any():
+            explained = (mean - self.offset) @ output_slopes(ours, rows.y, rows.domain)
+        drift = Drift(np.zeros_like(explained), np.ones_like(explained))
+        if not target.has_standards:
+            drift = judge_drift(ours, theirs, explained, target.constants)
+        stretch, shift = np.ones(len(measured)), np.zeros(len(measured))
+        stretch[measured] = drift.gain
+        shift[measured] = theirs.mean(axis=0) * (1 - drift.gain) - drift.offset
+        return Guarded(stretch, shift), drift
+
     def adapt(self, target: Target) -> Adaptation:
         source, constants, x, known = target.source, target.constants, target.x, target.known
         if len(x) == 0:
             return Adaptation(source.candidates(AsIs.of(x.shape[1])))
-        rows, measured = source.rows, target.prepared.measured
-        ours, theirs = (own[:, measured].astype(float) for own in (rows.x, x))
-        explained = np.zeros(ours.shape[1])
-        if known is not None and measured.any():
-            explained = (known - self.offset) @ output_slopes(ours, rows.y, rows.domain)
-        drift = judge_drift(ours, theirs, explained, constants)
-        stretch, shift = np.ones(len(measured)), np.zeros(len(measured))
-        stretch[measured] = drift.gain
-        shift[measured] = theirs.mean(axis=0) * (1 - drift.gain) - drift.offset
-        guarded = Guarded(stretch, shift)
+        guarded, drift = self._guard(target, known)
         if drift.has_shifted:
             source = self._weighed_for(source, guarded(x))
         candidates, aligned = source.candidates(guarded), source.scores(guarded(x)).mean(axis=0)
@@ -167,6 +175,15 @@ class Regression(Task):
     def calibrate(self, target: Target, found: Adaptation) -> tuple[Ensemble, float]:
         candidates = mapped(found.candidates, np.diag(self.spread))
         return ensemble_of(candidates, target.source, found.offset * self.spread + self.offset), 1.0
+
+    def correction(
+        self, target: Target, x: np.ndarray, source: Block, model: Ensemble
+    ) -> Correction:
+        """What the guard removes. Answers tell it how much of the shift is a real one."""
+        mean, domain = target.known, len(target.prepared.embedding.origins) - 1
+        if mean is None and target.labels:
+            mean = model.scores(x, np.full(len(x), domain)).mean(axis=0)
+        return by_alignment(target, self._guard(target, mean)[0])
 
     def held_out(self, source: SourceModel, rows: Block, embedding: Embedding) -> HeldOutOutputs:
         return HeldOutOutputs((_error(source) * self.spread).tolist(), self.spread.tolist())

@@ -28,7 +28,8 @@ class Preparation:
     scale : the name of the scaling
     measured : (columns,) bool. The other columns are flags or codes, which do not drift.
     target_mean : (columns,), scaled; 0 if there is no target
-    cross_fitted, days : the schema's `effect_columns` and `day_columns`
+    cross_fitted, days, calendar : the schema's `effect_columns`, `day_columns` and
+        `calendar_columns`
     """
 
     embedding: Embedding
@@ -37,6 +38,7 @@ class Preparation:
     target_mean: np.ndarray
     cross_fitted: Sequence[int] = ()
     days: Sequence[int] = ()
+    calendar: Sequence[int] = ()
 
     @property
     def scaling(self) -> Embedding:
@@ -61,14 +63,7 @@ class Preparation:
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Preparation:
         embedding, measured = Embedding(**state["embedding"]), state["measured"].astype(bool)
-        return cls(
-            embedding,
-            state["scale"],
-            measured,
-            state["target_mean"],
-            state.get("cross_fitted", ()),
-            state.get("days", ()),
-        )
+        return replace(cls(**state), embedding=embedding, measured=measured)
 
 
 def prepare(
@@ -94,7 +89,11 @@ def prepare(
     embedding = Embedding(limits, np.tile(origin, (n_sources + 1, 1)), spreads)
     gaps = (means - origin) / spreads * (not recipe.paper)
     # With no target to align, a classifier keeps the offsets: they teach it what to ignore.
-    if n_sources > 1 and not recipe.paper and (census.target or census.outputs):
+    if (
+        n_sources > 1
+        and not recipe.paper
+        and (census.target or recipe.has_later_target or census.outputs)
+    ):
         rows = sample.take(sample.labelled)
         rows = rows._replace(x=embedding.scale(rows.x, rows.domain))
         found = source_offsets(rows, gaps[:n_sources], measured, constants)
@@ -109,7 +108,13 @@ def prepare(
         radius = max(float(np.median(row_lengths(embedding.project(points)))), 1e-6)
         embedding = replace(embedding, radius=radius)
     return Preparation(
-        embedding, scale, measured, target_mean, schema.effect_columns, schema.day_columns
+        embedding,
+        scale,
+        measured,
+        target_mean,
+        schema.effect_columns,
+        schema.day_columns,
+        schema.calendar_columns,
     )
 
 

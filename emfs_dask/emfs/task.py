@@ -15,6 +15,7 @@ import numpy as np
 
 from emfs_dask.emfs.recipe import Constants
 from emfs_dask.emfs.scaling import Preparation
+from emfs_dask.model.correction import Correction
 from emfs_dask.model.linear import Embedding, Ensemble, unit_rows
 from emfs_dask.model.profile import HeldOutClasses, HeldOutOutputs
 from emfs_dask.table.block import Block
@@ -39,6 +40,7 @@ class Target:
     ----------
     x : its sampled rows, scaled
     known : its class priors or its mean outputs, if the user gave them
+    has_standards : whether the rows are on the source's scale already, and need no alignment
     """
 
     source: SourceModel
@@ -47,6 +49,7 @@ class Target:
     constants: Constants
     known: np.ndarray | None = None
     labels: Labels | None = None
+    has_standards: bool = False
 
     @cached_property
     def looks(self) -> np.ndarray:
@@ -58,7 +61,7 @@ class Target:
     def why_not_centred(self) -> str | None:
         """None if there are enough rows, or none at all."""
         least = self.constants.least_centred_rows
-        is_short = 0 < len(self.x) < least
+        is_short = 0 < len(self.x) < least and not self.has_standards
         return f"The target was not centred, which needs {least} rows." if is_short else None
 
 
@@ -150,6 +153,12 @@ class Task(ABC):
     @abstractmethod
     def calibrate(self, target: Target, found: Adaptation) -> tuple[Ensemble, float]:
         """The model in the labels' own units, and the temperature of its probabilities."""
+
+    @abstractmethod
+    def correction(
+        self, target: Target, x: np.ndarray, source: Block, model: Ensemble
+    ) -> Correction:
+        """From the target's encoded rows and its ``model``, and the sources' corrected rows."""
 
     @abstractmethod
     def held_out(

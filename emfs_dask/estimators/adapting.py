@@ -6,18 +6,18 @@ import copy
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import zip_longest
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin, is_classifier
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.answers import Answers
-from emfs_dask.emfs.fit import SourceFit, adapt_targets, fit_emfs
+from emfs_dask.emfs.fit import SourceFit, Told, adapt_targets, fit_emfs
 from emfs_dask.emfs.plan import plan_emfs
 from emfs_dask.emfs.recipe import Constants, Recipe
+from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
@@ -25,16 +25,18 @@ from emfs_dask.estimators.answers import gather_answers, given_labels, with_new_
 from emfs_dask.estimators.base import ROW_METADATA, Estimator, of_model
 from emfs_dask.estimators.checking import suggest_rows
 from emfs_dask.estimators.columns import with_fills
+from emfs_dask.estimators.correcting import correct_rows
 from emfs_dask.estimators.inputs import (
     Inputs,
     complete_part,
     gather_inputs,
-    gather_targets,
     is_dict,
+    marked_targets,
     require_same_order,
 )
+from emfs_dask.estimators.later import LaterTargets
 from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
-from emfs_dask.estimators.matrices import fitted_matrix, store_of
+from emfs_dask.estimators.matrices import store_of
 from emfs_dask.estimators.sequences import as_recordings
 from emfs_dask.estimators.tables import table_of_targets
 from emfs_dask.model.base import Kernel, KernelSum
@@ -49,6 +51,16 @@ from emfs_dask.table.table import Table
 
 _FOURIER_FEATURES = 8192
 _MOST_WARNINGS = 10
+
+
+class Targets(NamedTuple):
+    """The arguments of ``fit`` that are about its targets."""
+
+    x: Any = None
+    y: Any = None
+    domain: Any = None
+    new_classes: Any = ()
+    standards: Any = None
 
 
 class KeptSource:
@@ -87,6 +99,7 @@ class EMFSEstimator(TransformerMixin, Estimator):
     regularization: float | str
     scoring: str
     adapt: bool
+    columns: str
     random_state: Any
 
     _constants: ClassVar = Constants()
@@ -111,60 +124,92 @@ class EMFSEstimator(TransformerMixin, Estimator):
         self,
         X: Any,
         y: Any,
-        X_target: Any,
-        y_target: Any,
+        targets: Targets,
         sample_domain: Any,
         sample_weight: Any,
-        target_domain: Any,
         groups: Any,
         recording: Any,
-        new_classes: Any = (),
     ) -> None:
         """A fit that fails leaves an earlier one whole."""
-        recipe, classify = self._recipe(), is_classifier(self)
-        if not self.adapt:
-            X_target, y_target, target_domain, new_classes = None, None, None, ()
+        recipe, classify, reading = self._recipe(), is_classifier(self), self._reading()
+        targets = targets if self.adapt else Targets()
+        # What a target lacks, and what its standards teach, is judged beside the source's model.
+        is_later = self.adapt and (targets.standards is not None or self.columns == "shared")
+        now = Targets() if is_later else targets
         given = gather_inputs(
             X,
             y,
-            X_target,
+            now.x,
             sample_domain,
             sample_weight,
             classify=classify,
-            target_domain=target_domain,
+            target_domain=now.domain,
             groups=groups,
+            columns=self.columns,
         )
+        later = self._later_targets(given, targets) if is_later else Targets()
+        recipe = replace(recipe, has_later_target=later.x is not None)
         self._refuse_masked_labels(given, sample_domain)
-        self._refuse_sliced_positions(given, X_target, y_target)
-        labels = given_labels(y_target, given, X if X_target is None else X_target)
+        self._refuse_sliced_positions(given, targets)
+        labels = given_labels(now.y, given, X if now.x is None else now.x)
         require_same_order(X, recording=recording)
         recordings = as_recordings(X, recording, given.parts[0].x.shape[0])
-        with self._job(given, use_target=self.adapt) as (job, inputs):
+        fitted = copy.copy(self)
+        with self._job(given, use_target=self.adapt and not is_later) as (job, inputs):
             table = job.table
             if recipe.paper and (len(table.targets) > 1 or labels):
                 raise InputError("The published algorithm has one target, and no y_target.")
-            outputs = with_new_classes(given.outputs(table, y), new_classes, labels)
+            outputs = with_new_classes(given.outputs(table, y), now.new_classes, labels)
             prior = self._prior(getattr(self, self._prior_name), outputs) if self.adapt else None
-            if prior is not None and not (classify or table.targets):
+            if prior is not None and not (classify or table.targets or recipe.has_later_target):
                 raise InputError("target_mean needs a target. Give X_target too.")
             # Class priors alone make a target too, which has no rows.
-            names = table.targets or [TARGET_ID] * (prior is not None)
+            names = table.targets or [TARGET_ID] * (prior is not None and later.x is None)
             priors = [prior] * len(names)
             weight = settings.class_weight(getattr(self, "class_weight", None), table.classes)
             answers = gather_answers(labels, table, outputs)
             sequences = self._source_sequences(table, recordings, inputs.used)
             fit = fit_emfs(job, recipe, priors, answers, weight)
-        model = FittedModel(
-            table.schema,
-            outputs,
-            table.sources,
-            replace(fit.shared, never_negative=fit.never_negative),
-            adapts=self.adapt,
-            about={"scale": fit.scale},
-        )
-        self._source, self._prior_is_spent = KeptSource(fit.source), bool(table.targets)
-        self._add_targets(model, names, fit.targets, priors, answers, table)
-        self._learn_smoothing(sequences)
+            model = FittedModel(
+                replace(table.schema, **reading),
+                outputs,
+                table.sources,
+                replace(fit.shared, never_negative=fit.never_negative),
+                adapts=self.adapt,
+                about={"scale": fit.scale},
+                source_corrections=fit.corrections,
+            )
+            kept = fit.source and fit.source.to_keep(is_whole=fit.is_whole)
+            fitted._source, fitted._prior_is_spent = KeptSource(kept), bool(table.targets)
+            fitted._add_targets(model, names, fit.targets, priors, answers, table)
+            if later.x is not None:
+                # Only standards leave a small source nothing to learn again with its target.
+                source = kept if later.standards is None else fit.source
+                assert source is not None
+                fitted._adapt(source, later, prior, None if fit.is_whole else job)
+        fitted._learn_smoothing(sequences)
+        self._model, self._source = fitted._model, fitted._source
+        self._prior_is_spent = fitted._prior_is_spent
+
+    def _later_targets(self, given: Inputs, targets: Targets) -> Targets:
+        """The targets as `adapt_to` takes them, although negative ids may mark them in X."""
+        if self._is_paper():
+            raise InputError('The published algorithm takes no standards, and no columns="shared".')
+        marked, ids = marked_targets(given)
+        if marked is not None and (targets.x is not None or targets.y is not None):
+            raise InputError(
+                'With standards or columns="shared", negative ids go with neither X_target nor '
+                "y_target. Give all of the targets' rows as X_target."
+            )
+        if marked is not None:
+            return targets._replace(x=marked, domain=ids)
+        if targets.x is None and any(
+            own is not None for own in (targets.y, targets.domain, targets.standards)
+        ):
+            raise InputError(
+                "standards, y_target and target_domain need a target. Give X_target too."
+            )
+        return targets
 
     def adapt_to(
         self,
@@ -176,6 +221,7 @@ class EMFSEstimator(TransformerMixin, Estimator):
         new_classes: Sequence[Any] = (),
         target_shares: Any = None,
         target_mean: Any = None,
+        standards: Any = None,
     ) -> Self:
         """A new estimator that knows one more target, and predicts for it by default.
 
@@ -184,7 +230,8 @@ class EMFSEstimator(TransformerMixin, Estimator):
 
         ``target_shares``, or a regression's ``target_mean``, is what you know of these targets. The
         estimator's parameter of that name counts only if it was set after the last target was
-        added. A target that is replaced keeps what was known of it.
+        added. A target that is replaced keeps what was known of it, and what its ``standards``
+        taught.
 
         Examples
         --------
@@ -204,31 +251,76 @@ class EMFSEstimator(TransformerMixin, Estimator):
         if isinstance(name, float) and not np.isfinite(name):
             raise InputError(f"name is {name}. Give the target some text, or a whole number.")
         later.adapt = True
-        recipe, source = later._recipe(), self._kept_source()
+        source = self._kept_source()
         if name is None and target_domain is None and not is_dict(X_target):
             name = min([0, *filter(is_target_id, model.targets)]) - 1
         names = target_domain if name is None else plain_id(name)
-        read = partial(fitted_matrix, model.schema, model=type(self).__name__)
-        given = gather_targets(X_target, names, read)
-        labels = given_labels(y_target, given, X_target)
-        outputs = with_new_classes(model.outputs, new_classes, labels)
         prior = self._later_prior({"target_shares": target_shares, "target_mean": target_mean})
+        later._adapt(source, Targets(X_target, y_target, names, new_classes, standards), prior)
+        return later
 
-        runner, schema = self._runner([store_of(part.x) for part in given.parts]), model.schema
+    def _adapt(
+        self,
+        source: SourceFit,
+        targets: Targets,
+        prior: np.ndarray | None,
+        whole: Job | None = None,
+    ) -> None:
+        """Add the targets to this estimator. ``whole`` is as in `adapt_targets`."""
+        model, recipe, title = self.model_, self._recipe(), type(self).__name__
+        read = LaterTargets.read(model, source, targets.x, targets.domain, targets.standards, title)
+        given, schema = read.given, model.schema
+        labels = given_labels(targets.y, given, targets.x)
+        outputs = with_new_classes(model.outputs, targets.new_classes, labels)
+        runner = self._runner([store_of(matrix.values) for matrix in given.matrices])
         if schema.missing == "drop":
             given = replace(given, parts=tuple(map(complete_part, given.parts)))
         elif schema.missing == "mean" and schema.means is None:
             schema = replace(schema, means=model.means(len(model.sources)))
         table = with_fills(runner, table_of_targets(given, schema, list(model.sources)))
         names = [model.spelling(name) for name in table.targets]
+        if lost := [name for name in read.names if name not in names]:
+            raise InputError(
+                f"The target {lost[0]!r} has no rows to fit on: each has a missing value."
+            )
         kept = (model.targets[name].prior if name in model.targets else None for name in names)
         priors = [own if prior is None else prior for own in kept]
         answers = gather_answers(labels, table, outputs)
-        results = adapt_targets(runner, table, source, model.shared, recipe, priors, answers)
-        later._prior_is_spent = True
+        each = [
+            Told(
+                known,
+                own,
+                bool(stub.transfer),
+                tuple(np.flatnonzero(schema.encoded_from(stub.absent)).tolist()),
+            )
+            for known, own, stub in zip(priors, answers, read.stubs, strict=True)
+        ]
+        results = adapt_targets(runner, table, source, model.shared, recipe, each, whole)
+        self._prior_is_spent = True
         model = replace(model, schema=schema, outputs=outputs, adapts=True)
-        later._add_targets(model, names, results, priors, answers, table)
-        return later
+        self._add_targets(model, names, read.finished(results, model), priors, answers, table)
+
+    def correct(self, X: Any, sample_domain: Any = None) -> Any:
+        """A domain's rows in the source's columns and units, for any other model or plot.
+
+        They come in the input's container, and Dask input gives a lazy result. Ids, categories,
+        flags, dates and gaps stay as they are, and so does a column that has not shifted. Rows are
+        taken as in `predict`, and a source's lose its offset from the other sources.
+
+        A shift that looks like a real change stays in the rows, with an `AdaptationWarning`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from emfs_dask import EMFSClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> target = 1.2 * X[1::2] + 4 * X.std(axis=0)
+        >>> model = EMFSClassifier().fit(X[::2], y[::2], X_target=target)
+        >>> error = (model.correct(target) - X[1::2]) / X.std(axis=0)
+        >>> bool(abs(error).mean() < 0.2)
+        True
+        """
+        return correct_rows(self.model_, X, sample_domain, type(self).__name__)
 
     def for_target(self, name: Any = None) -> Self:
         """An estimator that knows only this target, or with no name the default one.
@@ -352,10 +444,17 @@ class EMFSEstimator(TransformerMixin, Estimator):
             raise InputError("The published algorithm selects for one target. Fit it for each.")
         return self._source.get()
 
-    def _refuse_sliced_positions(self, given: Inputs, X_target: Any, y_target: Any) -> None:
+    def _refuse_sliced_positions(self, given: Inputs, targets: Targets) -> None:
         """Cross-validation slices every argument that is as long as X, and passes a dict whole."""
-        may_be_sliced = self._is_clone and given.parts[-1].x.shape[0] == given.parts[0].x.shape[0]
-        if may_be_sliced and isinstance(y_target, Mapping) and y_target and not is_dict(X_target):
+        if not (self._is_clone and isinstance(targets.y, Mapping) and targets.y) or is_dict(
+            targets.x
+        ):
+            return
+        n_rows = given.parts[0].x.shape[0]
+        if (
+            targets.x is None
+            or (targets.x.shape[0] if hasattr(targets.x, "shape") else len(targets.x)) == n_rows
+        ):
             raise InputError(
                 "y_target gives the positions of rows, but cross-validation or a search may have "
                 "taken only some of those rows, since they are as many as X has. Give y_target as "

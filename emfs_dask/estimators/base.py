@@ -30,12 +30,13 @@ from emfs_dask.estimators.checking import check_batch, nonconformity_of
 from emfs_dask.estimators.columns import POLICIES, with_fills
 from emfs_dask.estimators.effects import with_effects
 from emfs_dask.estimators.inputs import Inputs, require_same_order, usable_rows
-from emfs_dask.estimators.matrices import fitted_matrix, known_lengths, store_of
-from emfs_dask.estimators.rowwise import map_rows
+from emfs_dask.estimators.matrices import known_lengths, store_of
+from emfs_dask.estimators.rowwise import map_rows, matrix_for
 from emfs_dask.estimators.scores import accuracy
 from emfs_dask.estimators.sequences import SourceSequences, as_recordings, decode_rows
 from emfs_dask.estimators.tables import make_table
 from emfs_dask.model.fitted import FittedModel, RowFunction
+from emfs_dask.model.layout import MATCHINGS
 from emfs_dask.model.reduction import N_AXES, N_KEPT, is_wide_and_sparse
 from emfs_dask.model.stream import Stream
 from emfs_dask.storage.location import Location
@@ -90,13 +91,15 @@ class Estimator(BaseEstimator):
 
     @property
     def model_(self) -> FittedModel:
-        """The fitted model, which needs NumPy alone. It follows a later change of ``missing``."""
+        """The fitted model, which needs NumPy alone.
+
+        It follows a later change of ``missing`` or ``columns``.
+        """
         check_is_fitted(self)
-        model = self._model
-        if model.schema.missing == self.missing:
+        model, own = self._model, self._reading()
+        if all(getattr(model.schema, name) == value for name, value in own.items()):
             return model
-        missing = settings.one_of("missing", self.missing, POLICIES)
-        return replace(model, schema=replace(model.schema, missing=missing))
+        return replace(model, schema=replace(model.schema, **own))
 
     n_features_in_ = of_model("n_features_in_")
     feature_names_in_ = of_model("feature_names_in_")
@@ -312,6 +315,13 @@ class Estimator(BaseEstimator):
         """
         return self.model_.stream(sample_domain, rate=rate, like=like)
 
+    def _reading(self) -> dict[str, Any]:
+        """The settings that a `Schema` holds."""
+        return {
+            "missing": settings.one_of("missing", self.missing, POLICIES),
+            "columns": settings.one_of("columns", getattr(self, "columns", "same"), MATCHINGS),
+        }
+
     def _source_sequences(self, table: Table, recordings: Any, used: Any) -> SourceSequences | None:
         """Of a fit's table, whose first part has the ``used`` rows of X."""
         if recordings is None:
@@ -336,12 +346,12 @@ class Estimator(BaseEstimator):
 
     def _map_rows(self, function: RowFunction, X: Any, sample_domain: Any) -> Any:
         require_same_order(X, sample_domain=sample_domain)
-        matrix = fitted_matrix(self._model.schema, X, model=type(self).__name__)
+        matrix = matrix_for(self.model_, X, sample_domain, title=type(self).__name__)
         return map_rows(self.model_, function, matrix, sample_domain)
 
     def _score(self, metric: Callable[..., float], X: Any, y: Any, weights: Any, ids: Any) -> float:
         require_same_order(X, y=y, sample_weight=weights)
-        rows = partial(fitted_matrix, self.model_.schema, X)
+        rows = partial(matrix_for, self.model_, X, ids)
         return metric(y, self.predict(X, ids), weights, rows)
 
     def _fitted_state(self) -> dict[str, Any]:
@@ -395,7 +405,7 @@ class Estimator(BaseEstimator):
     def _job(self, given: Inputs, *, use_target: bool) -> Iterator[tuple[Job, Inputs]]:
         """Hold the store, check that the workers can do their part, and make the table."""
         max_store = settings.byte_count("max_store", self.max_store)
-        missing = settings.one_of("missing", self.missing, POLICIES)
+        missing = self._reading()["missing"]
         with ExitStack() as stack:
             workspace = None
             if self.store is not None:

@@ -24,9 +24,9 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.answers import MOST_ANSWERS, as_outputs, labelled_rows
 from emfs_dask.estimators.inputs import as_ids, require_same_order
-from emfs_dask.estimators.matrices import fitted_matrix, known_lengths
+from emfs_dask.estimators.matrices import known_lengths
 from emfs_dask.estimators.reduction import sampled_row_cells
-from emfs_dask.estimators.rowwise import answer_of, map_rows
+from emfs_dask.estimators.rowwise import answer_of, map_rows, matrix_for
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.categories import MOST_INDICATORS, category_text, plain_id
 from emfs_dask.model.conformal import class_nonconformity
@@ -36,6 +36,7 @@ from emfs_dask.model.profile import HeldOutClasses, HeldOutOutputs
 from emfs_dask.model.result import Result
 from emfs_dask.model.rows import find_gaps, finite_rows, require_finite
 from emfs_dask.model.schema import Schema
+from emfs_dask.table.block import blanked
 from emfs_dask.table.columns import Matrix
 
 _SAMPLE_ROWS = 5000  # give any share of the rows to within 1.5 points
@@ -265,7 +266,7 @@ def suggest_rows(
 
 def batch_of(model: FittedModel, X: Any, sample_domain: Any) -> tuple[Matrix, Any]:
     """The rows with the fit's columns, and the one id that they all have, or None."""
-    matrix = fitted_matrix(model.schema, X)
+    matrix = matrix_for(model, X, sample_domain)
     matrix = replace(matrix, values=known_lengths(matrix.values))
     is_named = sample_domain is not None and model.takes_domains
     ids = as_ids(sample_domain, matrix.shape[0]) if is_named else None
@@ -288,6 +289,7 @@ def _rows_at(
     An encoded row that ``missing="drop"`` leaves out is NaN.
     """
     raw = take(batch.values, rows, as_sparse_rows=bool(model.schema.reduction))
+    raw = blanked(raw, model.result(model.route(domain_id)).absent)
     if model.schema.missing == "error":  # here, so that the error counts the batch's own rows
         first = int(finite_rows(raw).argmin())
         require_finite(raw[[first]], "X", rows[first], model.schema.titles)

@@ -12,7 +12,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
-from emfs_dask.estimators.adapting import EMFSEstimator
+from emfs_dask.estimators.adapting import EMFSEstimator, Targets
 from emfs_dask.estimators.base import Classifier
 from emfs_dask.estimators.scores import r_squared
 from emfs_dask.model.schema import Outputs
@@ -50,6 +50,10 @@ class EMFSClassifier(Classifier, EMFSEstimator):
     algorithm : "default", or "paper" for the published steps. See `paper`.
     missing : what a NaN or an infinity does: "error"; "drop", which leaves its row out of the fit
         and gives it no prediction; or "mean" or "zero", which fill it
+    columns : "same" needs the source's columns in every target. "shared" lets each target use those
+        that it has: a column that is absent or empty is left out of that target's model, and
+        ``held_back_`` says what that costs. "interpolate" resamples columns that are named by
+        numbers, such as wavelengths, and never extrapolates.
     store : a folder or URL for the map and the checkpoints. The map is streamed without it.
     storage_options : for fsspec, when ``store`` is a URL. They are never saved or printed.
     max_store : a larger map is streamed even with a ``store``
@@ -110,6 +114,7 @@ class EMFSClassifier(Classifier, EMFSEstimator):
         adapt: bool = True,
         algorithm: str = "default",
         missing: str = "error",
+        columns: str = "same",
         store: Any = None,
         storage_options: Mapping[str, Any] | None = None,
         max_store: int | str = "50GB",
@@ -128,6 +133,7 @@ class EMFSClassifier(Classifier, EMFSEstimator):
         self.adapt = adapt
         self.algorithm = algorithm
         self.missing = missing
+        self.columns = columns
         self.store = store
         self.storage_options = storage_options
         self.max_store = max_store
@@ -154,6 +160,7 @@ class EMFSClassifier(Classifier, EMFSEstimator):
         y_target: Any = None,
         target_domain: Any = None,
         new_classes: Sequence[Any] = (),
+        standards: Any = None,
     ) -> Self:
         """Learn from the labelled rows of X, adapted to each target.
 
@@ -172,6 +179,10 @@ class EMFSClassifier(Classifier, EMFSEstimator):
             of X if there is none. With a dict of targets, a dict of those by name.
         target_domain : the name of each row's target, if ``X_target`` is one table of several
         new_classes : labels in ``y_target`` that the source lacks. Others count as misspelt.
+        standards : ``(on_source, on_target)``: samples that both instruments measured, row by row,
+            with no labels. They fix the instruments' difference, so a target's mean and class
+            priors are not assumed, and they bridge other columns. One pair serves all targets, or
+            give a dict of pairs by name.
 
         Notes
         -----
@@ -185,18 +196,8 @@ class EMFSClassifier(Classifier, EMFSEstimator):
           takes one target and no labels.
         - Only the targets that have a new class among their labels predict it.
         """
-        self._fit(
-            X,
-            y,
-            X_target,
-            y_target,
-            sample_domain,
-            sample_weight,
-            target_domain,
-            groups,
-            recording,
-            new_classes,
-        )
+        targets = Targets(X_target, y_target, target_domain, new_classes, standards)
+        self._fit(X, y, targets, sample_domain, sample_weight, groups, recording)
         result = self._model.result()
         if result.predicted_counts is not None and (result.prior is None or result.prior.max() < 1):
             self._warn_if_collapsed(result.predicted_counts)
@@ -265,6 +266,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         scoring: str = "auto",
         adapt: bool = True,
         missing: str = "error",
+        columns: str = "same",
         store: Any = None,
         storage_options: Mapping[str, Any] | None = None,
         max_store: int | str = "50GB",
@@ -281,6 +283,7 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         self.scoring = scoring
         self.adapt = adapt
         self.missing = missing
+        self.columns = columns
         self.store = store
         self.storage_options = storage_options
         self.max_store = max_store
@@ -298,11 +301,11 @@ class EMFSRegressor(MultiOutputMixin, RegressorMixin, EMFSEstimator):
         recording: Any = None,
         y_target: Any = None,
         target_domain: Any = None,
+        standards: Any = None,
     ) -> Self:
         """As `EMFSClassifier.fit`, with y of shape (rows,) or (rows, outputs)."""
-        self._fit(
-            X, y, X_target, y_target, sample_domain, sample_weight, target_domain, groups, recording
-        )
+        targets = Targets(X_target, y_target, target_domain, (), standards)
+        self._fit(X, y, targets, sample_domain, sample_weight, groups, recording)
         return self
 
     def score(

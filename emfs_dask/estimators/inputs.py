@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from operator import and_
 from typing import Any
 
@@ -14,7 +14,7 @@ import zarr
 from sklearn.utils import column_or_1d
 
 from emfs_dask.deferred import da, is_dask_array
-from emfs_dask.engine.columns import factorize, take_rows
+from emfs_dask.engine.columns import factorize, select, take_rows
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.engine.runner import compute
 from emfs_dask.errors import InputError
@@ -68,6 +68,7 @@ def gather_inputs(
     classify: bool = True,
     target_domain: Any = None,
     groups: Any = None,
+    columns: str = "same",
 ) -> Inputs:
     """Check the shapes. Values are checked later, wherever the rows are."""
     if y is None:
@@ -81,12 +82,17 @@ def gather_inputs(
     domain = 0 if sample_domain is None else as_ids(sample_domain, x.shape[0])
     weights, keys = _as_weights(sample_weight, x.shape[0]), as_groups(X, groups, x.shape[0])
     parts = [Part("X", x, labels, domain, weights, group=keys)]
-    targets = gather_targets(X_target, target_domain, partial(like_source, matrices[0]))
+    targets = gather_targets(
+        X_target, target_domain, lambda x, name, _: like_source(matrices[0], x, name, columns)
+    )
     return Inputs((*parts, *targets.parts), (*matrices, *targets.matrices))
 
 
-def gather_targets(X_target: Any, names: Any, read: Callable[[Any, str], Matrix]) -> Inputs:
-    """A dict of targets, or one table with ``names``: one for all rows, or one for each."""
+def gather_targets(X_target: Any, names: Any, read: Callable[[Any, str, Any], Matrix]) -> Inputs:
+    """A dict of targets, or one table with ``names``: one for all rows, or one for each.
+
+    ``read`` gets each table, what messages call it, and its names.
+    """
     if X_target is None:
         if names is not None:
             raise InputError("target_domain names the targets in X_target, but there is none.")
@@ -101,11 +107,20 @@ def gather_targets(X_target: Any, names: Any, read: Callable[[Any, str], Matrix]
     parts, matrices = [], []
     for title, table, ids in tables:
         require_same_order(table, target_domain=ids)
-        matrices.append(read(table, title))
+        matrices.append(read(table, title, ids))
         x = known_lengths(matrices[-1].values)
         ids = plain_id(ids) if is_one_id(ids) else as_column(ids, "target_domain", x.shape[0])
         parts.append(Part(title, x, None, ids))
     return Inputs(tuple(parts), tuple(matrices))
+
+
+def marked_targets(given: Inputs) -> tuple[Matrix | None, Any]:
+    """The rows of X that negative ids mark, with those ids."""
+    part, matrix = given.parts[0], given.matrices[0]
+    if (is_source := source_mask(part.domain)) is None:
+        return None, None
+    marked = replace(matrix, values=select(part.x, ~is_source))
+    return marked, select(part.domain, ~is_source)
 
 
 def require_same_order(X: Any, **columns: Any) -> None:
@@ -158,7 +173,7 @@ def complete_part(part: Part) -> Part:
     return complete
 
 
-def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
+def as_column(values: Any, name: str, n_rows: int | None, *, flat: bool = True) -> Any:
     """One value, or with ``flat=False`` one or several, for each row. Lazy input stays lazy."""
     if is_dask_frame(values):
         from dask.dataframe.utils import make_meta
@@ -173,7 +188,7 @@ def as_column(values: Any, name: str, n_rows: int, *, flat: bool = True) -> Any:
         values = column_or_1d(values, warn=True) if in_memory(values) else as_dask(values)[:, 0]
     if not 1 <= len(values.shape) <= (1 if flat else 2):
         raise InputError(f"{name} should be a 1d array, but its shape is {values.shape}.")
-    if values.shape[0] != n_rows:
+    if n_rows is not None and values.shape[0] != n_rows:
         raise InputError(f"{name} has {values.shape[0]:,} rows, but X has {n_rows:,}.")
     return values
 

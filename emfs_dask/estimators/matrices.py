@@ -18,10 +18,11 @@ from zarr.storage import LocalStore, MemoryStore
 from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.runner import active_client, compute
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.frames import frame_matrix, is_dask_frame, recode, with_dates
+from emfs_dask.estimators.frames import frame_matrix, is_dask_frame, recode, with_dates, with_other
 from emfs_dask.model.categories import EMPTY
 from emfs_dask.model.dates import DateColumn
-from emfs_dask.model.rows import column_order, other_frame, require_width
+from emfs_dask.model.layout import OTHER_COLUMNS, Layout, require_columns
+from emfs_dask.model.rows import column_order, laid_out, layout_of, other_frame, require_width
 from emfs_dask.model.schema import Schema
 from emfs_dask.storage.arrays import StoredArray, count_unwritten_chunks
 from emfs_dask.storage.location import Location
@@ -42,7 +43,11 @@ def as_matrix(X: Any, name: str, like: Schema | None = None) -> Matrix:
         X = other.to_pandas()
     if like and (like.categories or like.dates):
         X = _frame_if_text(X)
+    if like and (layout := layout_of(X, like, name)):
+        return _laid_out(as_matrix(X, name, layout.schema), layout, name)
     if isinstance(X, Matrix):
+        if like and X.absent:
+            require_columns(X.absent, like, name)
         matrix = _picked(X, like, name) if like else X
     elif isinstance(X, pd.DataFrame) or is_dask_frame(X):
         matrix = frame_matrix(X, name, like)
@@ -65,7 +70,7 @@ def fitted_matrix(schema: Schema, X: Any, name: str = "X", model: str = "the mod
     return matrix
 
 
-def like_source(source: Matrix, X_target: Any, name: str) -> Matrix:
+def like_source(source: Matrix, X_target: Any, name: str, columns: str) -> Matrix:
     """A fit's target, with the columns of its ``source``."""
     categories = {
         column: list(dict.fromkeys([*values, EMPTY]))
@@ -73,9 +78,12 @@ def like_source(source: Matrix, X_target: Any, name: str) -> Matrix:
     }
     dates = dict.fromkeys(source.dates, DateColumn())
     like = Schema(source.shape[1], source.names, categories, numbered=source.numbered, dates=dates)
-    target = as_matrix(X_target, name, like)
+    target = as_matrix(X_target, name, replace(like, columns=columns, missing="drop"))
     if target.shape[1] != source.shape[1]:
-        raise InputError(f"{name} has {target.shape[1]} columns, but X has {source.shape[1]}.")
+        raise InputError(
+            f"{name} has {target.shape[1]} columns, but X has {source.shape[1]}. Only names "
+            f"can tell which are which. {OTHER_COLUMNS}"
+        )
     return target
 
 
@@ -174,6 +182,17 @@ def _in_memory(X: Any, name: str) -> Any:
     )
     values = as_array(X)
     return as_array(values, dtype=float) if values.dtype == object else values  # lists with None
+
+
+def _laid_out(own: Matrix, layout: Layout, name: str) -> Matrix:
+    source = layout.source
+    if in_memory(own.values):
+        values = laid_out(layout, name, own.values)
+    else:
+        lazy, convert = as_dask(own.values), partial(laid_out, layout, f"a chunk of {name}")
+        chunks = lazy.chunks[0], (source.n_columns,)
+        values = lazy.map_blocks(convert, chunks=chunks, meta=np.zeros((0, 0)))
+    return Matrix(values, source.names, with_other(source.categories), dates=list(source.dates))
 
 
 def _picked(matrix: Matrix, like: Schema, name: str) -> Matrix:

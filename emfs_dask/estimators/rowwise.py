@@ -13,19 +13,36 @@ from emfs_dask.checking.seen import first_copies, row_keys
 from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.columns import count_values
 from emfs_dask.errors import AdaptationWarning
-from emfs_dask.estimators.inputs import as_ids, require_same_order
+from emfs_dask.estimators.inputs import as_column, as_ids, require_same_order
 from emfs_dask.estimators.matrices import fitted_matrix, known_lengths
+from emfs_dask.model.categories import is_one_id
 from emfs_dask.model.fitted import FittedModel, RowFunction
 from emfs_dask.solvers.blas import single_blas_thread
 from emfs_dask.table.arrays import as_dask, sparse_rows
+from emfs_dask.table.columns import Matrix
 
 ChunkFunction = Callable[[Any, Any, int | None], np.ndarray]
 """From some rows, their ``sample_domain`` and the first one's number, to one result a row."""
 
 
+def matrix_for(
+    model: FittedModel, X: Any, sample_domain: Any = None, name: str = "X", title: str = "the model"
+) -> Matrix:
+    """X in the source's columns. Those of its own may depend on whose rows it holds."""
+    names = distinct_ids(sample_domain) if model.has_other_columns else []
+    return fitted_matrix(model.schema_for(names), X, name, title)
+
+
+def distinct_ids(ids: Any) -> list[Any]:
+    """Of a column of any kind, or of one id or None."""
+    if ids is None or is_one_id(ids):
+        return [ids]
+    return list(count_values(as_column(ids, "sample_domain", None))) or [None]
+
+
 def map_rows(model: FittedModel, function: RowFunction, X: Any, sample_domain: Any = None) -> Any:
     """`FittedModel.apply` for rows of any kind. They are the default target's unless named."""
-    x, ids = fitted_matrix(model.schema, X).values, None
+    x, ids = matrix_for(model, X, sample_domain).values, None
     if sample_domain is not None and model.takes_domains:
         require_same_order(X, sample_domain=sample_domain)
         x = known_lengths(x)

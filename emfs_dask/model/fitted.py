@@ -20,7 +20,9 @@ from emfs_dask.model.categories import (
     plain_id,
 )
 from emfs_dask.model.conformal import HOW_TO_CALIBRATE, bound, intervals_within, sets_within
+from emfs_dask.model.correction import Correction, in_container_of
 from emfs_dask.model.linear import NEVER, Ensemble
+from emfs_dask.model.reduction import MOST_PLAIN_COLUMNS
 from emfs_dask.model.result import Result
 from emfs_dask.model.rows import filled, finite_rows, read_rows, require_finite
 from emfs_dask.model.schema import Outputs, Schema
@@ -56,6 +58,7 @@ class FittedModel:
     sources_follow : whether the sources' rows get the default target's weights, as they do in
         some stored models
     smoothing : how `predict_sequence` decodes, or None if the fit had no recordings
+    source_corrections : what `correct` does to each source's rows
     """
 
     schema: Schema
@@ -69,6 +72,7 @@ class FittedModel:
     about: Mapping[str, Any] = field(default_factory=dict)
     sources_follow: bool = False
     smoothing: Smoothing | None = None
+    source_corrections: Sequence[Correction] = ()
 
     # What a server calls
 
@@ -123,6 +127,14 @@ class FittedModel:
     def novelty(self, X: Any, sample_domain: Any = None) -> np.ndarray:
         """(rows,) from 0 to 1: how unlike all classes each row is. Over 0.95 is unknown."""
         return self._on_rows(self.novelties, X, sample_domain)
+
+    def correct(self, X: Any, sample_domain: Any = None) -> Any:
+        """The rows in the source's columns and units, in the container that they came in."""
+        ids, names = _domains(sample_domain)
+        if getattr(ids, "ndim", 0):
+            _as_column(ids, "sample_domain", np.shape(X)[0])
+        self.warn_of_uncorrected(names)
+        return self.corrected_like(X, ids, self.schema_for(names), self.changed_columns(names))
 
     def window_features(
         self, samples: Any, *, time: Any = None, rate: float | None = None, like: Any = None
@@ -331,6 +343,86 @@ class FittedModel:
         for place in np.unique(places).tolist():
             yield place, places == place, domains[places == place]
 
+    def schema_for(self, names: Iterable[Any] = (None,)) -> Schema:
+        """With what the rows of these domains may lack, and the bridge from their own columns."""
+        if not self.has_other_columns:
+            return self.schema
+        results = [self.result(self.route(name)) for name in names] or [self.result()]
+        bridge = results[0].bridge
+        if any(own.bridge and not own.bridge.is_like(bridge) for own in results):
+            raise InputError("These targets have other standards. Give each one's rows apart.")
+        optional = sorted(set.intersection(*(set(own.absent) for own in results)))
+        is_bridged = all(own.bridge for own in results)
+        return replace(self.schema, optional=optional, bridge=bridge if is_bridged else None)
+
+    @cached_property
+    def has_other_columns(self) -> bool:
+        """Whether any target lacks columns, or has standards."""
+        return any(own.absent or own.transfer for own in self.targets.values())
+
+    # Corrected rows
+
+    def correction(self, route: int) -> Correction:
+        if route < len(self.sources):
+            found = self.source_corrections[route] if self.source_corrections else None
+            found = Correction() if len(self.sources) == 1 else found
+        elif route > len(self.sources):
+            found = self.result(route).correction
+        else:
+            known = _listed([*self.targets, *self.sources])
+            raise InputError(
+                f"Only the rows of a known domain can be corrected. Name one of {known} with "
+                "sample_domain, or add theirs with adapt_to (emfs adapt on the command line)."
+            )
+        if self.schema.reduction:
+            raise InputError(
+                "Correcting a wide, sparse table would fill in its zeros. Choose at most "
+                f"{MOST_PLAIN_COLUMNS:,} of its columns, such as the most variable, and fit those."
+            )
+        if found is None:
+            raise InputError(
+                "This model cannot correct rows: it is one of landmarks or of the published "
+                "algorithm, or was stored in format 1 or 2. Fit EMFS on them."
+            )
+        return found
+
+    def warn_of_uncorrected(self, names: Iterable[Any]) -> None:
+        for name in names:
+            if why := self.correction(self.route(name)).held_back:
+                message = self.titled(self.target_named(name), why)
+                warnings.warn(message, AdaptationWarning, stacklevel=3)
+
+    def changed_columns(self, names: Iterable[Any]) -> list[int]:
+        """The positions of the source's columns that `corrected` changes for these domains."""
+        found: set[int] = set()
+        for route in map(self.route, names):
+            found.update(self.schema.numeric[list(self.correction(route).columns)].tolist())
+            found.update(own.columns if (own := self.result(route).transfer) else ())
+        return sorted(found)
+
+    def corrected(self, x: Any, ids: Any = None) -> np.ndarray:
+        """Of rows in memory, as `apply` takes them. Gaps and the codes of categories stay."""
+        out, numeric = np.array(self._as_float(x)), self.schema.numeric
+        routes, offsets = self.routes(ids, len(out)), self.schema.encoded_offsets[: len(numeric)]
+        for route in np.unique(routes).tolist():
+            correction, result, own = (
+                self.correction(route),
+                self.result(route),
+                out[routes == route],
+            )
+            if result.transfer:
+                columns = list(result.transfer.columns)
+                own[:, columns] = result.as_source(own)[:, columns]
+            if moved := list(correction.columns):
+                own[:, numeric[moved]] = (correction(own[:, numeric] - offsets) + offsets)[:, moved]
+            out[routes == route] = own
+        return out
+
+    def corrected_like(self, X: Any, ids: Any, schema: Schema, changed: Sequence[int]) -> Any:
+        """`correct`, for some of the rows that `schema_for` and `changed_columns` were told of."""
+        schema = replace(schema, missing="drop")  # a gap is no error here
+        return in_container_of(X, self.corrected(read_rows(X, schema), ids), changed, schema)
+
     # From rows to results
 
     def apply(self, function: RowFunction, x: Any, ids: Any, first_row: int | None = 0) -> Any:
@@ -350,10 +442,16 @@ class FittedModel:
         for piece in steps(0, x.shape[0], max(1, _CELLS // width)):
             raw, first = self._as_float(x[piece]), (first_row or 0) + piece.start
             routes = self.routes(ids[piece] if getattr(ids, "ndim", 0) else ids, raw.shape[0])
+            special = self._with_other_columns(routes)
+            raw = raw.copy() if special else raw
+            for result, own in special:
+                raw[own] = result.as_source(raw[own])
             whole = None if schema.missing == "error" else filled(raw, *self._fills(routes))
             if schema.reduction:
                 require_finite(raw if whole is None else whole, where, first, schema.titles)
             block = np.ascontiguousarray(schema.encode(raw, np.float64, whole))
+            for result, own in special:
+                block[np.ix_(own, schema.encoded_from(result.absent))] = 0
             checked = block[:, : schema.n_encoded - schema.n_indicators]
             require_finite(checked, where, first, schema.encoded_titles)
             for rows in steps(0, len(block), _ROWS_AT_ONCE if self.takes_domains else ROW_STEP):
@@ -466,13 +564,19 @@ class FittedModel:
         return np.concatenate([result.answered for result in self._results])
 
     def _on_rows(self, function: RowFunction, X: Any, sample_domain: Any) -> np.ndarray:
-        x, ids = read_rows(X, self.schema), sample_domain if self.takes_domains else None
-        if ids is None or is_one_id(ids):
-            self.warn_of_unknown([ids])
-        else:
-            ids = _as_column(ids, "sample_domain", x.shape[0])
-            self.warn_of_unknown(distinct_cells(ids)[1])
-        return self.apply(function, x, ids)
+        ids, names = _domains(sample_domain if self.takes_domains else None)
+        x = read_rows(X, self.schema_for(names))
+        self.warn_of_unknown(names)
+        is_column = getattr(ids, "ndim", 0)
+        return self.apply(
+            function, x, _as_column(ids, "sample_domain", x.shape[0]) if is_column else ids
+        )
+
+    def _with_other_columns(self, routes: np.ndarray) -> list[tuple[Result, np.ndarray]]:
+        """The targets among these routes that lack columns or have standards, and their rows."""
+        taken = np.unique(routes).tolist() if self.has_other_columns else []
+        found = ((self.result(route), routes == route) for route in taken)
+        return [(result, rows) for result, rows in found if result.absent or result.transfer]
 
     @property
     def takes_domains(self) -> bool:
@@ -545,19 +649,29 @@ class FittedModel:
             "outputs": self.outputs.state(),
             "shared": self.shared.state(),
             "smoothing": self.smoothing and vars(self.smoothing),
+            "source_corrections": [own.state() for own in self.source_corrections],
             "targets": [{"name": name, "result": r.state()} for name, r in self.targets.items()],
         }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> FittedModel:
         return replace(
-            cls(**{name: state[name] for name in cls.__dataclass_fields__.keys() - {"smoothing"}}),
+            cls(**{name: state[name] for name in cls.__dataclass_fields__.keys() & state.keys()}),
+            source_corrections=[Correction(**own) for own in state.get("source_corrections", ())],
             smoothing=Smoothing(**own) if (own := state.get("smoothing")) else None,
             schema=Schema.restore(state["schema"]),
             shared=Result.restore(state["shared"]),
             targets={own["name"]: Result.restore(own["result"]) for own in state["targets"]},
             outputs=Outputs.restore(state["outputs"]),
         )
+
+
+def _domains(ids: Any) -> tuple[Any, list[Any]]:
+    """One id or None, or else a column of them as an array; and the distinct ones."""
+    if ids is None or is_one_id(ids):
+        return ids, [ids]
+    ids = np.asarray(ids, dtype=None if hasattr(ids, "dtype") else object)
+    return ids, distinct_cells(ids.ravel())[1]
 
 
 def _as_column(ids: Any, name: str, n_rows: int) -> np.ndarray:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from emfs_dask.model.correction import Correction
 from emfs_dask.model.landmark import LandmarkModel
 from emfs_dask.model.linear import Ensemble
 from emfs_dask.model.profile import Profile
+from emfs_dask.model.transfer import Transfer
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Result:
     never_negative : the positions of a regression's outputs that are raised to 0 if below it
     prior : the class priors or mean outputs that the user gave for this target
     nonconformity : (labels, outputs), of the random rows that calibrate its sets or intervals
+    absent : the positions of the source's columns that the target lacks, and its model ignores
+    transfer : from the target's standards. Its rows go through it before anything else.
+    correction : what `correct` then does to them; None in a model of an older format
     """
 
     model: Ensemble | LandmarkModel
@@ -44,12 +49,31 @@ class Result:
     prior: np.ndarray | None = None
     nonconformity: np.ndarray | None = None
     never_negative: Sequence[int] = ()
+    absent: Sequence[int] = ()
+    transfer: Transfer | None = None
+    correction: Correction | None = None
 
     @property
     def ensemble(self) -> Ensemble:
         """The model, where it is known to be one of EMFS."""
         assert isinstance(self.model, Ensemble)
         return self.model
+
+    @property
+    def bridge(self) -> Transfer | None:
+        return self.transfer if self.transfer and self.transfer.is_bridge else None
+
+    def as_source(self, x: np.ndarray) -> np.ndarray:
+        """Its rows as the source's instrument would give them, with 0 in the absent columns.
+
+        They come in the source's columns, so a bridge has had its turn.
+        """
+        x = x.astype(np.float64)
+        if self.transfer and not self.transfer.is_bridge:
+            columns = list(self.transfer.columns)
+            x[:, columns] = self.transfer(x[:, columns])
+        x[:, list(self.absent)] = 0
+        return x
 
     @property
     def floor(self) -> np.ndarray | None:
@@ -66,6 +90,8 @@ class Result:
             "predicted_counts": None,
             "answered": answered,
             "profile": self.profile and self.profile.state(),
+            "transfer": self.transfer and vars(self.transfer),
+            "correction": self.correction and self.correction.state(),
         }
 
     @classmethod
@@ -73,5 +99,8 @@ class Result:
         present = {name: value for name, value in state.items() if value is not None}
         if "profile" in present:
             present["profile"] = Profile.restore(present["profile"])
+        for name, part in {"transfer": Transfer, "correction": Correction}.items():
+            if name in present:
+                present[name] = part(**present[name])
         kind = LandmarkModel if "head" in state["model"] else Ensemble
         return replace(cls(**present), model=kind.restore(state["model"]))

@@ -14,6 +14,7 @@ import numpy as np
 from emfs_dask.errors import InputError
 from emfs_dask.model.categories import category_codes, category_text
 from emfs_dask.model.dates import date_seconds
+from emfs_dask.model.layout import OTHER_COLUMNS, Layout, find_layout, require_columns
 from emfs_dask.model.schema import Schema
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -23,9 +24,12 @@ LARGEST = float(np.finfo(np.float32).max)
 def read_rows(X: Any, schema: Schema, name: str = "X") -> Any:
     """An array, a list of rows or any frame as the schema's columns, with categories as codes."""
     is_numeric = not (schema.categories or schema.dates)
-    if hasattr(X, "tocsr") and is_numeric:
-        return X.tocsr()
     frame = X if hasattr(X, "iloc") else other_frame(X)
+    if layout := layout_of(X if frame is None else frame, schema, name):
+        return laid_out(layout, name, read_rows(X, layout.schema, name))
+    if hasattr(X, "tocsr") and is_numeric:
+        require_width(X.shape[1], schema, name)
+        return X.tocsr()
     if frame is not None and hasattr(frame, "columns"):
         labels = list(frame.columns)
         order = column_order(labels, schema, name) or range(len(labels))
@@ -44,6 +48,26 @@ def read_rows(X: Any, schema: Schema, name: str = "X") -> Any:
             return x
         columns = list(zip(schema.titles, x.T, strict=True))
     return _column_values(columns, schema.categories, schema.dates, name, np.float64)
+
+
+def layout_of(X: Any, schema: Schema, name: str) -> Layout | None:
+    """Of a frame, a matrix with ``names``, or anything with rows and columns."""
+    if not (schema.optional or schema.bridge or schema.columns == "interpolate"):
+        return None
+    labels = list(getattr(X, "columns", getattr(X, "names", None) or ()))
+    if not is_numbered(labels):
+        return find_layout(column_names(labels), schema, name)
+    shape = X.shape if hasattr(X, "shape") else np.array(X, dtype=object).shape
+    return find_layout(int(shape[1]), schema, name) if len(shape) == 2 else None
+
+
+def laid_out(layout: Layout, name: str, x: Any) -> np.ndarray:
+    """Rows in the layout's order as the source's. A gap is named before it is converted."""
+    x, n_matched = x.toarray() if hasattr(x, "toarray") else np.asarray(x), len(layout.matched)
+    out = layout(x)
+    if layout.source.missing == "error" and not np.isfinite(out[:, list(layout.converted)]).all():
+        require_finite(x[:, n_matched:], name, 0, layout.schema.titles[n_matched:])
+    return out
 
 
 def other_frame(X: Any) -> Any:
@@ -79,11 +103,10 @@ def column_order(labels: Sequence[Any], schema: Schema, name: str) -> list[int] 
     if wanted is None or given == wanted:
         return None
     places = {column: place for place, column in enumerate(given)}
-    if absent := [column for column in wanted if column not in places]:
+    if absent := [place for place, column in enumerate(wanted) if column not in places]:
         if is_numbered(labels):
             return None
-        shown = ", ".join(map(repr, absent[:10])) + (" and more" if len(absent) > 10 else "")
-        raise InputError(f"{name} lacks {len(absent)} of the source's columns: {shown}.")
+        require_columns(absent, Schema(len(wanted), wanted, columns=schema.columns), name)
     if max(Counter(given).values()) > 1 or max(Counter(wanted).values()) > 1:
         raise InputError(f"{name} cannot be matched by name, because a column name is repeated.")
     return [places[column] for column in wanted]
@@ -93,7 +116,7 @@ def require_width(n_columns: int, schema: Schema, name: str, model: str = "the m
     if n_columns != schema.n_columns:
         raise InputError(
             f"{name} has {n_columns} features, but {model} is expecting {schema.n_columns} "
-            "features as input."
+            f"features as input. Only names can tell which are which. {OTHER_COLUMNS}"
         )
 
 
@@ -182,8 +205,11 @@ def require_finite(x: Any, name: str, first_row: int, columns: Sequence[object])
         return
     row, column = (places[0] for places in find_gaps(x))
     what = "NaN" if np.isnan(x[row, column]) else "infinity, or a number too large for float32,"
+    is_empty = isinstance(x, np.ndarray) and len(x) > 1 and not np.isfinite(x[:, column]).any()
     raise InputError(
         f"{name} contains {what} at row {first_row + row} (counting from 0), column "
         f'{columns[column]!r}. Give the estimator missing="mean", "zero" or "drop" (--missing on '
         "the command line), or fill such values first."
+        + ' A target that has no value there can do without it, with columns="shared".'
+        * is_empty
     )

@@ -13,6 +13,7 @@ import numpy as np
 from emfs_dask.errors import InputError
 from emfs_dask.model.dates import DAY, WEEKDAYS, DateColumn, weekdays
 from emfs_dask.model.reduction import Reduction
+from emfs_dask.model.transfer import Transfer
 
 FILLS = ("mean", "zero")
 """The settings of ``missing`` that fill a gap."""
@@ -46,6 +47,9 @@ class Schema:
     reduction : or None. With one, only the kept columns have offsets and means.
     missing : what NaN or infinity does: "error", "drop", "mean" or "zero"
     numbered : whether columns with no names came in a frame, and so have the labels 0, 1, 2...
+    columns : how a target's columns are matched: "same", "shared" or "interpolate"
+    optional, bridge : the columns that an input may lack, and what takes its own to the source's.
+        They depend on whose rows it holds, so only `FittedModel.schema_for` sets them.
     """
 
     n_columns: int
@@ -61,6 +65,9 @@ class Schema:
     effect_names: Sequence[str] = ()
     dates: dict[int, DateColumn] = field(default_factory=dict)
     gaps: Sequence[int] = ()
+    columns: str = "same"
+    optional: Sequence[int] = ()
+    bridge: Transfer | None = None
 
     @property
     def titles(self) -> Sequence[object]:
@@ -92,6 +99,12 @@ class Schema:
         return np.cumsum([self.n_measured + len(self.effect_columns), *widths])[:-1].tolist()
 
     @property
+    def calendar_columns(self) -> list[int]:
+        """The encoded columns of the time and its cycles, such as the season."""
+        first = self.n_measured + len(self.effect_columns)
+        return list(range(first, self.n_encoded - self.n_indicators - len(self.date_pairs)))
+
+    @property
     def date_pairs(self) -> list[tuple[int, int]]:
         """A time from order to delivery, or an age, means the same at any later date."""
         return list(combinations(list(self.dates)[:_MOST_PAIRED_DATES], 2))
@@ -106,6 +119,13 @@ class Schema:
         axes = np.full(self.n_measured - len(self.numeric), -1)
         derived = [column for column, _ in self._derived(range(self.n_columns))]
         return np.concatenate([self.numeric, axes, np.array(derived, dtype=int)])
+
+    def encoded_from(self, columns: Sequence[int]) -> np.ndarray:
+        """A mask of the encoded columns that need any of these input columns."""
+        mask, pairs = np.isin(self.inputs, columns), self.date_pairs
+        last = self.n_encoded - self.n_indicators
+        mask[last - len(pairs) : last] = [a in columns or b in columns for a, b in pairs]
+        return mask
 
     @cached_property
     def n_indicators(self) -> int:
@@ -205,6 +225,7 @@ class Schema:
     def state(self) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in self.__dataclass_fields__}
         indicators, effects = state.pop("indicators"), state.pop("effects")
+        del state["optional"], state["bridge"]
         return state | {
             "categories": [
                 {

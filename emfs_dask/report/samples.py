@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,14 +31,14 @@ from emfs_dask.estimators.inputs import (
 from emfs_dask.estimators.landmarks import LandmarkClassifier
 from emfs_dask.estimators.matrices import fitted_matrix
 from emfs_dask.estimators.reduction import sampled_row_cells
-from emfs_dask.estimators.rowwise import was_answered
+from emfs_dask.estimators.rowwise import matrix_for, was_answered
 from emfs_dask.estimators.tables import code_column
 from emfs_dask.model.categories import plain_id
 from emfs_dask.model.fitted import FittedModel, RowFunction
 from emfs_dask.model.rows import finite_rows
 from emfs_dask.report.findings import Findings, Section
 from emfs_dask.table.arrays import in_memory, join_rows
-from emfs_dask.table.block import Block
+from emfs_dask.table.block import Block, blanked
 from emfs_dask.table.columns import Matrix
 from emfs_dask.table.table import Part
 
@@ -125,7 +125,8 @@ class TargetSample:
     ) -> TargetSample:
         classes = model.outputs.classes
         y = _as_outputs(model, y, "X_target") if classes is None else match_labels(y, classes)
-        return cls(name, model.only(name), n_rows, places, fitted_matrix(model.schema, x), y)
+        own = model.only(name)
+        return cls(name, own, n_rows, places, matrix_for(own, x), y)
 
     @cached_property
     def answered(self) -> np.ndarray:
@@ -169,7 +170,9 @@ def target_parts(
 
     A part's ``y`` is a column, a dict from positions to labels, or NaN.
     """
-    parts = gather_targets(X_target, target_domain, partial(fitted_matrix, model.schema)).parts
+    parts = gather_targets(
+        X_target, target_domain, lambda x, name, ids: matrix_for(model, x, ids, name)
+    ).parts
     if not parts and (is_source := source_mask(whole.domain)) is not None:
         x, domain = select(whole.x, ~is_source), select(whole.domain, ~is_source)
         parts = (Part("X_target", x, None, domain),)
@@ -206,7 +209,8 @@ def sample_parts(model: FittedModel, like: Matrix, parts: Sequence[Part]) -> lis
     samples = []
     for name in dict.fromkeys(names):
         rows = np.array([own == name for own in names])[codes]
-        n_rows, matrix = round(firsts[-1] * rows.mean()), replace(like, values=x[rows])
+        n_rows = round(firsts[-1] * rows.mean())
+        matrix = replace(like, values=x[rows], names=model.schema.names)
         samples.append(TargetSample.of(model, name, n_rows, places[rows], matrix, y[rows]))
     return samples
 
@@ -230,7 +234,10 @@ def _at(column: Any, places: np.ndarray) -> np.ndarray:
 def _rows_at(model: FittedModel, part: Part, places: np.ndarray) -> tuple[np.ndarray, Any]:
     """The places and their rows, less those that ``missing="drop"`` leaves out."""
     x = take(part.x, places, as_sparse_rows=bool(model.schema.reduction))
-    kept = finite_rows(x) if model.schema.missing == "drop" else slice(None)
+    absent = [column for own in model.targets.values() for column in own.absent] * (
+        part.name != "X"
+    )
+    kept = finite_rows(blanked(x, absent)) if model.schema.missing == "drop" else slice(None)
     return places[kept], x[kept]
 
 

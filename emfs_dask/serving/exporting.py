@@ -57,6 +57,8 @@ def export(
       the label "", NaN or the lowest int64, as does "error" in a runtime that lets the check pass.
     - A category matches in its usual spellings, such as true and TRUE, or 3 and 3.0. The texts "",
       nan, NaN, None and ``<NA>`` are an empty cell, unless the fit saw them as categories.
+    - A target's standards are part of its export, and a bridge's columns are then the input's. Its
+      ``unused_columns`` may hold anything. Columns are not interpolated.
     - These are refused: the maps, a scikit-learn head, a model of over 2 GB, and with ``windows``,
       trials and windows of over 2,048 samples.
     """

@@ -43,6 +43,11 @@ class Block(NamedTuple):
         return Block._make(None if own[0] is None else np.concatenate(own) for own in fields)
 
 
+def blanked(x: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+    """With 0 in these columns."""
+    return np.where(np.isin(np.arange(x.shape[1]), columns), 0, x) if len(columns) else x
+
+
 def hash_rows(x: np.ndarray) -> np.ndarray:
     """A uint64 for each row of a float matrix, from the bits of its values."""
     bits = x.view(np.uint32) if x.itemsize == 4 else np.ascontiguousarray(x).view(np.uint32)

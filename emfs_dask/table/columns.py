@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ class Matrix:
     categories : the values of each categorical column, by its position. Such a column holds each
         row's index into that list, or -1 for an empty cell.
     dates : the positions of the columns that hold dates, as float64 seconds since 1970
+    absent : those of the columns that the input lacked, and that are empty here
     """
 
     values: Any
@@ -27,6 +29,7 @@ class Matrix:
     categories: dict[int, list[str]] = field(default_factory=dict)
     numbered: bool = False
     dates: list[int] = field(default_factory=list)
+    absent: Sequence[int] = ()
 
     @property
     def shape(self) -> tuple[int, int]:

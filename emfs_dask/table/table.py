@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from emfs_dask.model.base import steps
 from emfs_dask.model.rows import filled, require_finite
 from emfs_dask.model.schema import Schema
 from emfs_dask.table.arrays import as_dense, in_memory, rechunked, sparse_rows
-from emfs_dask.table.block import Block
+from emfs_dask.table.block import Block, blanked
 from emfs_dask.table.crossfit import CrossFit
 
 Reference = list[list[Any]]
@@ -81,6 +81,7 @@ class Table:
     class_weight : (classes,), which multiplies the labelled rows' weights; or None
     cross_fit : the effects that source rows load with, in place of the schema's; or None
     encoded_by : the schema that the parts' rows have already been through, or None
+    blank : the encoded columns that load as 0
     """
 
     schema: Schema
@@ -96,6 +97,7 @@ class Table:
     class_weight: np.ndarray | None = None
     cross_fit: CrossFit | None = None
     encoded_by: Schema | None = None
+    blank: Sequence[int] = ()
 
     @property
     def n_rows(self) -> int:
@@ -172,6 +174,7 @@ class Table:
             sizes,
             self.class_weight,
             self.cross_fit,
+            self.blank,
         )
 
     def references(self, send: Callable[[list[Any]], list[Any]] = list) -> list[Reference]:
@@ -213,6 +216,7 @@ class BlockLoader:
     """Their names and numbers of rows."""
     class_weight: np.ndarray | None
     cross_fit: CrossFit | None
+    blank: Sequence[int]
 
     def __call__(self, reference: Reference) -> Block:
         block = Block.join([self._load(place, *map(_read, fields)) for place, *fields in reference])
@@ -246,7 +250,7 @@ class BlockLoader:
         )
         if self.cross_fit:
             self.cross_fit.overwrite(self.schema, x, block)
-        return block
+        return block._replace(x=blanked(block.x, self.blank))
 
     def _row_in_part(self, place: int) -> tuple[str, int]:
         starts = np.cumsum([0, *(n_rows for _, n_rows in self.parts)])

@@ -53,6 +53,7 @@ from emfs_dask.workflows.runs import (
     recorded_name,
     with_rows,
 )
+from emfs_dask.workflows.standards import read_standards
 from emfs_dask.workflows.targets import Naming, TargetInput, TargetRows, input_recipe
 
 if TYPE_CHECKING:
@@ -116,6 +117,7 @@ def adapt_run(
     with_report: bool,
     with_source: bool,
     may_lose: bool,
+    standards: Sequence[str] = (),
 ) -> AdaptedRun:
     """Nothing that the run uses changes until all the work is done, and is committed at once.
 
@@ -123,7 +125,7 @@ def adapt_run(
     """
     location = Location.parse(run, options.storage_options)
     in_place = output is None or _is_same(location, Location.parse(output, options.storage_options))
-    inputs = [*filter(None, [data]), *answers.paths]
+    inputs = [*filter(None, [data]), *answers.paths, *standards]
     with ExitStack() as stack:
         # Read before the lock is taken, the model could lack another command's target.
         held = None
@@ -134,6 +136,7 @@ def adapt_run(
         if in_place and held is None:
             raise InputError(f"{location} is a model file. Name a run's folder to write, with -o.")
         check_task(known, regression=classes_of(model) is None)
+        model.set_params(columns=options.columns or model.columns)
         given = origin.choose_input(data, options, windows)
         if data is not None:  # a file that the run does not know never passes for one that it does
             name = recorded_name(record, location, data)
@@ -147,7 +150,11 @@ def adapt_run(
             stake.require_kept(expected, None if typed or answers.use_labels else record.answers)
             record = moved_record(record, location, held)
         client = stack.enter_context(connecting)
-        rows = given.read_into(held, input_recipe(model), client, display)
+        recipe = input_recipe(model)
+        if standards:
+            paired = read_standards(standards, options, recipe)
+            recipe, known = paired.allowed_in(recipe), {**known, "standards": paired.tables}
+        rows = given.read_into(held, recipe, client, display)
         pools = pools_when_adapting(
             rows.group_sizes, pooled_groups(model.model_), naming.pooled_name(rows)
         )

@@ -80,12 +80,14 @@ from emfs_dask.workflows.sequences import (
     sequences_in_store,
     sequences_in_windows,
 )
+from emfs_dask.workflows.standards import Paired, read_standards
 from emfs_dask.workflows.targets import (
     Naming,
     TargetInput,
     TargetRows,
     is_raw_source,
     left_for_target,
+    other_columns,
 )
 
 _BLOCKS_AT_ONCE = 4
@@ -125,9 +127,14 @@ def run_emfs(
     with_source: bool,
     may_lose: bool,
     keep_targets: bool = False,
+    standards: Sequence[str] = (),
 ) -> FinishedRun:
     """The ``windows`` settings cut the source, or the target if the source is windows already."""
     _check_target_options(model, target_path, answers, naming != Naming() or bool(target_domain))
+    if standards and not (target_path and can_adapt(model) and model.adapt):
+        raise InputError(
+            "--standards needs a target, and goes with neither --paper nor --no-adapt."
+        )
     if keep_targets and (may_lose or not (can_adapt(model) and model.adapt)):
         raise InputError("--keep-targets goes with none of --replace, --paper and --no-adapt.")
     ordered_by, windows = ordered_table(source_path, options, windows)
@@ -139,10 +146,15 @@ def run_emfs(
     inputs = [source_path, target_path] if target_path else [source_path]
     with ExitStack() as stack:
         run = stack.enter_context(
-            hold_run(output, options, [*inputs, *answers.paths], resumable=True)
+            hold_run(output, options, [*inputs, *answers.paths, *standards], resumable=True)
         )
         stake = Stake.of(run, may_lose=may_lose)
         refit = Refit.of(stake, options) if keep_targets else None
+        if refit and not options.columns:
+            options = replace(
+                options, columns=other_columns(refit.origin.model.model_).get("matching")
+            )
+        model.set_params(columns=options.columns or "same")
         if not refit:
             expected = [naming.name] if naming.name else stake.targets_in(target_path)
             stake.require_kept(expected if model.adapt else [], None if typed else [])
@@ -156,7 +168,7 @@ def run_emfs(
             model.set_params(target_shares=shares_by_class(shares, source_classes(source) or []))
         if is_raw:
             options, windows = left_for_target(options, windows)
-        target, used, record = None, [], Record()
+        target, used, record, paired = None, [], Record(), None
         if refit:
             refit = refit.reading(_input_recipe(source, None), client, display)
             record = refit.record
@@ -166,7 +178,11 @@ def run_emfs(
             group = None if may_lose else recorded_name(stake.record, run.location, target_path)
             group = group or (free_name(record, target_path) if refit else None)
             given = TargetInput(target_path, options, windows, group)
-            target = given.read_into(run, _input_recipe(source, None), client, display)
+            recipe = _input_recipe(source, None)
+            paired = read_standards(standards, options, recipe) if standards else None
+            target = given.read_into(
+                run, paired.allowed_in(recipe) if paired else recipe, client, display
+            )
             name = (naming if can_adapt(model) else replace(naming, pool=True)).pooled_name(target)
             target = target.with_targets(pools_when_adapting(target.group_sizes, {}, name))
             n_outputs = math.prod(source_labels(source).shape[1:])
@@ -193,6 +209,7 @@ def run_emfs(
                 record,
                 with_source=with_source,
                 refit=refit,
+                paired=paired,
             )
             return _finish(run, output, model, source, target, inputs, with_report=with_report)
 
@@ -233,6 +250,8 @@ def run_landmarks(
     may_lose: bool,
 ) -> FinishedRun:
     """If any of the ``windows`` settings is given, ``path`` holds raw recordings."""
+    if options.columns not in (None, "same"):
+        raise InputError("--columns is for `emfs fit`. Landmarks need the same columns everywhere.")
     ordered_by, windows = ordered_table(path, options, windows)
     options = keeping(options, ordered_by)
     shape = peek_shape(path, options) if windows == WindowSettings() else DataShape(1, 1)
@@ -267,6 +286,7 @@ def _fit(
     *,
     with_source: bool = False,
     refit: Refit | None = None,
+    paired: Paired | None = None,
 ) -> None:
     """Fit with the run as the store, and commit the model with the way to read its input."""
     location = stake.run.location
@@ -275,6 +295,7 @@ def _fit(
         arguments = {"X_target": target.store.matrix, "target_domain": target.domain_argument}
         if model.adapt and can_adapt(model):
             arguments |= label_arguments(answers, source_classes(source))
+            arguments["standards"] = paired and paired.tables
     model.set_params(store=location.url, storage_options=dict(location.options) or None)
     stores = [source, target.store] if target else [source]
     policies = [store.info["recipe"].get("missing") for store in stores]

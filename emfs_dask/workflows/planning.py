@@ -17,7 +17,7 @@ from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers import ReadOptions, read_batches
 from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.readers.files import choose_files, find_files
 from emfs_dask.data.readers.formats import detect, open_file
 from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.windows import WindowRecipe, WindowSettings, read_windows
@@ -264,6 +264,15 @@ def _count_nonzeros(x: Any) -> int:
     return x.nnz if is_sparse(x) else 0
 
 
+@contextmanager
+def first_file(path: str, options: ReadOptions) -> Iterator[tuple[Finder, int]]:
+    """The columns of an input's first file, and the number of its files."""
+    files = choose_files(find_files(path, options.storage_options), options)
+    request = Request(options, files, options.expected_columns(None))
+    with open_file(files[0], request, detect(files[0])) as table:
+        yield Finder(table, files[0]), len(files)
+
+
 def ordered_table(
     path: str, options: ReadOptions, windows: WindowSettings
 ) -> tuple[tuple[str, ...], WindowSettings]:
@@ -285,8 +294,6 @@ def ordered_table(
 def present_keep_columns(
     source: str, options: ReadOptions, required_by: str | None = None
 ) -> tuple[str, ...]:
-    files = find_files(source, options.storage_options)
-    with open_file(files[0], Request(options, files), detect(files[0])) as table:
-        finder = Finder(table, files[0])
+    with first_file(source, options) as (finder, _):
         present = finder.many(options.keep, required_by or "--keep", required=bool(required_by))
     return tuple(c if isinstance(c, str) else finder.titles[c] for c in present)

@@ -25,8 +25,7 @@ from emfs_dask.engine.runner import Runner
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.base import Estimator
 from emfs_dask.estimators.maps import MapTransformer
-from emfs_dask.estimators.matrices import fitted_matrix
-from emfs_dask.estimators.rowwise import was_answered
+from emfs_dask.estimators.rowwise import matrix_for, was_answered
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.novelty import is_unknown
 from emfs_dask.report.samples import count_unknown_categories
@@ -34,7 +33,12 @@ from emfs_dask.table.columns import Matrix
 from emfs_dask.workflows.decoding import Decoder, OverTime
 from emfs_dask.workflows.routing import Routing, filling_gaps, input_name
 from emfs_dask.workflows.scoring import RunningScore, warn_if_one_class
-from emfs_dask.workflows.targets import holds_recordings, refuse_window_options, stored_info
+from emfs_dask.workflows.targets import (
+    holds_recordings,
+    other_columns,
+    refuse_window_options,
+    stored_info,
+)
 
 _MOST_BATCHES_IN_FLIGHT = 16
 
@@ -75,7 +79,7 @@ def predict_files(
         raise InputError(f"This model was fitted for {task}. Leave out --task {options.task}.")
     options = replace(options, missing=options.missing or fill_policy(stored_info(path, options)))
     model = filling_gaps(estimator, options.missing).model_
-    router = _BatchRouter(model, group or input_name(path), target_name)
+    router = BatchRouter(model, group or input_name(path), target_name)
     progress = current_progress()
     progress.start("Predicting")
     score = RunningScore(classes)
@@ -92,14 +96,15 @@ def predict_files(
     def predicted() -> Iterator[tuple[Batch, Results, np.ndarray]]:
         """Each batch with its results, and a mask of the rows whose labels the fit used."""
         nonlocal n_unknown
-        batches = map(router.route, _model_inputs(model, path, options, windows))
+        batches = map(router.route, model_inputs(model, path, options, windows))
         for batch, targets, found in _predict_in_order(model, batches, wanted, client):
             n_unknown += int(np.sum(found.further.get("unknown", 0)))
             seen = np.zeros(len(found.predictions), dtype=bool)
             if batch.labels is not None and len(seen) and len(model.answered):
                 seen = was_answered(replace(model, adapts=False), batch.matrix, targets)
             if batch.matrix.categories and len(seen):
-                unknown.update(count_unknown_categories(fitted_matrix(model.schema, batch.matrix)))
+                matrix = matrix_for(replace(model, adapts=False), batch.matrix, targets)
+                unknown.update(count_unknown_categories(matrix))
             yield batch, found, seen
             progress.advance()
 
@@ -121,13 +126,13 @@ def predict_files(
     return counts | router.result()
 
 
-class _BatchRouter:
+class BatchRouter:
     """Finds the targets of each batch's rows, and counts them."""
 
     def __init__(self, model: FittedModel, default_group: str, target_name: str | None) -> None:
         self.routing = Routing(model, default_group, target_name)
         self.group_sizes: Counter[str] = Counter()
-        self._default_group, self._known = default_group, model.targets_
+        self.default_group, self._known = default_group, model.targets_
 
     def route(self, batch: Batch) -> tuple[Batch, np.ndarray]:
         """The batch, and the domain of each row."""
@@ -135,7 +140,7 @@ class _BatchRouter:
         codes, distinct = np.full(batch.x.shape[0], -1), []
         if domains is not None:
             codes, distinct = pd.factorize(np.asarray(domains, dtype=object))
-        groups = [self._default_group, *map(label_text, distinct)]
+        groups = [self.default_group, *map(label_text, distinct)]
         for group, n_rows in zip(groups, np.bincount(codes + 1).tolist(), strict=False):
             self.group_sizes.update({group: n_rows} if n_rows else {})
         return batch, np.array([self.routing.target_of(g) for g in groups], dtype=object)[codes + 1]
@@ -148,7 +153,7 @@ class _BatchRouter:
         return {"targets": list(entries)}
 
 
-def _model_inputs(
+def model_inputs(
     model: FittedModel, path: str, options: ReadOptions, windows: WindowSettings | None
 ) -> Iterator[Batch]:
     recipe = model.input_recipe
@@ -161,7 +166,7 @@ def _model_inputs(
     refuse_window_options(windows)
     if not (reader := recipe.get("reader") or {}):
         options = _for_python_model(model, options)
-    options = options.for_target(reader, label=options.label)
+    options = options.for_target(reader | other_columns(model), label=options.label)
     if model.takes_domains:
         options = replace(options, domain=options.domain or reader.get("domain"))
     columns = model.schema.names or model.schema.n_columns
@@ -221,7 +226,7 @@ def _predict(model: FittedModel, x: Matrix, targets: np.ndarray, wanted: _Wanted
     """Any domain is taken, since the command warns of the unknown ones."""
     fitted = replace(model, adapts=False)
     classes = fitted.outputs.classes
-    values = fitted_matrix(fitted.schema, x).values if x.shape[0] else x.values  # all dropped
+    values = matrix_for(fitted, x, targets).values if x.shape[0] else x.values  # all dropped
     on_rows = partial(fitted.apply, x=values, ids=targets)
     probabilities = on_rows(fitted.values) if wanted.probabilities or wanted.values else None
     if probabilities is not None and wanted.values:

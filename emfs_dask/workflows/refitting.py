@@ -21,7 +21,7 @@ from emfs_dask.workflows.display import Display
 from emfs_dask.workflows.examining import assess
 from emfs_dask.workflows.routing import pooled_groups, pools_when_adapting
 from emfs_dask.workflows.runs import Snapshot, Stake, kept_rows
-from emfs_dask.workflows.targets import TargetInput, TargetRows, stored_info
+from emfs_dask.workflows.targets import TargetInput, TargetRows, other_columns, stored_info
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -54,12 +54,20 @@ class Refit:
                 f"{origin.location} does not keep the rows of {listing(lost)}. Give them to `emfs "
                 "adapt` once more, or fit with --replace and lose those targets."
             )
+        if bridged := [
+            label_text(n) for n, own in origin.model.model_.targets.items() if own.bridge
+        ]:
+            raise InputError(
+                f"The standards of {listing(bridged)} bridge their columns to the old source's. "
+                "Fit another run, and give them to `emfs adapt` there."
+            )
         inputs = [origin.choose_input(None, plain, WindowSettings(), own) for own in entries]
         return cls(stake, origin, inputs)
 
     def reading(self, recipe: Mapping[str, Any], client: Client | None, display: Display) -> Refit:
         """With the rows, read by the new source's ``recipe``."""
         found, model = [], self.origin.model.model_
+        recipe = {**recipe, "reader": other_columns(model) | recipe["reader"]}
         for given, entry in zip(self.inputs, kept_rows(self.origin.record), strict=True):
             _require_same_windows(given, recipe["windows"])
             rows = given.read(recipe, self.stake.run.folder_apart(), client, display)
@@ -81,7 +89,7 @@ class Refit:
     ) -> Record:
         """Give the new ``model`` the run's other targets. It was fitted with these ``answers``."""
         note, default = current_progress().note, model.model_.default
-        if getattr(model, model._prior_name) is None and self._with_priors(model, fitted.sizes):
+        if self._with_known(model, fitted.sizes):
             model._model = adapt_with_answers(model, fitted, answers).model_
         for rows, entry in zip(self.rows, kept_rows(self.origin.record), strict=True):
             if not (names := [name for name in entry["targets"] if name not in fitted.sizes]):
@@ -90,7 +98,7 @@ class Refit:
             others = [own for own in record.answers if own["target"] not in names]
             own_answers = [own for own in record.answers if own["target"] in names]
             used, recorded = merge_answers(own_answers, [], rows)
-            self._with_priors(model, names)
+            self._with_known(model, names)
             before, after = model.model_, adapt_with_answers(model, rows, used).model_
             targets = {**before.targets, **{name: after.targets[name] for name in names}}
             model._model = replace(before, outputs=after.outputs, targets=targets, default=default)
@@ -107,16 +115,28 @@ class Refit:
             )
         return record
 
-    def _with_priors(self, model: EMFSEstimator, names: Any) -> bool:
-        """Note the priors that these targets were given, for adapting to keep. Had they any?"""
+    def _with_known(self, model: EMFSEstimator, names: Any) -> bool:
+        """Note the priors and transfers that these targets had, for adapting to keep. Any new?"""
         earlier, now, told = self.origin.model.model_, model.model_, {}
-        for name in names:
-            if name in earlier.targets and (prior := earlier.targets[name].prior) is not None:
-                if now.outputs.classes is not None:
-                    shares = dict(zip(earlier.outputs.source_classes, prior, strict=True))
-                    prior = np.array([shares.get(own, 0) for own in now.outputs.source_classes])
-                    prior = prior / prior.sum() if prior.any() else None
-                told[name] = replace(now.shared, prior=prior)
+        for name in earlier.targets.keys() & names:
+            before, fitted = earlier.targets[name], now.targets.get(name, now.shared)
+            prior, transfer = before.prior, before.transfer
+            if prior is not None and now.outputs.classes is not None:
+                shares = dict(zip(earlier.outputs.source_classes, prior, strict=True))
+                prior = np.array([shares.get(own, 0) for own in now.outputs.source_classes])
+                prior = prior / prior.sum() if prior.any() else None
+            if (
+                transfer
+                and not fitted.transfer
+                and [*earlier.schema.titles] != [*now.schema.titles]
+            ):
+                raise InputError(
+                    f"The standards of {label_text(name)!r} were of other columns than this "
+                    "source's. Fit another run, and give them to `emfs adapt` there."
+                )
+            if (prior is not None and fitted.prior is None) or (transfer and not fitted.transfer):
+                prior = prior if fitted.prior is None else fitted.prior
+                told[name] = replace(fitted, prior=prior, transfer=fitted.transfer or transfer)
         model._model = replace(now, targets={**now.targets, **told})
         return bool(told)
 

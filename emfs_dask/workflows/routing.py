@@ -66,9 +66,7 @@ class Routing:
         model = self._model
         target = model.target_named(group) if self._forced is None else self._forced
         is_new = model.known_route(group) is None
-        if target is None and (
-            group == self._default_group or (is_new and not model.names_targets)
-        ):
+        if target is None and is_new and (group == self._default_group or not model.names_targets):
             target = model.default
         return group if target is None else target
 

@@ -28,6 +28,7 @@ from emfs_dask.engine.sample import sample_groups
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.base import Estimator
 from emfs_dask.model.base import steps
+from emfs_dask.model.fitted import FittedModel
 from emfs_dask.storage.format import read_header
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.rows import RowStore
@@ -295,9 +296,8 @@ def _with_domain(recipe: WindowRecipe, options: ReadOptions) -> WindowRecipe:
 
 def input_recipe(model: Estimator) -> dict[str, Any]:
     """How to read the model's input. One that was fitted in Python has only its own settings."""
-    recipe = dict(getattr(model, "input_recipe_", {}))
+    recipe, schema = dict(getattr(model, "input_recipe_", {})), model.model_.schema
     if not recipe.get("reader"):
-        schema = model.model_.schema
         recipe["reader"] = {
             "columns": schema.names or schema.n_columns,
             "task": None if is_classifier(model) else "regression",
@@ -306,7 +306,19 @@ def input_recipe(model: Estimator) -> dict[str, Any]:
         if schema.names:
             recipe["reader"]["categorical"] = [schema.names[c] for c in schema.categories]
             recipe["reader"]["dates"] = [schema.names[c] for c in schema.dates]
-    return recipe
+    return recipe | {"reader": recipe["reader"] | other_columns(model.model_)}
+
+
+def other_columns(model: FittedModel) -> dict[str, Any]:
+    """What a reader's recipe must say of the columns that the model's targets lack or have."""
+    schema, results = model.schema, model.targets.values()
+    absent = sorted({column for own in results for column in own.absent})
+    found = {
+        "matching": None if schema.columns == "same" else schema.columns,
+        "optional": [schema.names[column] for column in absent] if schema.names else [],
+        "bridges": [list(own.bridge.names) for own in results if own.bridge and own.bridge.names],
+    }
+    return {name: value for name, value in found.items() if value}
 
 
 def is_raw_source(path: str, options: ReadOptions, windows: WindowSettings) -> bool:

@@ -16,6 +16,7 @@ from emfs_dask.estimators.effects import with_effects
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.tables import make_table
 from emfs_dask.table.block import Block
+from tests.lab_data import assay, other_lab
 
 QUICK = {"max_rounds": 1, "features_per_round": 100}
 CLASSIFIER = partial(EMFSClassifier, **QUICK)
@@ -196,3 +197,11 @@ def test_a_count_is_never_predicted_below_zero_unless_a_target_shows_that_it_can
     np.testing.assert_allclose(model.predict(x), np.maximum(linear, [0, -np.inf]), atol=1e-6)
     assert model.adapt_to(x).predict(x)[:, 0].min() == 0
     assert model.adapt_to(x, y_target=dict(enumerate(y[:40] - 5))).predict(x)[:, 0].min() < -3
+
+
+def test_a_later_season_does_not_hide_an_offset():
+    (x, y), (rows, truth) = assay(600, 0), assay(300, 1)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(900) // 3, "D")
+    target = other_lab(rows).assign(day=days[600:])
+    model = EMFSClassifier(max_rounds=2).fit(x.assign(day=days[:600]), y, X_target=target)
+    assert model.score(target, truth) > 0.95

@@ -275,6 +275,12 @@ def _side_roles(
     return Roles(finder.titles, features, beside, kept, vouched=vouched), aside
 
 
+def feature_titles(finder: Finder, options: ReadOptions) -> dict[Column, str]:
+    """The columns to which no option gives another role."""
+    roles, _ = _side_roles(finder, options, is_source=False)
+    return {column: roles.title(column) for column in roles.features}
+
+
 def _source_roles(finder: Finder, options: ReadOptions) -> Roles:
     roles, _ = _side_roles(finder, options, is_source=True)
     if not roles.features:
@@ -326,11 +332,20 @@ def _roles_by_name(finder: Finder, options: ReadOptions, names: Sequence[str]) -
 
 
 def _about_other_names(absent: list[str], others: list[str], options: ReadOptions) -> str:
-    if all(map(is_number, absent)) and any(map(is_number, others)):
-        return " Columns that are named by numbers, such as wavelengths, must have the same ones."
-    if not others or options.rename != options.recipe.get("rename", {}):
-        return ""
-    return " If those are the same under other names, give --rename OLD=NEW."
+    ways = (
+        []
+        if options.for_windows or options.columns
+        else [
+            "--columns shared lets a target do without them",
+            "--columns interpolate resamples columns that are numbers, such as wavelengths",
+        ]
+    )
+    ways += ["--standards bridges other columns"] * (not options.for_windows)
+    advice = f" In `emfs fit` and `emfs adapt`, {'; '.join(ways)}." if ways else ""
+    is_renamed = options.rename != options.recipe.get("rename", {})
+    if not others or is_renamed or all(map(is_number, absent)):
+        return advice
+    return f" If those are the same under other names, give --rename OLD=NEW.{advice}"
 
 
 def _roles_as_in_recipe(finder: Finder, options: ReadOptions, count: int) -> Roles | None:

@@ -116,11 +116,11 @@ class OutsideColumn:
         self._taken += count
         if self._by_id is None and self._taken <= self.size:
             values, *own = self._next(count)
-            if own == ids or (_as_ids(own) == _as_ids(ids)).all():
+            if own == ids or (as_ids(own) == as_ids(ids)).all():
                 return values
         if not ids:
             raise self._mismatch("more")
-        wanted = _as_ids(ids)
+        wanted = as_ids(ids)
         index, values = self._by_id = self._by_id or self._index()
         places = index.get_indexer(wanted)
         if (places < 0).any() and not self._unknown:
@@ -147,7 +147,7 @@ class OutsideColumn:
         with closing(self._read(self._others)) as parts:
             top = next((part[1:] for part in parts if len(part[0])), [])
         theirs = {
-            title: _as_ids([cells[:_FIRST_ROWS]])
+            title: as_ids([cells[:_FIRST_ROWS]])
             for title, cells in zip(self._others, top, strict=False)
             if not pa.types.is_nested(cells.type)
         }
@@ -173,7 +173,7 @@ class OutsideColumn:
         for title in distinct:
             found = {column: np.zeros(len(ids), dtype=bool) for column, ids in mine.items()}
             for _, cells in self._read([title]) if mine else ():
-                ids = _as_ids([cells])
+                ids = as_ids([cells])
                 for column, is_there in found.items():
                     is_there |= pd.Index(mine[column]).isin(ids)
             for column, is_there in found.items():
@@ -216,7 +216,7 @@ class OutsideColumn:
             )
         values, *columns = map(_joined, zip(*self._read([*self._keys.values()]), strict=True))
         codes = distinct_values(values, str(self.files[0]))[0]
-        rows = pd.DataFrame({"id": _as_ids(columns), "value": codes}).drop_duplicates()
+        rows = pd.DataFrame({"id": as_ids(columns), "value": codes}).drop_duplicates()
         rows = rows[rows["id"] != ""]
         if len(twice := rows["id"][rows["id"].duplicated()]):
             raise InputError(
@@ -275,10 +275,10 @@ def _first_ids(finder: Finder, columns: Sequence[Column]) -> Mapping[Column, np.
     plain = {
         c: cells[:_FIRST_ROWS] for c, cells in found.items() if not pa.types.is_nested(cells.type)
     }
-    return {column: _as_ids([cells]) for column, cells in plain.items()}
+    return {column: as_ids([cells]) for column, cells in plain.items()}
 
 
-def _as_ids(columns: Sequence[pa.Array]) -> np.ndarray:
+def as_ids(columns: Sequence[pa.Array]) -> np.ndarray:
     """Each row's `id_text`, of one or several columns."""
     coded = (distinct_values(column, "A column of ids") for column in columns)
     parts = [np.array([*map(id_text, values)], dtype=object)[codes] for codes, values in coded]

@@ -37,8 +37,10 @@ from emfs_dask.data.readers.labels import (
     without,
 )
 from emfs_dask.data.readers.opened import Column, FileRows, OpenFile, Request, in_best_form
+from emfs_dask.data.readers.other_columns import empty_columns, layout_in, own_columns, widened
 from emfs_dask.data.readers.outside import OutsideColumn, outside_columns
 from emfs_dask.errors import InputError
+from emfs_dask.model.layout import Layout
 from emfs_dask.model.rows import find_gaps
 from emfs_dask.storage.rows import MOST_CATEGORIES
 from emfs_dask.table.columns import Matrix
@@ -76,6 +78,7 @@ class Batch:
     weights : float64, or None
     dates : as in a `Matrix`
     groups : `group_keys`, or None
+    absent : as in a `Matrix`
     """
 
     x: Any
@@ -94,10 +97,11 @@ class Batch:
     weights: np.ndarray | None = None
     dates: list[int] = field(default_factory=list)
     groups: np.ndarray | None = None
+    absent: Sequence[int] = ()
 
     @property
     def matrix(self) -> Matrix:
-        return Matrix(self.x, self.names, self.categories, dates=self.dates)
+        return Matrix(self.x, self.names, self.categories, dates=self.dates, absent=self.absent)
 
 
 def read_batches(
@@ -159,6 +163,7 @@ class _Reading:
         )
         self._outside_quantities = {role: Quantities(options.decimal, None) for role in ROLES}
         self._recipe: dict[str, Any] = {}
+        self._layout: Layout | None = None
         self._kept_names: list[str] = []
         self._required: list[str] = []
         self._ids: dict[OutsideColumn, list[Column]] = {}
@@ -238,7 +243,14 @@ class _Reading:
         return not (table.names and isinstance(self._columns, Sequence))
 
     def _roles(self, table: OpenFile, file: InputFile) -> Roles:
-        roles = assign_roles(table, file, self._options, self._columns)
+        if not self._recipe:
+            self._columns = own_columns(table, file, self._options, self._columns)
+        self._layout = layout = layout_in(table, file, self._options, self._columns)
+        if layout and layout.absent and self._is_source:
+            self._layout = layout = None
+        roles = assign_roles(
+            table, file, self._options, layout.schema.names if layout else self._columns
+        )
         if not self._is_source:
             roles.beside.pop("weight", None)
             roles.beside.pop("groups", None)
@@ -257,6 +269,14 @@ class _Reading:
                 )
             return roles
         self._recipe = describe(roles, table) | self._options.handed_on()
+        if layout:  # the batches have the source's columns
+            source, titles = layout.source, layout.source.titles
+            own: dict[str, Any] = {
+                "categorical": source.categories,
+                "dates": source.dates,
+                "features": range(len(titles)),
+            }
+            self._recipe |= {kind: [titles[c] for c in columns] for kind, columns in own.items()}
         if self._options.id and self._is_source:
             Finder(table, file).many([self._options.id], "--id", required=True)
         self._recipe["vouched"] |= bool(self._options.recipe.get("vouched"))
@@ -316,12 +336,22 @@ class _Reading:
             piece = replace(piece, x=np.insert(x, before, 0, axis=1))
         for place in roles.dates:
             piece.x[:, place] = as_seconds(known(roles.features[place]), where(place))
+        gap, empty = np.nan if self._options.missing == "pass" else np.inf, None
+        if not self._is_source and (self._options.columns or "optional" in self._options.recipe):
+            titles = [*map(roles.title, roles.features)]
+            empty = empty_columns(piece.x, beside.get("domain"), titles, self._options)
+        if empty is not None:
+            piece.x[empty] = 0
         n_filled = treat_missing(piece, dropped, roles, file, self._options)
+        if empty is not None:
+            piece.x[empty] = gap
         usable = ~dropped if dropped.any() else slice(None)
         x, categories = piece.x[usable], {}
         for place in sorted(roles.categorical):
             cells = known(roles.features[place]).filter(~dropped)
             x[:, place], categories[place] = as_categories(cells, where(place), piece.decimal)
+        matrix = Matrix(x, None, categories, dates=sorted(roles.dates))
+        matrix = widened(matrix, self._layout, gap) if self._layout else matrix
         kept = [values(column) for column in roles.kept]
         if self._mixed:
             kept = [column.cast(pa.string()) for column in kept]
@@ -334,7 +364,7 @@ class _Reading:
         names = self._recipe["columns"]
         beside = {role: column[usable] for role, column in beside.items()}
         return Batch(
-            x=x,
+            x=matrix.values,
             names=names if isinstance(names, list) else None,
             labels=beside.get("label"),
             domains=beside.get("domain"),
@@ -346,9 +376,10 @@ class _Reading:
             filled=n_filled,
             done=done,
             recipe=self._recipe,
-            categories=categories,
+            categories=matrix.categories,
             weights=beside.get("weight"),
-            dates=sorted(roles.dates),
+            dates=matrix.dates,
+            absent=matrix.absent,
             groups=beside.get("groups"),
         )
 

@@ -11,7 +11,7 @@ from emfs_dask.model.categories import category_places, spellings
 from emfs_dask.model.dates import CYCLES, DAY, WEEKDAY_OF_1970, WEEKDAYS
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.rows import LARGEST
-from emfs_dask.model.schema import Schema
+from emfs_dask.model.schema import FILLS, Schema
 from emfs_dask.serving.onnx.graph import DOUBLE, INT64, Tensor
 
 _EMPTY_TEXTS = ("", "nan", "NaN", "None", "<NA>")
@@ -23,6 +23,35 @@ def encoded_columns(x: Tensor, texts: Tensor, model: FittedModel) -> tuple[Tenso
 
     ``x`` has the numeric columns and the dates, and ``texts`` the categorical ones.
     """
+    encoded, lacks = _encoded(_as_source(x, model), texts, model)
+    if absent := model.result().absent:
+        encoded = encoded * (~model.schema.encoded_from(absent)).astype(float)
+    return encoded, lacks
+
+
+def _as_source(x: Tensor, model: FittedModel) -> Tensor:
+    """As `Result.as_source`, after any bridge."""
+    result, schema = model.result(), model.schema
+    given = np.delete(np.arange(schema.n_columns), list(schema.categories))
+    if transfer := result.transfer:
+        places = np.searchsorted(given, transfer.columns)
+        own = x if transfer.is_bridge else x.take(places, 1)
+        is_present = own.op("Abs") < np.inf
+        moved = is_present.choose(own - transfer.centre, 0.0) @ transfer.left @ transfer.right
+        moved = moved + transfer.shift
+        if transfer.gains is not None:
+            order = np.arange(len(given))
+            order[places] = len(given) + np.arange(len(places))
+            x = x.graph.join([x, own * transfer.gains + moved], 1).take(order, 1)
+        elif schema.missing in FILLS:
+            x = moved
+        else:
+            x = (_any(is_present.op("Not")) > 0).choose(np.nan, moved)
+    is_absent = np.isin(given, result.absent)
+    return x.graph.op("Where", is_absent, 0.0, x) if is_absent.any() else x
+
+
+def _encoded(x: Tensor, texts: Tensor, model: FittedModel) -> tuple[Tensor, Tensor | None]:
     schema, graph = model.schema, x.graph
     codes = {
         column: _codes(texts.take([place], 1), values)

@@ -29,6 +29,14 @@ def build(fitted: FittedModel, windows: WindowInput | None, coverage: float | No
     numeric = [title for column, title in enumerate(titles) if column not in schema.categories]
     shape: list[Any] = ["rows", len(numeric)]
     about: dict[str, Any] = {"columns": numeric if schema.names or schema.categories else None}
+    if absent := fitted.result().absent:
+        about["unused_columns"] = [titles[column] for column in absent]
+    if bridge := fitted.result().bridge:
+        if schema.categories or schema.dates or windows:
+            raise InputError(
+                "A bridge can be exported only for a table that has nothing but numbers."
+            )
+        shape, about["columns"] = ["rows", len(bridge.centre)], bridge.names
     if schema.categories:
         about["categorical_columns"] = [titles[column] for column in schema.categories]
     if schema.dates:

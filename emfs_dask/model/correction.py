@@ -1,0 +1,134 @@
+"""Batch correction: a domain's rows as the source would have them, in the input's container."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from emfs_dask.model.layout import Layout, grid_of
+from emfs_dask.model.rows import column_names, column_order, layout_of, other_frame
+from emfs_dask.model.schema import Schema
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A rising, piecewise linear map of each of some encoded columns. No class enters into it.
+
+    Attributes
+    ----------
+    columns : their positions. All others stay as they are.
+    knots : (2, knots, columns): rising values in the domain, and what each becomes. Beyond them the
+        map goes on with the slope between the first and the last.
+    never_negative : those of the ``columns`` that it does not take below 0
+    held_back : why a shift was left in the rows
+    """
+
+    columns: Sequence[int] = ()
+    knots: np.ndarray = field(default_factory=lambda: np.zeros((2, 2, 0)))
+    never_negative: Sequence[int] = ()
+    held_back: str | None = None
+
+    @classmethod
+    def linear(cls, columns: np.ndarray, ends: np.ndarray, moved: np.ndarray) -> Correction:
+        """From two encoded rows and what they become, for the columns of a mask."""
+        knots = np.array([ends, moved], dtype=float)[:, :, columns]
+        return cls(np.flatnonzero(columns).tolist(), knots)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Of (rows, encoded columns), of which the numeric ones suffice. A gap stays."""
+        out, floored = x.copy(order="F"), set(self.never_negative)
+        for column, (given, moved) in zip(self.columns, self.knots.transpose(2, 0, 1), strict=True):
+            values, span = x[:, column], given[-1] - given[0]
+            beyond = values - values.clip(given[0], given[-1])
+            slope = (moved[-1] - moved[0]) / span if span and moved[-1] != moved[0] else 1
+            out[:, column] = np.interp(values, given, moved) + slope * beyond
+            if column in floored:
+                np.maximum(out[:, column], 0, out=out[:, column], where=np.isfinite(values))
+        return out
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) if self.columns else {"held_back": self.held_back}
+
+
+def in_container_of(X: Any, corrected: np.ndarray, changed: Sequence[int], schema: Schema) -> Any:
+    """``X`` with the ``changed`` ones of the source's ``corrected`` columns. All others stay."""
+    frame = X if hasattr(X, "iloc") else other_frame(X)
+    layout = layout_of(X if frame is None else frame, schema, "X")
+    if layout:
+        corrected[:, layout.absent] = np.nan
+    if frame is None:
+        return _as_array(X, corrected, changed, is_whole=layout is not None)
+    labels = list(frame.columns)
+    columns = _columns(labels, changed, schema, layout)
+    new = {own.column: place for place, own in enumerate(columns) if own.column is not None}
+    if frame is not X:
+        import narwhals
+
+        made = narwhals.from_dict(
+            {str(columns[place].label): corrected[:, column] for column, place in new.items()},
+            backend=narwhals.get_native_namespace(frame),
+        )
+        kept = frame.select(own.label for own in columns if own.column is None)
+        both = narwhals.concat([kept, made], how="horizontal") if kept.columns else made
+        return (both if new else frame).select(str(own.label) for own in columns).to_native()
+    import pandas as pd
+
+    is_narrow = {kind for kind in X.dtypes if kind.kind == "f"} == {np.dtype("f4")}
+    values = corrected[:, list(new)].astype("f4" if is_narrow else "f8")
+    others = {own.place: place for place, own in enumerate(columns) if own.column is None}
+    out = pd.concat([X.iloc[:, list(others)], pd.DataFrame(values, index=X.index)], axis=1)
+    out = out.iloc[:, np.argsort([*others.values(), *new.values()])]
+    return out.set_axis(X.columns if layout is None else [own.label for own in columns], axis=1)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """Of the result: the input's at a ``place``, or else a corrected ``column``."""
+
+    label: Any
+    place: int | None = None
+    column: int | None = None
+
+
+def _columns(
+    labels: list[Any], changed: Sequence[int], schema: Schema, layout: Layout | None
+) -> list[_Column]:
+    """In the input's order. If it has other columns, the source's stand where its first one did."""
+    found = [_Column(label, place) for place, label in enumerate(labels)]
+    read = schema if layout is None else layout.schema
+    places = column_order(labels, read, "X") or range(read.n_columns)
+    matched = range(schema.n_columns) if layout is None else layout.matched
+    own = dict(zip(matched, places, strict=False))
+    for column in own.keys() & changed:
+        found[own[column]] = _Column(labels[own[column]], None, column)
+    if layout is None:
+        return found
+    titles: list[Any] = list(schema.titles)
+    if not isinstance(labels[places[-1]], str):  # wavelengths as numbers stay numbers
+        for column, number in grid_of(titles).items():
+            titles[column] = int(number) if column_names([number])[0].isdigit() else number
+    sources = [found[own[c]] if c in own else _Column(t, None, c) for c, t in enumerate(titles)]
+    first, taken = min(places), set(places)
+    return [
+        *found[:first],
+        *sources,
+        *(found[p] for p in range(first, len(found)) if p not in taken),
+    ]
+
+
+def _as_array(X: Any, corrected: np.ndarray, changed: Sequence[int], *, is_whole: bool) -> Any:
+    if hasattr(X, "tocsr"):
+        dense = _as_array(X.toarray(), corrected, changed, is_whole=is_whole)
+        return type(X.tocsr())(dense).asformat(X.format)
+    given = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
+    if given.dtype.kind not in "biuf":
+        given = np.array(X, dtype=object)
+    dtype = given.dtype if given.dtype in (object, np.float32) else np.float64
+    if is_whole:
+        return corrected.astype(dtype)
+    out = given.astype(dtype)
+    out[:, list(changed)] = corrected[:, list(changed)]
+    return out

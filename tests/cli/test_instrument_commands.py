@@ -1,0 +1,132 @@
+"""``emfs correct``, ``--standards`` and ``--columns``."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from emfs_dask import load
+from emfs_dask.errors import InputError
+from tests.cli.test_lab_commands import emfs  # noqa: F401
+from tests.lab_data import assay, other_lab, rmse, spectra, with_codes
+
+# ruff: noqa: F811
+QUICK = "--kernel poly --max-rounds 2 --no-report -o run"
+REGRESSION = "--label sugar --task regression --keep sample --max-rounds 2 -o run"
+
+
+def write(name, x, **columns):
+    ids = [f"{row:03}" for row in range(len(x))]
+    table = pd.concat([pd.DataFrame({"sample": ids, **columns}), x.round(4)], axis=1)
+    table.to_csv(name, index=False)
+    return table
+
+
+def as_typed(name):
+    return pd.read_csv(name, dtype=str, keep_default_na=False)
+
+
+def test_corrected_files_differ_only_in_the_shifted_columns(emfs):
+    (x, y), (rows, truth) = assay(500, 0), assay(300, 1)
+    write("source.csv", with_codes(x), group=y)
+    target = write("new.csv", with_codes(other_lab(rows)), group=truth)
+    emfs(f"fit source.csv new.csv --label group --keep sample --categorical sex {QUICK}")
+    target.loc[4, ["a", "c"]] = np.nan
+    target.to_csv("later.csv", index=False)
+    (own,) = emfs("correct run later.csv -o out.csv")["domains"]
+    assert (own["name"], own["rows"], own["changed_columns"]) == ("new", 300, ["a", "b"])
+    found, given = as_typed("out.csv"), as_typed("later.csv")
+    assert list(found) == list(given)
+    pd.testing.assert_frame_equal(found.drop(columns=["a", "b"]), given.drop(columns=["a", "b"]))
+    emfs("correct run later.csv -o out.parquet")
+    wanted = load("run").correct(target)[["a", "b"]]
+    np.testing.assert_allclose(pd.read_parquet("out.parquet")[["a", "b"]], wanted, rtol=1e-6)
+    assert rmse(wanted.drop(4), rows[["a", "b"]].drop(4)) < 0.25
+    emfs("correct run source.csv -o out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv("source.csv"))
+    with pytest.raises(InputError, match=r"later.csv"):
+        emfs("correct run later.csv -o later.csv")
+
+
+def test_the_sources_in_one_file_are_each_corrected(emfs):
+    (x, y), (rows, labels) = assay(300, 0), assay(300, 1)
+    both = pd.concat([x, other_lab(rows)], ignore_index=True)
+    write("all.csv", both, group=np.r_[y, labels], batch=np.repeat([1, 2], 300))
+    emfs(f"fit all.csv --label group --domain batch --keep sample {QUICK}")
+    assert [own["rows"] for own in emfs("correct run all.csv -o out.csv")["domains"]] == [300, 300]
+    means = pd.read_csv("out.csv").groupby(["batch", "group"])[list(x)].mean()
+    assert (means.loc[1] - means.loc[2]).abs().max(axis=None) < 0.5
+
+
+def test_standards_are_paired_by_id_and_last(emfs):
+    x, y = spectra(150, 0)
+    write("source.csv", x, sugar=y)
+    rows, truth = spectra(60, 1, mean=7, other=True)
+    write("lot.csv", rows, sugar=truth)
+    theirs = write("b.csv", spectra(150, 0, other=True)[0]).sample(10, random_state=0)
+    theirs.to_csv("b.csv", index=False)
+    emfs(f"fit source.csv lot.csv --standards source.csv b.csv {REGRESSION}")
+    for again in ("adapt run", f"fit source.csv --keep-targets {REGRESSION}"):
+        assert emfs("predict run lot.csv -o out.csv")["rmse"] < 0.1
+        emfs(f"{again} --no-report")
+    assert emfs("predict run lot.csv -o out.csv")["rmse"] < 0.1
+    pd.concat([theirs, theirs[:1]]).to_csv("twice.csv", index=False)
+    theirs.rename(columns={"sample": "name"}).to_csv("named.csv", index=False)
+    for file, message in {"twice.csv": "twice", "named.csv": "share none of"}.items():
+        with pytest.raises(InputError, match=message):
+            emfs(f"adapt run lot.csv --standards source.csv {file}")
+
+
+def test_standards_bridge_a_handheld(emfs):
+    def handheld(n_rows, seed, mean):
+        return spectra(n_rows, seed, mean, np.arange(905, 1050, 12), True)[0].add_prefix("band_")
+
+    x, y = spectra(150, 0)
+    write("source.csv", x, sugar=y)
+    truth = spectra(60, 1, mean=7)
+    write("lot.csv", handheld(60, 1, 7), sugar=truth[1])
+    write("b.csv", handheld(12, 0, 5))[::-1].to_csv("b.csv", index=False)
+    emfs(f"fit source.csv {REGRESSION} --no-report")
+    with pytest.raises(InputError, match=r"--columns shared.*--columns interpolate.*--standards"):
+        emfs("adapt run lot.csv")
+    emfs("adapt run lot.csv --standards source.csv b.csv")
+    assert emfs("predict run lot.csv -o out.csv")["rmse"] < 0.1
+    emfs("ask run -n 5 -o ask.csv")
+    emfs("adapt run --no-report")
+    emfs("correct run lot.csv -o out.csv")
+    found = pd.read_csv("out.csv")
+    assert list(found) == ["sample", "sugar", *x]
+    assert rmse(found[list(x)], truth[0]) < 0.05
+
+
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_a_target_lacks_a_column_or_has_it_empty(emfs, missing):
+    folder = "cases/absent_column"
+    flags = f"--label group --columns shared --missing {missing} --kernel poly -o run"
+    emfs(f"fit {folder}/source.csv {folder}/target.csv {flags}")
+    assert "lacks 1 of the 4 columns: 'd'" in load("run").held_back_
+    assert emfs(f"predict run {folder}/target.csv -o lacking.csv")["accuracy"] > 0.9
+    pd.read_csv(f"{folder}/target.csv").assign(d=np.nan).to_csv("empty.csv", index=False)
+    emfs("adapt run empty.csv --no-report")
+    assert "missing" not in str(emfs("check run"))
+    emfs("predict run empty.csv -o out.csv")
+    assert Path("out.csv").read_text() == Path("lacking.csv").read_text()
+    emfs(f"adapt run {folder}/source.csv --target-name full --no-report")
+    with pytest.raises(InputError, match="lacks 1 of the source's columns: 'd'"):
+        emfs(f"predict run {folder}/target.csv --target-name full -o out.csv")
+
+
+def test_another_grid_is_interpolated_and_never_extrapolated(emfs):
+    folder, flags = "cases/uneven_wavelengths", "--label sugar --task regression --no-report -o run"
+    predict = f"predict run {folder}/new_other_grid_with_ids.csv --keep sample -o out.csv"
+    emfs(f"fit {folder}/cal_with_label.csv --columns interpolate {flags}")
+    with pytest.raises(InputError, match=r"extrapolation to give 4 .*: 900, 902, 903, 905"):
+        emfs(predict)
+    emfs(f"fit {folder}/cal_with_label.csv --columns interpolate --drop 900,902,903,905 {flags}")
+    assert emfs(predict)["rows"] == 40
+    rows, model = pd.read_csv(f"{folder}/new_other_grid_with_ids.csv").iloc[:, 1:], load("run")
+    grids = model.feature_names_in_.astype(float), rows.columns.astype(float)
+    wanted = model.predict(np.array([np.interp(*grids, row) for row in rows.to_numpy()]))
+    np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], wanted, rtol=1e-5)
+    np.testing.assert_allclose(model.predict(rows), wanted, rtol=1e-5)
