@@ -17,6 +17,7 @@ import pandas as pd
 from pandas.util import hash_array
 from scipy import linalg, special
 
+from emfs_dask.checking.metrics import ClassSums
 from emfs_dask.model.smoothing import Filter, MarkovChain, RunningMean, Series, Smoothing
 from emfs_dask.solvers.calibration import fit_vector_scaling
 
@@ -205,16 +206,10 @@ def _best_chains(
         accuracy = weights[y] @ (predicted == y[:, None]) / (weights[y].sum() or 1)
         score = accuracy
         if class_weight is None:
-            score = np.array([_macro_f1(y, own, len(counts)) for own in predicted.T])
+            metrics = (ClassSums.chunk(y, own).finalize() or {} for own in predicted.T)
+            score = np.array([own["macro_f1"] for own in metrics])
         ratio = (n_changes(predicted) + _LEAST_CHANGES) / (n_changes(y) + _LEAST_CHANGES)
         merit = score - _COST_OF_CHANGES * np.abs(np.log(ratio)) - _TIE * departure
         merit[np.maximum(score[0] - score, accuracy[0] - accuracy) > _MOST_LOSS] = -np.inf
         best.append(settings[merit.argmax()].tolist())
     return best
-
-
-def _macro_f1(y: np.ndarray, predicted: np.ndarray, n_classes: int) -> float:
-    true, guessed, right = (
-        np.bincount(own, minlength=n_classes) for own in (y, predicted, y[y == predicted])
-    )
-    return float(np.mean(2 * right[true > 0] / (true + guessed)[true > 0]))

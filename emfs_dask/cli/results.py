@@ -34,8 +34,9 @@ def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str
     model = run.model.for_target()
     changes = (report.findings and report.findings.changes) or {}
     classes = getattr(model, "classes_", None)
+    score = report.assessment.score if report.assessment else None
     metrics = ERROR_METRICS if classes is None else ("accuracy",)
-    after = {name: (report.score or {}).get(name) for name in ("accuracy", *metrics)}
+    after = {name: (score or {}).get(name) for name in ("accuracy", *metrics)}
     before = {name: changes.get(f"{name}_before") for name in after}
     fields = {
         **_run_fields(run.workspace, report),
@@ -64,16 +65,16 @@ def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str
     if run.model.model_.held_back:
         lines.append(f"Held back: {run.model.model_.held_back}")
     title = "Error" if classes is None else "Accuracy"
-    if report.score and before[metrics[0]] is not None:
+    if score and before[metrics[0]] is not None:
         is_whole = changes["compared_rows"] == fields["target_rows"]
         remark = "" if is_whole else " (from a sample)"
         lines += [
             f"{title} before adaptation: {score_text(before)}{remark}",
-            f"{title} after adaptation:  {score_text(report.score)}",
+            f"{title} after adaptation:  {score_text(score)}",
         ]
-    elif report.score:
+    elif score:
         unseen = "on the target's labels, which the fit did not see"
-        lines.append(f"{title} {unseen}: {score_text(report.score)}")
+        lines.append(f"{title} {unseen}: {score_text(score)}")
     return fields, "\n".join([*lines, *about_targets, *_run_lines(fields), step])
 
 

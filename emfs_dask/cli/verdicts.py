@@ -24,16 +24,8 @@ if TYPE_CHECKING:
 
 _MOST_EXPLAINED = 10
 _JSON_KEYS = (
-    "name",
-    "known",
-    "rows",
-    "answers",
-    "risk",
-    "verdict",
-    "reasons",
-    "drifted",
-    "unknown_rows",
-    "audit",
+    *("name", "known", "rows", "answers"),
+    *("risk", "verdict", "reasons", "drifted", "unknown_rows", "audit"),
 )
 
 
@@ -131,9 +123,8 @@ def about_smoothing(model: Estimator) -> tuple[dict[str, Any], list[str]]:
     if (smoothing := model.model_.smoothing) is None:
         return {}, []
     verdict = "helps: predict with --smooth" if smoothing.helps else "does not help"
-    return {"smoothing_helps": smoothing.helps}, [
-        f"On left-out rows, smoothing over time {verdict}."
-    ]
+    line = f"On left-out rows, smoothing over time {verdict}."
+    return {"smoothing_helps": smoothing.helps}, [line]
 
 
 def source_lines(source: Section) -> list[str]:

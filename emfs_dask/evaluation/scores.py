@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from emfs_dask.checking.metrics import METRIC_TITLES
+from emfs_dask.checking.verdict import listed
 from emfs_dask.errors import InputError
 
 TRIVIAL = ("commonest class", "mean")
@@ -91,8 +92,7 @@ class Scores(pd.DataFrame):
             tied, trivial = [name for name in tied if name != trivial] or tied, None
 
         def shown(*names: str) -> str:
-            *most, last = (f"{name} ({_figure(metric, ranked[metric][name])})" for name in names)
-            return f"{', '.join(most)} and {last}" if most else last
+            return listed([f"{name} ({_figure(metric, ranked[metric][name])})" for name in names])
 
         if trivial == best:
             text = f"Use none of them: in {word}, none beats always predicting the {shown(best)}"

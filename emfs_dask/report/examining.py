@@ -26,7 +26,7 @@ from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.linear import Ensemble
 from emfs_dask.report import sections
 from emfs_dask.report.advice import worst_first
-from emfs_dask.report.findings import Findings, Section, column_shifts
+from emfs_dask.report.findings import MEASURES, Findings, Section, column_shifts
 from emfs_dask.report.samples import (
     SourceSample,
     TargetSample,
@@ -42,13 +42,6 @@ _DRAWN_CELLS = 2**24
 _MOST_FEATURES = 2000
 _MOST_OUTPUTS = 10
 _UNREPORTED_SETTINGS = ("store", "storage_options", "max_store")
-_ROUND_FIELDS = (
-    "n_active",
-    "objective",
-    "marginal_distance",
-    "conditional_distance",
-    "changed_labels",
-)
 
 
 def examine(
@@ -115,7 +108,7 @@ def describe_fit(
         classes=[{"name": c, "source_rows": source.class_counts.get(c, 0)} for c in classes],
         sources=source.sources,
         points=points,
-        rounds=[{f: record.get(f) for f in _ROUND_FIELDS} for record in own.result().history],
+        rounds=[{f: record.get(f) for f in MEASURES} for record in own.result().history],
         features=features,
         columns=columns,
         importance=_describe_importance(own, columns),

@@ -18,6 +18,14 @@ from emfs_dask.storage.run import Run
 Section = dict[str, Any]
 """JSON values and small arrays. The user's text is only ever a value, never a key."""
 
+MEASURES = {
+    "marginal_distance": "Marginal distance",
+    "conditional_distance": "Conditional distance",
+    "changed_labels": "Pseudo-labels that changed",
+    "n_active": "Features in use",
+    "objective": "Objective",
+}
+"""What is kept of each round, with its title."""
 _BINS = 30
 MOST_SHIFT = 100.0
 _LEAST_GUESSED_SIDE = 8

@@ -20,6 +20,7 @@ from emfs_dask.checking.verdict import LOW_RECALL
 from emfs_dask.errors import InputError
 from emfs_dask.report import advice, formatting
 from emfs_dask.report.findings import (
+    MEASURES,
     Findings,
     Section,
     marginal_distance,
@@ -28,7 +29,6 @@ from emfs_dask.report.findings import (
     ranked_columns,
 )
 from emfs_dask.report.plots.domains import MOST_SOURCES
-from emfs_dask.report.plots.fitting import MEASURES
 from emfs_dask.report.plots.predictions import GROUP_TITLES, MOST_CLASSES, MOST_CONFUSED
 from emfs_dask.storage.location import Location
 

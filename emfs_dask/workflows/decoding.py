@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import starmap
@@ -28,7 +28,7 @@ from emfs_dask.table.columns import Coded
 from emfs_dask.workflows.bouts import BoutLog
 from emfs_dask.workflows.planning import ordered_table, present_keep_columns
 from emfs_dask.workflows.scoring import RunningScore
-from emfs_dask.workflows.sequences import Placer, is_continuous, keeping
+from emfs_dask.workflows.sequences import Placer, is_continuous, is_sparser, keeping
 from emfs_dask.workflows.targets import holds_recordings, stored_info
 
 
@@ -74,8 +74,11 @@ class Decoder:
         if self._has_times:
             columns: tuple[str, ...] = ()
             recipe = recipe | {"step": windows.step or recipe["step"]}
-            if self._filter is not UNSMOOTHED and fitted:
-                _require_step(recipe, fitted)
+            if self._filter is not UNSMOOTHED and fitted and is_sparser(recipe, fitted):
+                raise InputError(
+                    f"These windows start every {recipe['step']:g} s, too seldom for the run's "
+                    f"smoothing. Cut them with --step {fitted['step']:g}, or fit with their step."
+                )
         else:
             columns, windows = _recording_columns(model, path, options, windows)
         self.options, self.windows = keeping(options, columns), windows
@@ -162,16 +165,6 @@ class Decoder:
                     further[name] = widest(further[name], values[:, i])
         return Results(
             outputs.choose(values), values if self._with_probabilities else None, further
-        )
-
-
-def _require_step(recipe: Mapping[str, Any], fitted: Mapping[str, Any]) -> None:
-    """Over longer steps the class changes more often, so the smoothing would wipe out bouts."""
-    if recipe["step"] > fitted["step"] + 0.5 / fitted["rate"]:
-        raise InputError(
-            f"These windows start every {recipe['step']:g} s, but the smoothing was learnt from "
-            f"one every {fitted['step']:g} s. Cut them with --step {fitted['step']:g}, or fit with "
-            f"--step {recipe['step']:g}."
         )
 
 

@@ -76,6 +76,7 @@ from emfs_dask.workflows.runs import (
 from emfs_dask.workflows.scoring import count_predictions, warn_if_one_class
 from emfs_dask.workflows.sequences import (
     StoredRecordings,
+    is_sparser,
     keeping,
     sequences_in_store,
     sequences_in_windows,
@@ -309,7 +310,8 @@ def _fit(
         groups=source.groups,
         **arguments,
     )
-    model._learn_smoothing(order.sequences, source_labels(source))
+    if not (target and is_sparser(target.origin.info.get("windows"), source.info.get("windows"))):
+        model._learn_smoothing(order.sequences, source_labels(source))
     model.input_recipe_ = _input_recipe(source, target)
     if order.columns:
         model.input_recipe_ |= {"recording": list(order.columns)}

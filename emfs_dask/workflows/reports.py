@@ -42,14 +42,15 @@ CUT_BY_LABEL = (
 class RunReport:
     """Each is None or empty if it could not be made."""
 
-    score: Section | None = None
-    """On the targets' labels: the ``accuracy``, or a regression's errors."""
-    verdicts: Sequence[Section] = ()
-    """Of the targets that the command adapted to."""
+    assessment: Assessment | None = None
     findings: Findings | None = None
     html: str | None = None
     page: Location | None = None
-    assessment: Assessment | None = None
+
+    @property
+    def verdicts(self) -> Sequence[Section]:
+        """Of the targets that the command adapted to."""
+        return self.assessment.verdicts if self.assessment else ()
 
     @property
     def contents(self) -> tuple[Section, str] | None:
@@ -81,12 +82,11 @@ def report_fit(
     try:
         if target:
             with _warn_on_failure("saved", "checking it", places):
-                report = _judged(model, target)
+                report = RunReport(assess(model, target))
         if wanted:
             with _warn_on_failure("saved", "its report", places):
-                findings = examine_run(
-                    model, source, _assessment(report, model, target) if target else None
-                )
+                assessed = _assessment(report, model, target) if target else None
+                findings = examine_run(model, source, assessed)
                 names = [str(Location.parse(path)).rsplit("/", 1)[-1] for path in inputs]
                 findings.about["inputs"] = names
                 findings.about["notes"] += reading_notes(source, target.store if target else None)
@@ -116,7 +116,7 @@ def report_adaptation(
     """
     report, places = RunReport(), [origin, rows.store.location]
     with _warn_on_failure("adapted", "checking it", places):
-        report = _judged(model, rows)
+        report = RunReport(assess(model, rows))
     if wanted:
         earlier = None
         with suppress(StoreError):
@@ -162,11 +162,6 @@ def add_audits(
     except StoreError as error:
         warnings.warn(f"The audit could not be added to the run: {error}", stacklevel=1)
         return None
-
-
-def _judged(model: Estimator, rows: TargetRows) -> RunReport:
-    found = assess(model, rows)
-    return RunReport(found.score, found.verdicts, assessment=found)
 
 
 def _assessment(report: RunReport, model: Estimator, rows: TargetRows) -> Assessment:

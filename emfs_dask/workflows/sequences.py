@@ -35,6 +35,14 @@ def is_continuous(recipe: Mapping[str, Any] | None) -> bool:
     return bool(recipe and recipe["length"] and not recipe["columns"].get("markers"))
 
 
+def is_sparser(recipe: Mapping[str, Any] | None, fitted: Mapping[str, Any] | None) -> bool:
+    """Whether these windows lie further apart than those that a smoothing was learnt from.
+
+    Their class then changes more often from one to the next, so it would wipe out their bouts.
+    """
+    return bool(recipe and fitted and (recipe["step"] or 0) > 1.001 * (fitted["step"] or 0))
+
+
 def _joined(columns: Sequence[Any], n_rows: int) -> np.ndarray:
     """A key for each row's combination of values. An empty cell is a value too."""
     keys = np.zeros(n_rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from emfs_dask.estimators.rowwise import map_rows, was_answered
 from emfs_dask.estimators.sequences import Runs
 from emfs_dask.model.base import steps
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.smoothing import UNSMOOTHED, Series
+from emfs_dask.model.smoothing import UNSMOOTHED, Filter, Series
 from emfs_dask.report.findings import Section
 from emfs_dask.report.sections import class_numbers
-from emfs_dask.workflows.sequences import StoredRecordings
+from emfs_dask.workflows.sequences import StoredRecordings, is_sparser
 from emfs_dask.workflows.targets import TargetRows, read_at
 
 _MOST_RECORDINGS, _MOST_WINDOWS = 8, 2500
@@ -30,12 +31,15 @@ def describe_timeline(model: FittedModel, rows: TargetRows) -> Section | None:
     if recordings is None or classes is None or origin.shape[0] != rows.store.shape[0]:
         return None
     chosen, n_recordings = _choose(recordings, rows)
-    smoother = model.smoother(causal=False) if model.smoothing else UNSMOOTHED
+    recipe = origin.info["windows"]
+    smoother: Filter = UNSMOOTHED
+    if model.smoothing and not is_sparser(recipe, model.input_recipe.get("windows")):
+        smoother = model.smoother(causal=False)
     events, lanes = EventScore(), []
     for places, n_windows in chosen:
         own, x = model.only(read_at(rows.column, places[:1])[0]), rows.matrix_at(places)
         start, end = (read_at(origin.numbers[name], places) for name in ("start", "end"))
-        runs = Runs.of_windows(origin.info["windows"])(np.zeros(len(places)), start)
+        runs = Runs.of_windows(recipe)(np.zeros(len(places)), start)
         predicted = smoother.decode(Series(map_rows(own, own.values, x), runs)).argmax(axis=1)
         is_last, labels = np.r_[runs[1:] != runs[:-1], True], np.full(len(places), -1)
         if rows.store.labels is not None:
@@ -67,27 +71,20 @@ def describe_timeline(model: FittedModel, rows: TargetRows) -> Section | None:
 
 def _choose(recordings: StoredRecordings, rows: TargetRows) -> tuple[list[Any], int]:
     """Each one's first windows, and their number. Every target gets one before any gets two."""
-    counts: dict[float, int] = {}
-    turns: dict[float, int] = {}
-    n_of_target = np.zeros(len(rows.sizes), dtype=int)
     pieces = list(steps(0, recordings.shape[0], _ROWS_AT_ONCE))
+    sizes: Counter[tuple[float, int]] = Counter()
     for some in pieces:
-        keys, targets = recordings[some], rows.column.codes[some]
-        for key, at in pd.Series(keys).groupby(keys, sort=False).indices.items():
-            if key not in counts:
-                turns[key] = n_of_target[targets[at[0]]]
-                n_of_target[targets[at[0]]] += 1
-            counts[key] = counts.get(key, 0) + len(at)
-    shown = set(sorted(turns, key=turns.__getitem__)[:_MOST_RECORDINGS])
+        sizes.update(zip(recordings[some].tolist(), rows.column.codes[some].tolist(), strict=True))
+    found = pd.DataFrame(list(sizes), columns=["key", "target"]).assign(size=list(sizes.values()))
+    turns = found.groupby("target").cumcount()
+    shown = found.loc[turns.nsmallest(_MOST_RECORDINGS).index.sort_values()]
     most = min(_MOST_WINDOWS, max(1, _MOST_CELLS // rows.store.shape[1]))
-    places = {key: np.zeros(0, dtype=np.int64) for key in counts if key in shown}
+    places = dict.fromkeys(shown["key"], np.zeros(0, dtype=np.int64))
     for some in pieces:
-        if all(len(own) == min(most, counts[key]) for key, own in places.items()):
-            break
         keys = recordings[some]
         for key, own in places.items():
             places[key] = np.r_[own, some.start + np.flatnonzero(keys == key)][:most]
-    return [(own, counts[key]) for key, own in places.items()], len(counts)
+    return list(zip(places.values(), shown["size"], strict=True)), len(found)
 
 
 def _spans(windows: pd.DataFrame, codes: np.ndarray) -> np.ndarray:

@@ -120,6 +120,9 @@ def test_windows_further_apart_than_the_fits_are_not_smoothed():
         with pytest.raises(InputError, match=r"every 4 s.* --step 0\.5"):
             emfs(f"predict run {data} --smooth -o p.csv")
     assert emfs("predict run apart.zarr --bouts bouts.csv -o p.csv")["bouts"] > 20
+    assert "smoothing_helps" not in emfs(
+        f"fit run/windows.zarr apart.zarr {QUICK} --no-report -o far"
+    )
 
 
 def test_the_bouts_overwrite_nothing():

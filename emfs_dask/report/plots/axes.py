@@ -43,6 +43,24 @@ def row_axes(ax: Axes | None, names: Sequence[str], width: float = 5.2) -> Axes:
     return ax
 
 
+def share_bars(
+    ax: Axes,
+    shares: Sequence[float],
+    title: str,
+    marked: Any = (),
+    mark: tuple[str, str] = ("", ""),
+) -> Axes:
+    """On `row_axes`. The rows in the mask ``marked`` get the ``mark``: a colour and its meaning."""
+    bars = ax.barh(range(len(shares)), shares, 0.7, color=SOURCE)
+    for row in (rows := np.flatnonzero(marked)):
+        bars[row].set_color(mark[0])
+    if len(rows):
+        legend(ax, [(bars[rows[0]], mark[1])])
+    ax.set_xlabel(title)
+    percent_ticks(ax.xaxis)
+    return ax
+
+
 def against_diagonal(ax: Axes | None, points: np.ndarray, x_title: str, y_title: str) -> Axes:
     """A square scatter plot of (points, 2) values that would ideally be equal."""
     ax = new_axes(ax, 4.2, 3.7)

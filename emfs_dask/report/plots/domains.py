@@ -29,8 +29,8 @@ from emfs_dask.report.plots.axes import (
     dot_size,
     legend,
     new_axes,
-    percent_ticks,
     row_axes,
+    share_bars,
 )
 
 if TYPE_CHECKING:
@@ -102,15 +102,9 @@ def plot_importances(findings: Findings, *, ax: Axes | None = None) -> Axes:
     importance = findings.need("importance")
     shares, shifts = importance["shares"][:MOST_COLUMNS], importance["shifts"]
     ax = row_axes(ax, importance["names"][:MOST_COLUMNS], width=6.2)
-    bars = ax.barh(range(len(shares)), shares, 0.7, color=SOURCE)
-    shifted = np.flatnonzero(False if shifts is None else shifts[:MOST_COLUMNS] >= LARGE_SHIFT)
-    for row in shifted:
-        bars[row].set_color(TARGET)
-    if len(shifted):
-        legend(ax, [(bars[shifted[0]], f"shifted by {LARGE_SHIFT} standard deviations or more")])
-    ax.set_xlabel("Share of the columns' effect on the predictions")
-    percent_ticks(ax.xaxis)
-    return ax
+    shifted = () if shifts is None else shifts[:MOST_COLUMNS] >= LARGE_SHIFT
+    mark = TARGET, f"shifted by {LARGE_SHIFT} standard deviations or more"
+    return share_bars(ax, shares, "Share of the columns' effect on the predictions", shifted, mark)
 
 
 def plot_pixels(
@@ -163,19 +157,12 @@ def plot_sources(findings: Findings, show: str = "disagreement", *, ax: Axes | N
     ax = row_axes(ax, [source["name"] for source in sources])
     if show == "landmarks":
         shares = [source["landmarks"] / source["rows"] for source in sources]
-        ax.set_xlabel("Rows that became landmarks")
+        title = "Rows that became landmarks"
     else:
         shares = [source["disagreement"] for source in sources]
-        ax.set_xlabel("Rows whose label the other sources contradict")
-    bars = ax.barh(range(len(shares)), shares, 0.7, color=SOURCE)
-    suspects = [bar for bar, source in zip(bars, sources, strict=True) if source["suspect"]]
-    for bar in suspects:
-        bar.set_color(BAD)
-    if suspects:
-        legend(ax, [(suspects[0], "suspect")])
+        title = "Rows whose label the other sources contradict"
     ax.set_xlim(0, 1)
-    percent_ticks(ax.xaxis)
-    return ax
+    return share_bars(ax, shares, title, [own["suspect"] for own in sources], (BAD, "suspect"))
 
 
 def _by_domain(findings: Findings) -> _Groups:

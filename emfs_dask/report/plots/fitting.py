@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from emfs_dask.checking.metrics import METRIC_TITLES
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
-from emfs_dask.report.findings import Findings
+from emfs_dask.report.findings import MEASURES, Findings
 from emfs_dask.report.formatting import shorten
 from emfs_dask.report.plots.axes import (
     PALETTE,
@@ -21,19 +21,13 @@ from emfs_dask.report.plots.axes import (
     new_axes,
     percent_ticks,
     row_axes,
+    share_bars,
 )
 
 if TYPE_CHECKING:
     from emfs_dask.evaluation.scores import Scores
 
 MOST_FEATURES = 15
-MEASURES = {
-    "marginal_distance": "Marginal distance",
-    "conditional_distance": "Conditional distance",
-    "changed_labels": "Pseudo-labels that changed",
-    "n_active": "Features in use",
-    "objective": "Objective",
-}
 
 
 def plot_rounds(
@@ -66,12 +60,8 @@ def plot_rounds(
 def plot_features(findings: Findings, *, ax: Axes | None = None) -> Axes:
     """The 15 selected features that move the class scores, or a regression's output, most."""
     features = findings.need("features")
-    weights = features["weights"][:MOST_FEATURES]
-    ax = row_axes(ax, features["names"][:MOST_FEATURES], width=6.2)
-    ax.barh(range(len(weights)), weights, 0.7, color=SOURCE)
-    ax.set_xlabel("Share of all the features' weight")
-    percent_ticks(ax.xaxis)
-    return ax
+    names, weights = (features[key][:MOST_FEATURES] for key in ("names", "weights"))
+    return share_bars(row_axes(ax, names, width=6.2), weights, "Share of all the features' weight")
 
 
 def plot_scores(scores: Scores, metric: str | None = None, *, ax: Axes | None = None) -> Axes:

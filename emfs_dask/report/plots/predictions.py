@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
@@ -94,9 +93,8 @@ def plot_timeline(findings: Findings, *, ax: Axes | None = None) -> Axes:
         c for c in np.argsort(-seconds, kind="stable")[: len(_BOUT_COLOURS)] if seconds[c]
     )
     colours = dict(zip(shown, _BOUT_COLOURS, strict=False))
-    title, unit = next(
-        (own for own in _TIME_UNITS.items() if end.max() >= 3 * own[1]), ("Seconds", 1)
-    )
+    title = next((name for name, unit in _TIME_UNITS.items() if end.max() >= 3 * unit), "Seconds")
+    unit = _TIME_UNITS[title]
 
     ax = new_axes(ax, 10.5, 1.3 + 0.5 * len(lanes))
     for spans, top, height in bars:
@@ -174,7 +172,8 @@ def plot_confusion(findings: Findings, *, ax: Axes | None = None) -> Axes:
     classes = labels[labels < n_classes]
     if not len(classes):
         classes = np.arange(min(n_classes, MOST_CONFUSED))
-    counts = _confusion_matrix(score["cells"], labels.tolist(), classes.tolist())
+    cells = {(label, predicted): count for label, predicted, count in score["cells"].tolist()}
+    counts = np.array([[cells.get((label, c), 0) for c in classes] for label in labels])
     shares = counts / np.maximum(1, totals[labels, None])
 
     letters = min(20, max(len(names[i]) for i in labels))
@@ -191,27 +190,12 @@ def plot_confusion(findings: Findings, *, ax: Axes | None = None) -> Axes:
     if len(labels) <= _MOST_NUMBERED:
         for i, j in np.argwhere(counts):
             colour = "white" if shares[i, j] > 0.55 else "black"
-            ax.text(
-                j, i, _abbreviated(counts[i, j]), color=colour, ha="center", va="center", size=8
-            )
+            text = EngFormatter(places=0, sep="")(n) if (n := counts[i, j]) >= 10_000 else str(n)
+            ax.text(j, i, text, color=colour, ha="center", va="center", size=8)
     bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.03)
     bar.set_label("Share of the label's rows")
     percent_ticks(bar.ax.yaxis)
     return ax
-
-
-def _confusion_matrix(
-    cells: np.ndarray, labels: Sequence[int], classes: Sequence[int]
-) -> np.ndarray:
-    known = {(label, predicted): count for label, predicted, count in cells.tolist()}
-    return np.array([[known.get((label, c), 0) for c in classes] for label in labels])
-
-
-def _abbreviated(count: int) -> str:
-    for unit, size in (("M", 10**6), ("k", 10**3)):
-        if count >= 10 * size or (unit == "M" and count >= size):
-            return f"{count / size:.0f}{unit}"
-    return str(count)
 
 
 def plot_outputs(findings: Findings, show: str = "distribution", *, ax: Axes | None = None) -> Axes:
