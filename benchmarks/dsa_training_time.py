@@ -17,7 +17,7 @@ from emfs_dask import LandmarkClassifier
 HEADS = {"svm": "Linear SVM", "ridge": "Ridge"}
 SHARES = {1.0: "all rows", 0.25: "25% landmarks"}
 FEWEST_ROWS = 4000
-IMAGE = Path(__file__).parents[1] / "docs" / "images" / "landmark-time.png"
+IMAGE = Path("landmark-time.png")
 
 
 def draw(sizes, times, path):

@@ -137,6 +137,32 @@ def save_adaptable_model(source):
     )
 
 
+def save_instruments(source):
+    """Its targets have a batch effect, standards, a bridge and an absent column."""
+    x, y = source.drop(columns="y"), source["y"]
+    bands = (x @ np.arange(12).reshape(3, 4) ** 2).add_prefix("band")
+    targets = {"batch": 2 * x + 1, "paired": 3 - x, "bridged": bands, "lacking": x[["a", "b"]] + 1}
+    standards = {name: (x[:9], targets[name][:9]) for name in ("paired", "bridged")}
+    model = emfs_dask.EMFSClassifier(max_rounds=1, features_per_round=20, columns="shared")
+    model.fit(
+        x + np.arange(90)[:, None] // 45,
+        y,
+        X_target=targets,
+        standards=standards,
+        sample_domain=np.arange(90) // 45,
+    )
+    emfs_dask.save(model, "instruments.zarr")
+    expected = {
+        name: {
+            "rows": rows[:4].to_dict("list"),
+            "predict_proba": model.predict_proba(rows[:4], name).tolist(),
+            "correct": model.correct(rows[:4], name).fillna(0).to_numpy().tolist(),
+        }
+        for name, rows in (targets | {"1": x + 1}).items()
+    }
+    Path("instruments.json").write_text(json.dumps(expected) + "\n")
+
+
 def freeze():
     tables = made_up_tables()
     for name, table in tables.items():
@@ -156,6 +182,8 @@ def freeze():
         save_models(tables["source.csv"])
     if not Path("adaptable.zarr").exists():
         save_adaptable_model(tables["source.csv"])
+    if not Path("instruments.zarr").exists():
+        save_instruments(tables["source.csv"])
     for unwanted in (*Path().rglob("*.lock"), *Path().rglob("report.html")):
         unwanted.unlink()
 

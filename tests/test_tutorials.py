@@ -134,3 +134,17 @@ def test_wearables(follow):
     assert [own["seconds"] for own in smoothed["time_in_class"]] == pytest.approx([60] * 4, abs=6)
     assert np.mean(names["live"][:120] == np.repeat(activities, 15)) > 0.9
     assert names["drifted"] == [False, True]
+
+
+def test_spectra(follow):
+    names, _ = follow("tutorial-spectra.md")
+    sugar, lot = names["rich"][:, 0], names["lot"]
+    assert abs(names["assumed"].predict(lot).mean() - 5) < 0.3
+    assert "assumed" in names["assumed"].held_back_
+    assert np.abs(names["transferred"].predict(lot) - sugar).mean() < 0.1
+    assert np.abs(names["model"].predict(names["coarse"]) - sugar).mean() < 0.1
+    assert np.abs(pd.read_csv("predictions.csv")["prediction"] - sugar).mean() < 0.1
+    np.testing.assert_allclose(
+        pd.read_csv("corrected.csv", index_col=0), names["corrected"], atol=1e-3
+    )
+    assert np.abs(names["corrected"] - names["measure"](names["rich"])).mean(axis=None) < 0.05

@@ -21,9 +21,9 @@ def load_predictor(
 
     It takes arrays, lists of rows, pandas and polars frames and CSR matrices. It has the
     estimator's ``predict``, ``predict_proba``, ``predict_set``, ``predict_interval``, ``novelty``,
-    ``predict_sequence``, ``window_features``, ``predict_windows``, ``stream``, ``for_target``,
-    ``classes_``, ``targets_``, ``n_features_in_`` and ``feature_names_in_``, and raises its errors.
-    An estimator's ``model_`` is the same kind of object.
+    ``correct``, ``predict_sequence``, ``window_features``, ``predict_windows``, ``stream``,
+    ``for_target``, ``classes_``, ``targets_``, ``n_features_in_`` and ``feature_names_in_``, and
+    raises its errors. An estimator's ``model_`` is the same kind of object.
     """
     saved = SavedModel.read(path, storage_options)
     with reporting_damage(saved.location):
