@@ -20,8 +20,8 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from emfs_dask import EMFSClassifier, EMFSRegressor
 from emfs_dask.emfs.classification import Classification
-from emfs_dask.emfs.fit import SourceFit
 from emfs_dask.emfs.regression import Regression
+from emfs_dask.emfs.source import SourceFit
 
 COUNTS = (10, 30, 100)
 NONE, CHOSEN, RANDOM, WRONG, FOREST = "No labels", "30 chosen", "30 random", "3 wrong", "Forest"

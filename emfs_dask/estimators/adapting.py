@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,9 +14,10 @@ from sklearn.base import TransformerMixin, is_classifier
 
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.emfs.answers import Answers
-from emfs_dask.emfs.fit import SourceFit, Told, adapt_targets, fit_emfs
+from emfs_dask.emfs.fit import Told, adapt_targets, fit_emfs
 from emfs_dask.emfs.plan import plan_emfs
 from emfs_dask.emfs.recipe import Constants, Recipe
+from emfs_dask.emfs.source import SourceFit
 from emfs_dask.engine.job import Job
 from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
@@ -34,22 +35,19 @@ from emfs_dask.estimators.inputs import (
     marked_targets,
     require_same_order,
 )
+from emfs_dask.estimators.kept import KeptSource
 from emfs_dask.estimators.later import LaterTargets
-from emfs_dask.estimators.maps import MOST_DEGREE, MapTransformer
 from emfs_dask.estimators.matrices import store_of
+from emfs_dask.estimators.recipe import recipe_of
 from emfs_dask.estimators.sequences import as_recordings
 from emfs_dask.estimators.tables import table_of_targets
-from emfs_dask.model.base import Kernel, KernelSum
 from emfs_dask.model.categories import TARGET_ID, is_target_id, plain_id
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.fourier import FourierKernel
-from emfs_dask.model.polynomial import PolynomialKernel, TaylorKernel
 from emfs_dask.model.result import Result
 from emfs_dask.model.schema import Outputs
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
 
-_FOURIER_FEATURES = 8192
 _MOST_WARNINGS = 10
 
 
@@ -61,32 +59,6 @@ class Targets(NamedTuple):
     domain: Any = None
     new_classes: Any = ()
     standards: Any = None
-
-
-class KeptSource:
-    """What `adapt_to` needs, or a function that reads it. It holds rows, so no pickle gets it."""
-
-    def __init__(self, source: SourceFit | Callable[[], SourceFit] | None = None) -> None:
-        self._source = source
-
-    def __bool__(self) -> bool:
-        return self._source is not None
-
-    def get(self) -> SourceFit:
-        if self._source is None:
-            raise InputError(
-                "This model holds no source rows, which adapting needs. Load its run's folder "
-                "instead of the model's file or a pickle, or save it with with_source=True after "
-                "a fit. A model of format 1 must be fitted again."
-            )
-        self._source = self._source() if callable(self._source) else self._source
-        return self._source
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return KeptSource, ()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> KeptSource:
-        return self
 
 
 class EMFSEstimator(TransformerMixin, Estimator):
@@ -476,58 +448,7 @@ class EMFSEstimator(TransformerMixin, Estimator):
         return False
 
     def _recipe(self) -> Recipe:
-        paper = self._is_paper()
-        seed = settings.seed_from(self.random_state)
-        regularization = settings.positive_or("auto", "regularization", self.regularization)
-        scale = settings.one_of(
-            "scale", self.scale, ["auto", "none", "standard", "range", "clipped"]
-        )
-        settings.one_of("adapt", self.adapt, [True, False])
-        is_auto = isinstance(self.kernel, str) and self.kernel == "auto"
-        kernel, rules = self._kernel(
-            ["poly", *["rules"] * (not paper)] if is_auto else self.kernel, seed
-        )
-        if paper and rules:
-            raise InputError('The published algorithm has no kernel="rules".')
-        scoring = settings.one_of("scoring", self.scoring, ["auto", "exact", "shortlist"])
-        return Recipe(
-            paper=paper,
-            kernel=kernel,
-            scale=scale,
-            basis=settings.one_of("basis", self.basis, ["pca", "input"]),
-            features_per_round=settings.whole_number("features_per_round", self.features_per_round),
-            max_rounds=settings.whole_number("max_rounds", self.max_rounds),
-            regularization=regularization or (1.0 if paper else None),
-            seed=seed,
-            shortlist=scoring == "shortlist",
-            few_passes=scoring != "exact" and not paper,
-            rules=rules,
-            auto=is_auto,
-            constants=self._constants,
-        )
-
-    def _kernel(self, given: Any, seed: int) -> tuple[Kernel | None, bool]:
-        """The sum of the given kernels, and whether rules are among them."""
-        coef0 = 1.0 if self._is_paper() else self._constants.coef0
-        degree = settings.whole_number("degree", self.degree, MOST_DEGREE)
-        named: dict[str, Kernel] = {
-            "poly": PolynomialKernel(degree, 1.0, coef0),
-            "gaussian": TaylorKernel(degree, 1.0),
-            "fourier": FourierKernel(_FOURIER_FEATURES, None, seed),
-        }
-        kernels: dict[str, Kernel] = {}
-        items = given if isinstance(given, list | tuple) else [given]
-        if not items:
-            raise InputError("kernel is an empty list.")
-        choices = [*named, "rules", *["auto"] * (items is not given)]
-        for item in items:
-            is_map = isinstance(item, MapTransformer)
-            if is_map or settings.one_of("kernel", item, choices) != "rules":
-                kernel = item._kernel() if is_map else named[item]
-                name = kernel.name
-                kernels[f"{name}{len(kernels)}" if name in kernels else name] = kernel
-        total = KernelSum(kernels) if len(kernels) > 1 else next(iter(kernels.values()), None)
-        return total, "rules" in items
+        return recipe_of(self, self._constants, paper=self._is_paper())
 
 
 def can_adapt(estimator: Estimator) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfs_dask.emfs.fit import SourceFit
+from emfs_dask.emfs.source import SourceFit
 from emfs_dask.engine.columns import reduce_rows
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError

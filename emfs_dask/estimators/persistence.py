@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from emfs_dask.emfs.fit import SourceFit
+from emfs_dask.emfs.source import SourceFit
 from emfs_dask.engine.job import fingerprint
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.adapting import EMFSEstimator, KeptSource
+from emfs_dask.estimators.adapting import EMFSEstimator
 from emfs_dask.estimators.emfs import EMFSClassifier, EMFSRegressor
+from emfs_dask.estimators.kept import KeptSource
 from emfs_dask.estimators.landmarks import LandmarkClassifier
 from emfs_dask.estimators.maps import GaussianTaylorMap, PolynomialMap, RandomFourierMap
 from emfs_dask.storage import format as fmt

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from emfs_dask.emfs.fit import SourceFit
+from emfs_dask.emfs.source import SourceFit
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError

@@ -172,3 +172,15 @@ def test_dates_encoded_categories_gaps_and_transitions(name, arguments, in_a_cop
         pytest.skip("the format had none of these")
     assert emfs(f"predict {arguments} --probabilities -o now.csv")["accuracy"] > 0.9
     pd.testing.assert_frame_equal(table("now.csv"), table(f"predictions/{name}.csv"), atol=1e-5)
+
+
+def test_corrections_standards_and_other_columns():
+    if not Path("instruments.json").exists():
+        pytest.skip("the format had none of these")
+    model = load("instruments.zarr")
+    for name, recorded in json.loads(Path("instruments.json").read_text()).items():
+        rows = pd.DataFrame(recorded["rows"])
+        found = model.predict_proba(rows, name)
+        np.testing.assert_allclose(found, recorded["predict_proba"], atol=1e-5)
+        np.testing.assert_allclose(model.correct(rows, name).fillna(0), recorded["correct"])
+        assert not np.array_equal(recorded["correct"], rows)
