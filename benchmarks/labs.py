@@ -18,6 +18,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,8 @@ def combat(source, target):
 
     varies, found = (source.std(axis=0) > 0) & (target.std(axis=0) > 0), target.copy()
     batches = pd.DataFrame({"batch": np.repeat([0, 1], [len(source), len(target)])})
-    with contextlib.redirect_stdout(io.StringIO()):
+    # The package still uses an alias that NumPy has dropped.
+    with contextlib.redirect_stdout(io.StringIO()), patch.object(np, "int", int, create=True):
         both = neuroCombat(np.vstack([source, target])[:, varies].T, batches, "batch", ref_batch=0)
     found[:, varies] = both["data"].T[len(source) :]
     return found
