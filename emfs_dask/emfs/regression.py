@@ -38,7 +38,7 @@ _KEPT = (
 )
 _ASSUMED = (
     "The target's mean was assumed, not measured: removing the instrument's offset also removes "
-    "any real change from the source's mean. Give target_mean, or a few labels."
+    "any real change from the source's mean. Give standards, target_mean or a few labels."
 )
 _MOVED = (
     "The target's shift was taken for an instrument's offset, and removing it moved the "
