@@ -1,19 +1,35 @@
 """``emfs correct``, ``--standards`` and ``--columns``."""
 
+import json
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from lab_data import assay, other_lab, rmse, spectra, with_codes
+from typer.testing import CliRunner
 
 from emfs_dask import load
+from emfs_dask.cli import app
 from emfs_dask.errors import InputError
-from tests.cli.test_lab_commands import emfs  # noqa: F401
-from tests.lab_data import assay, other_lab, rmse, spectra, with_codes
 
-# ruff: noqa: F811
+CASES = Path(__file__).parents[1] / "cases" / "labs"
 QUICK = "--kernel poly --max-rounds 2 --no-report -o run"
 REGRESSION = "--label sugar --task regression --keep sample --max-rounds 2 -o run"
+
+
+@pytest.fixture
+def emfs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("cases").symlink_to(CASES)
+
+    def run(command):
+        done = CliRunner().invoke(app, [*shlex.split(command), "--json"], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout)
+
+    return run
 
 
 def write(name, x, **columns):

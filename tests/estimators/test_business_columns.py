@@ -7,6 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from lab_data import assay, other_lab
 from orders import orders
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, LandmarkClassifier, load, save
@@ -16,7 +17,6 @@ from emfs_dask.estimators.effects import with_effects
 from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.tables import make_table
 from emfs_dask.table.block import Block
-from tests.lab_data import assay, other_lab
 
 QUICK = {"max_rounds": 1, "features_per_round": 100}
 CLASSIFIER = partial(EMFSClassifier, **QUICK)

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from lab_data import assay, other_lab, rmse, spectra, with_codes
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, load, load_predictor, save
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.model.correction import Correction
-from tests.lab_data import assay, other_lab, rmse, spectra, with_codes
 
 QUICK = {"kernel": "poly", "max_rounds": 2}
 X, Y = assay(600, 0)

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from lab_data import GRID, assay, other_lab, rmse, spectra, with_codes
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, export, load_predictor, save
 from emfs_dask.emfs import fit as fitting
@@ -11,7 +12,6 @@ from emfs_dask.errors import InputError
 from emfs_dask.model.layout import find_layout
 from emfs_dask.model.schema import Schema
 from emfs_dask.report.examining import examine
-from tests.lab_data import GRID, assay, other_lab, rmse, spectra, with_codes
 
 QUICK = {"kernel": "poly", "max_rounds": 2}
 X, Y = assay(600, 0)

@@ -4,12 +4,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from lab_data import assay, other_lab, rmse, spectra, with_codes
 from sklearn.linear_model import LinearRegression
 
 from emfs_dask import EMFSClassifier, EMFSRegressor, export, load, load_predictor, save
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.solvers import standards as solver
-from tests.lab_data import assay, other_lab, rmse, spectra, with_codes
 
 QUICK = {"kernel": "poly", "max_rounds": 2}
 X, Y = spectra(150, 0)
