@@ -62,8 +62,9 @@ def summarize_fit(run: FinishedRun, typed_run: str) -> tuple[dict[str, Any], str
         f"{len(model.history_)} round(s), from {source.shape[0]:,} source rows.",
         *reading_notes(source, target),
     ]
-    if run.model.model_.held_back:
-        lines.append(f"Held back: {run.model.model_.held_back}")
+    held_back = fields["held_back"]
+    if held_back and not any(held_back in own["reasons"] for own in report.verdicts):
+        lines.append(f"Held back: {held_back}")
     title = "Error" if classes is None else "Accuracy"
     if score and before[metrics[0]] is not None:
         is_whole = changes["compared_rows"] == fields["target_rows"]
@@ -168,6 +169,7 @@ def summarize_report(findings: Findings, page: str) -> tuple[dict[str, Any], str
             {"name": name, "weight": float(weight)}
             for name, weight in zip(features["names"][:_LISTED], features["weights"], strict=False)
         ],
+        "correction": findings.correction,
         "important_columns": ranked_columns(findings.importance, _LISTED),
         "shifted_columns": most_shifted(findings.columns, _LISTED) if findings.columns else [],
     }

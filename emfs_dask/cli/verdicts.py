@@ -12,7 +12,7 @@ from emfs_dask.cli.output import aligned, printable
 from emfs_dask.data.cells import listing
 from emfs_dask.data.predictions import numbered
 from emfs_dask.estimators.adapting import can_adapt
-from emfs_dask.report.advice import as_argument, next_step, trend, worst_first
+from emfs_dask.report.advice import as_argument, correct_command, next_step, trend, worst_first
 from emfs_dask.report.findings import Section
 from emfs_dask.report.formatting import interval, metric, new_domain, quality, quality_title
 from emfs_dask.report.verdicts import source_quality
@@ -26,6 +26,7 @@ _MOST_EXPLAINED = 10
 _JSON_KEYS = (
     *("name", "known", "rows", "answers"),
     *("risk", "verdict", "reasons", "drifted", "unknown_rows", "audit"),
+    *("absent_columns", "has_standards", "corrected_columns"),
 )
 
 
@@ -38,6 +39,10 @@ def summarize_verdicts(
     targets = [{name: own[name] for name in (*_JSON_KEYS, "score")} for own in verdicts]
     smoothing, lines = about_smoothing(model)
     lines = [*source_lines(source), *lines, *_verdict_lines(verdicts, source)]
+    is_changed = any(own["corrected_columns"] for own in verdicts)
+    if is_changed and not model.model_.input_recipe.get("windows"):
+        command = printable(correct_command(verdicts, as_typed(run)))
+        lines.append(f"For the rows themselves, with their shift removed: {command}")
     fields = source | smoothing | {"targets": targets, "next": step.command}
     return fields, lines, f"Next: {step.why}\n  {printable(step.command)}"
 

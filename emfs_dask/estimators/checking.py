@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -54,6 +53,7 @@ class _Drawn(NamedTuple):
     sample : its whole rows, encoded
     x, labels : the encoded rows whose labels count, and those labels
     notes : on the labels that do not
+    measured : ``x`` before any transfer by standards. None if it had other columns then.
     """
 
     domain: Any
@@ -63,6 +63,7 @@ class _Drawn(NamedTuple):
     x: np.ndarray
     labels: list[Any]
     notes: list[str]
+    measured: np.ndarray | None
 
 
 def _draw(model: FittedModel, X: Any, y: Any, sample_domain: Any) -> _Drawn:
@@ -85,8 +86,8 @@ def _draw(model: FittedModel, X: Any, y: Any, sample_domain: Any) -> _Drawn:
     is_whole = np.isfinite(x).all(axis=1)
     in_sample, has_label = (np.isin(rows, some) for some in (sampled, labelled))
 
-    keys, profile = row_keys(x), model.result(model.route(name)).profile
-    source, counts = profile and profile.keys, has_label
+    keys, result = row_keys(x), model.result(model.route(name))
+    source, counts = result.profile and result.profile.keys, has_label
     as_source = x
     if model.schema.missing == "mean":  # the fit filled a source row's gaps with the sources' means
         as_source = _rows_at(
@@ -102,20 +103,27 @@ def _draw(model: FittedModel, X: Any, y: Any, sample_domain: Any) -> _Drawn:
             notes.append(f"Left out: {counted(n_left_out, 'labelled row')} {why}.")
         counts = counts & ~left_out
     labels = list(compress(labels, counts[has_label]))
-    return _Drawn(name, n_rows, raw[in_sample], x[in_sample & is_whole], x[counts], labels, notes)
+    sample, x = x[in_sample & is_whole], x[counts]
+    measured = None if result.bridge else x
+    if labels and result.transfer and not result.bridge:
+        labelled_raw = replace(matrix, values=raw[counts])
+        measured = map_rows(model.as_measured(name), lambda x, _: x, labelled_raw)
+    return _Drawn(name, n_rows, raw[in_sample], sample, x, labels, notes, measured)
 
 
 def check_batch(model: FittedModel, X: Any, y: Any = None, sample_domain: Any = None) -> Check:
-    name, n_rows, raw, sample, x, labels, notes = _draw(model, X, y, sample_domain)
+    name, n_rows, raw, sample, x, labels, notes, measured = _draw(model, X, y, sample_domain)
     route, n_sources = model.route(name), len(model.sources)
     result, domain = model.result(route), min(route, n_sources)
     profile, classes = result.profile, model.outputs.coded_classes
     signs = unknown = None
     if profile and len(sample) >= LEAST_ROWS:
         signs = read_signs(profile, result.model.scores, sample, domain, result.temperature)
+        if result.transfer and classes is None:  # centring would undo what the standards measured
+            signs = replace(signs, disagreement=0.0)
     if profile and profile.novelty and len(sample):
         unknown = is_unknown(_in_steps(model.novelties, sample, route))
-    audit = _audit(result, domain, classes, x, labels, notes) if labels else None
+    audit = _audit(result, domain, classes, x, measured, labels, notes) if labels else None
     return judge(
         Evidence(
             n_rows,
@@ -126,7 +134,7 @@ def check_batch(model: FittedModel, X: Any, y: Any = None, sample_domain: Any = 
             classes,
             result.warning if route >= n_sources else None,
             result.held_back if route >= n_sources else None,
-            _odd_cells(model.schema, raw) + notes,
+            _other_columns(result, classes) + _odd_cells(model.schema, raw) + notes,
             route < n_sources,
             unknown,
         )
@@ -143,7 +151,7 @@ class Nonconformity(NamedTuple):
 
 def nonconformity_of(model: FittedModel, X: Any, y: Any, sample_domain: Any) -> Nonconformity:
     """The labels count as they do in `check_batch`."""
-    name, _, _, _, x, labels, notes = _draw(model, X, y, sample_domain)
+    name, _, _, _, x, labels, notes, _ = _draw(model, X, y, sample_domain)
     route, outputs = model.route(name), model.outputs
     if not labels:
         found = np.zeros((0, 1 if outputs.classes is not None else outputs.count))
@@ -165,13 +173,14 @@ def _audit(
     domain: int,
     classes: Sequence[Any] | None,
     x: np.ndarray,
+    measured: np.ndarray | None,
     labels: list[Any],
     notes: list[str],
 ) -> Audit:
-    scores_of = partial(_in_steps, x=x, route=domain)
-    profile, scores = result.profile, scores_of(result.model.scores)
-    held = profile.held_out if profile else None
-    unadapted = scores_of(profile.unadapted.scores) if profile and profile.unadapted else None
+    profile, scores = result.profile, _in_steps(result.model.scores, x, domain)
+    held, unadapted = profile.held_out if profile else None, None
+    if profile and profile.unadapted and measured is not None:
+        unadapted = _in_steps(profile.unadapted.scores, measured, domain)
     if classes is None:
         assert not isinstance(held, HeldOutClasses)
         truth = as_outputs(labels, scores.shape[1], "y")
@@ -213,6 +222,19 @@ def _class_codes(labels: list[Any], classes: Sequence[Any], notes: list[str]) ->
 
 def _spelling(label: Any) -> str:
     return category_text(plain_id(label)).strip().lower()
+
+
+def _other_columns(result: Result, classes: Sequence[Any] | None) -> list[str]:
+    """What the target lacks is among the things held back, which a regression's verdict gives."""
+    notes = [result.held_back] if result.absent and classes and result.held_back else []
+    if result.transfer:
+        how = (
+            "bridge its own columns to the source's"
+            if result.bridge
+            else "map it to the source's instrument"
+        )
+        notes.append(f"The target has standards, which {how}.")
+    return notes
 
 
 def _odd_cells(schema: Schema, raw: Any) -> list[str]:

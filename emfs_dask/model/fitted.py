@@ -394,11 +394,18 @@ class FittedModel:
 
     def changed_columns(self, names: Iterable[Any]) -> list[int]:
         """The positions of the source's columns that `corrected` changes for these domains."""
-        found: set[int] = set()
-        for route in map(self.route, names):
-            found.update(self.schema.numeric[list(self.correction(route).columns)].tolist())
-            found.update(own.columns if (own := self.result(route).transfer) else ())
-        return sorted(found)
+        return sorted({c for name in names for c in self.changed_by(self.route(name))})
+
+    def changed_by(self, route: int) -> list[int]:
+        transfer, moved = self.result(route).transfer, list(self.correction(route).columns)
+        return sorted(
+            {*self.schema.numeric[moved].tolist(), *(transfer.columns if transfer else ())}
+        )
+
+    def as_measured(self, name: Any = None) -> FittedModel:
+        """With only this target, whose rows no longer go through the transfer of its standards."""
+        own = self.only(target := self.target_named(name))
+        return replace(own, targets={target: replace(own.result(), transfer=None)})
 
     def corrected(self, x: Any, ids: Any = None) -> np.ndarray:
         """Of rows in memory, as `apply` takes them. Gaps and the codes of categories stay."""

@@ -91,6 +91,14 @@ def _step(why: str, action: str, run: str | None, verdict: Section | None) -> St
     return Step(why, f"emfs {commands[action]}")
 
 
+def correct_command(verdicts: Sequence[Section], run: str | None) -> str:
+    """For the first target that it changes, or else for whichever rows the user has."""
+    if run is None:
+        return "corrected = model.correct(X, sample_domain)"
+    changed = (as_argument(own["data"]) for own in verdicts if own.get("corrected_columns"))
+    return f"emfs correct {as_argument(run)} {next(changed, 'DATA')} -o {_free_name('corrected')}"
+
+
 def _free_name(stem: str) -> str:
     """A file that exists may hold a person's answers, and then the command would refuse it."""
     names = (f"{stem}-{n}.csv" if n > 1 else f"{stem}.csv" for n in itertools.count(1))

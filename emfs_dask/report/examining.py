@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from emfs_dask._version import __version__
-from emfs_dask.checking.importance import column_importances
 from emfs_dask.checking.metrics import ClassSums, Sums, combine
 from emfs_dask.data.predictions import output_names
 from emfs_dask.data.readers.labels import label_text
@@ -26,7 +25,8 @@ from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.linear import Ensemble
 from emfs_dask.report import sections
 from emfs_dask.report.advice import worst_first
-from emfs_dask.report.findings import MEASURES, Findings, Section, column_shifts
+from emfs_dask.report.columns import describe_columns, describe_correction, describe_importance
+from emfs_dask.report.findings import MEASURES, Findings, Section
 from emfs_dask.report.samples import (
     SourceSample,
     TargetSample,
@@ -36,6 +36,7 @@ from emfs_dask.report.samples import (
     target_parts,
 )
 from emfs_dask.report.verdicts import verdict_by_labels, verdict_section
+from emfs_dask.table.block import blanked
 
 _DRAWN_ROWS = 2000
 _DRAWN_CELLS = 2**24
@@ -102,7 +103,7 @@ def describe_fit(
         about["shown"] = {"title": str(shown.name), **sizes}
     points, features = _describe_map(own, source, shown)
     classes = [] if model.outputs.classes is None else map(label_text, model.classes_.tolist())
-    columns = _describe_columns(source, shown) if shown else None
+    columns = describe_columns(source, shown) if shown else None
     findings = Findings(
         about=about,
         classes=[{"name": c, "source_rows": source.class_counts.get(c, 0)} for c in classes],
@@ -111,7 +112,8 @@ def describe_fit(
         rounds=[{f: record.get(f) for f in MEASURES} for record in own.result().history],
         features=features,
         columns=columns,
-        importance=_describe_importance(own, columns),
+        importance=describe_importance(own, columns),
+        correction=describe_correction(model, source, targets),
     )
     predictions = _Predictions.of(targets) if targets else None
     if model.outputs.classes is None:
@@ -125,7 +127,7 @@ def _about(estimator: Estimator, source: SourceSample, targets: Sequence[TargetS
     model, settings = estimator.model_, estimator.get_params(deep=False).items()
     unknown: Counter[str] = Counter()
     for own in targets:
-        unknown.update(count_unknown_categories(own.x))
+        unknown.update(count_unknown_categories(own.model, own.x))
     return {
         "estimator": type(estimator).__name__,
         "version": __version__,
@@ -164,7 +166,8 @@ class _Predictions(NamedTuple):
         def joined(each: Iterable[np.ndarray]) -> np.ndarray:
             return np.concatenate(list(each))[order]
 
-        before = [t.apply(partial(_likeliest, m)) for t in targets if (m := _unadapted(t.model))]
+        unadapted = filter(None, map(_unadapted, targets))
+        before = [own.apply(partial(_likeliest, own.model)) for own in unadapted]
         return cls(
             joined(own.places for own in targets),
             joined(own.labels for own in targets),
@@ -233,48 +236,14 @@ def _with_outputs(
     return replace(findings, by_output=each, score=score, changes=means)
 
 
-def _unadapted(model: FittedModel) -> FittedModel | None:
-    """One target's model with the source's own weights, if the fit adapted and kept those."""
+def _unadapted(target: TargetSample) -> TargetSample | None:
+    """With the source's own model and no standards, if the fit kept it and it can read the rows."""
+    model = target.as_measured.model
     result = model.result()
-    if not (model.targets and result.profile and result.profile.unadapted):
+    if result.bridge or not (model.targets and result.profile and result.profile.unadapted):
         return None
-    return model.with_targets({model.default: replace(result, model=result.profile.unadapted)})
-
-
-def _encoded(target: TargetSample) -> np.ndarray:
-    return target.apply(lambda x, _: x.astype(np.float32))
-
-
-def _describe_columns(source: SourceSample, target: TargetSample) -> Section:
-    schema = target.model.schema
-    names = (
-        schema.encoded_names() if schema.names or schema.categories or schema.reduction else None
-    )
-    columns = sections.describe_columns(source.rows.x, _encoded(target), names, source.rows.weight)
-    columns["means"] += schema.encoded_offsets
-    if schema.reduction:
-        columns |= {"kept": schema.numeric, "n_inputs": schema.n_columns}
-    return columns
-
-
-def _describe_importance(model: FittedModel, columns: Section | None) -> Section | None:
-    """A categorical column pools its indicators, so that a rare category counts for little."""
-    if (profile := model.result().profile) is None:
-        return None
-    shares, shifts, schema = column_importances(model, profile), None, model.schema
-    order = np.argsort(-shares, kind="stable")[:_MOST_FEATURES]
-    if columns:
-        (each, units), owners = column_shifts(columns), schema.inputs[schema.inputs >= 0]
-        distances, variances = (
-            np.bincount(owners, np.square(own[: len(owners)]), schema.n_columns)
-            for own in (each * units, (each > 0) * units)
-        )
-        shifts = np.sqrt(distances / np.where(variances > 0, variances, 1))
-    return {
-        "names": [schema.names[c] if schema.names else f"x{c}" for c in order],
-        "shares": shares[order],
-        "shifts": None if shifts is None else shifts[order],
-    }
+    own = replace(result, model=result.profile.unadapted)
+    return replace(target, model=model.with_targets({model.default: own}))
 
 
 def _describe_map(
@@ -284,13 +253,15 @@ def _describe_map(
     most = min(_DRAWN_ROWS, _DRAWN_CELLS // model.schema.n_encoded) // (2 if target else 1)
     drawn = sample_places(len(source.rows.x), most, seed=2)
     rows, classes = source.rows.take(drawn), model.outputs.coded_classes
-    x, routes = rows.x, rows.domain
+    absent = np.flatnonzero(model.schema.encoded_from(model.result().absent)).tolist()
+    x = measured = blanked(rows.x, absent)
+    routes = rows.domain
     labels = (
         rows.y[:, 0] if classes is None else sections.class_numbers(classes, model.classes_)[rows.y]
     )
     if target:
         target = target.thinned(most)
-        x = np.vstack([x, _encoded(target)])
+        x, measured = [np.vstack([x, own.encoded]) for own in (target, target.as_measured)]
         routes = np.append(routes, model.routes(None, len(target.places)))
         predicted = target.apply(partial(_likeliest, model))[:, 0]
         labels = np.append(labels, predicted.astype(labels.dtype))
@@ -301,7 +272,7 @@ def _describe_map(
     pieces = steps(0, len(x), ROW_STEP)
     features = np.vstack([mapped(x[p].astype(float), routes[p]).astype(dtype) for p in pieces])
     points = {
-        "before": sections.project(x, standardize=True),
+        "before": sections.project(measured, standardize=True),
         "after": sections.project(features, standardize=False),
         "domain": np.pad(rows.domain, (0, len(x) - len(drawn)), constant_values=-1),
         "role": None if source.roles is None else source.roles[drawn],

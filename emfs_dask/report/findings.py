@@ -60,6 +60,7 @@ class Findings:
     verdict: Section | None = None
     importance: Section | None = None
     timeline: Section | None = None
+    correction: Section | None = None
     by_output: list[Section] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -156,23 +157,28 @@ def marginal_distance(columns: Section) -> float:
     gaps = np.square(columns["means"][1] - columns["means"][0])
     variances = np.square(columns["deviations"]).mean(axis=0) + gaps / 4
     varying = variances > 0
+    varying[columns.get("absent", [])] = False
     return float((gaps[varying] / variances[varying]).mean()) if varying.any() else 0.0
 
 
+def by_side(columns: Section) -> dict[str, np.ndarray]:
+    """The (2, columns) means and deviations of the "source", the "target" and any "corrected"."""
+    source, target = np.stack([columns["means"], columns["deviations"]], axis=1)
+    corrected = {"corrected": columns["corrected"]} if "corrected" in columns else {}
+    return {"source": source, "target": target} | corrected
+
+
 def most_shifted(columns: Section, most: int) -> list[Section]:
-    """A record for each column, from the one that shifted most."""
-    shifts, units = column_shifts(columns)
+    """A record for each column that the target has, from the one that shifted most."""
+    (shifts, units), sides = column_shifts(columns), by_side(columns)
+    order = np.argsort(-shifts, kind="stable")
+    left = np.hypot(*(sides.get("corrected", sides["target"]) - sides["source"])) / units
     return [
-        {
-            "name": columns["names"][i] if columns["names"] else f"x{i}",
-            "shift": float(shifts[i]),
-            "unit": float(units[i]),
-            "source_mean": float(columns["means"][0, i]),
-            "source_deviation": float(columns["deviations"][0, i]),
-            "target_mean": float(columns["means"][1, i]),
-            "target_deviation": float(columns["deviations"][1, i]),
-        }
-        for i in np.argsort(-shifts, kind="stable")[:most]
+        {"name": columns["names"][i] if columns["names"] else f"x{i}"}
+        | {"shift": float(shifts[i]), "shift_after": float(left[i]), "unit": float(units[i])}
+        | {f"{side}_mean": float(own[0, i]) for side, own in sides.items()}
+        | {f"{side}_deviation": float(own[1, i]) for side, own in sides.items()}
+        for i in order[~np.isin(order, columns.get("absent", []))][:most]
     ]
 
 

@@ -81,6 +81,7 @@ def render(
         picture=partial(draw, findings),
         with_rows=with_rows,
         next_step=advice.next_step,
+        correct_command=advice.correct_command,
         cautions=advice.cautions(findings),
         shifted=most_shifted(columns, _MOST_TABLE_ROWS) if columns else [],
         ranked=ranked_columns(findings.importance, _MOST_TABLE_ROWS),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,7 +34,7 @@ from emfs_dask.estimators.matrices import fitted_matrix
 from emfs_dask.estimators.reduction import sampled_row_cells
 from emfs_dask.estimators.rowwise import matrix_for, was_answered
 from emfs_dask.estimators.tables import code_column
-from emfs_dask.model.categories import plain_id
+from emfs_dask.model.categories import TARGET_ID, plain_id
 from emfs_dask.model.fitted import FittedModel, RowFunction
 from emfs_dask.model.rows import finite_rows
 from emfs_dask.report.findings import Findings, Section
@@ -138,6 +139,26 @@ class TargetSample:
         """Those that may score the model."""
         return np.where(self.answered, np.nan, self.y.T).T
 
+    @property
+    def title(self) -> str:
+        return "target" if self.name == TARGET_ID else str(self.name)
+
+    @property
+    def has_transfer(self) -> bool:
+        """Whether standards change the rows after they are read. A bridge is part of reading."""
+        result = self.model.result()
+        return bool(result.transfer and not result.bridge)
+
+    @cached_property
+    def encoded(self) -> np.ndarray:
+        """The rows as the model's maps get them."""
+        return self.apply(lambda x, _: x.astype(np.float32))
+
+    @property
+    def as_measured(self) -> TargetSample:
+        """With a model that ignores the standards."""
+        return replace(self, model=self.model.as_measured()) if self.has_transfer else self
+
     def apply(self, function: RowFunction) -> np.ndarray:
         return np.asarray(self.model.apply(function, self.x.values, None))
 
@@ -215,13 +236,15 @@ def sample_parts(model: FittedModel, like: Matrix, parts: Sequence[Part]) -> lis
     return samples
 
 
-def count_unknown_categories(fitted: Matrix) -> dict[str, int]:
-    """For each column of a `fitted_matrix` that has any, the rows whose value has no feature."""
-    counts = {
-        fitted.names[c] if fitted.names else f"x{c}": (fitted.values[:, c] == len(known) - 1).sum()
-        for c, known in fitted.categories.items()
-    }
-    return {name: int(count) for name, count in counts.items() if count}
+def count_unknown_categories(model: FittedModel, x: Matrix, ids: Any = None) -> dict[str, int]:
+    """For each column that has any, the rows whose value has no feature. An absent one has none."""
+    x, counts = matrix_for(model, x, ids), Counter[str]()
+    routes = model.routes(ids, x.shape[0])
+    for route in np.unique(routes).tolist():
+        for column in sorted(x.categories.keys() - {*model.result(route).absent}):
+            is_unknown = x.values[routes == route, column] == len(x.categories[column]) - 1
+            counts[x.names[column] if x.names else f"x{column}"] += int(is_unknown.sum())
+    return +counts
 
 
 def _at(column: Any, places: np.ndarray) -> np.ndarray:
@@ -234,9 +257,8 @@ def _at(column: Any, places: np.ndarray) -> np.ndarray:
 def _rows_at(model: FittedModel, part: Part, places: np.ndarray) -> tuple[np.ndarray, Any]:
     """The places and their rows, less those that ``missing="drop"`` leaves out."""
     x = take(part.x, places, as_sparse_rows=bool(model.schema.reduction))
-    absent = [column for own in model.targets.values() for column in own.absent] * (
-        part.name != "X"
-    )
+    targets = () if part.name == "X" else model.targets.values()
+    absent = [column for own in targets for column in own.absent]
     kept = finite_rows(blanked(x, absent)) if model.schema.missing == "drop" else slice(None)
     return places[kept], x[kept]
 

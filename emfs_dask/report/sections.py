@@ -11,16 +11,12 @@ from sklearn.utils.extmath import randomized_svd
 
 from emfs_dask.checking.metrics import ERROR_METRICS, ClassSums, chunk
 from emfs_dask.data.readers import label_text, match_labels
-from emfs_dask.engine.census import Moments
 from emfs_dask.report.findings import Section, histogram_edges
 
 CONFIDENCE_BINS = 20
 _MOST_CELLS = 10_000
 _MOST_POINTS = 1000
 _MOST_EXAMPLES = 200
-
-
-# The columns
 
 
 def project(values: np.ndarray, *, standardize: bool) -> Section:
@@ -36,24 +32,6 @@ def project(values: np.ndarray, *, standardize: bool) -> Section:
         plane[:, : len(lengths)] = left * lengths * math.sqrt(len(values) / total)
         shares[: len(lengths)] = lengths**2 / total
     return {"xy": plane, "variance": shares.tolist()}
-
-
-def describe_columns(
-    source: np.ndarray, target: np.ndarray, names: list[str] | None, weights: Any = 1.0
-) -> Section:
-    """``weights`` are those of the source's rows."""
-    sides = [
-        Moments.of(source, np.broadcast_to(weights, len(source))),
-        Moments.of(target, np.ones(len(target))),
-    ]
-    return {
-        "names": names,
-        "means": np.array([side.mean for side in sides]),
-        "deviations": np.array([side.deviation for side in sides]),
-    }
-
-
-# The predictions
 
 
 def class_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.adapting import can_adapt
 from emfs_dask.estimators.base import Estimator
 from emfs_dask.estimators.checking import check_batch
-from emfs_dask.model.categories import TARGET_ID
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.report.findings import Section
 from emfs_dask.report.samples import (
@@ -40,6 +39,8 @@ def verdict_on(target: TargetSample, labels: Mapping[int, Any] | None = None) ->
     """``labels`` are those of an audit, by their rows' positions in the sample."""
     name, model, figure = target.name, target.model, _figure(target.model)
     found, audit = check_batch(model, target.x, labels or None), None
+    result = model.result()
+    can_correct = model.targets and result.correction and not model.schema.reduction
     if found.n_labelled and found.interval:
         audit = {
             "rows": found.n_labelled,
@@ -50,10 +51,10 @@ def verdict_on(target: TargetSample, labels: Mapping[int, Any] | None = None) ->
         }
     return {
         "name": name,
-        "title": "target" if name == TARGET_ID else str(name),
+        "title": target.title,
         "known": name in model.targets,
         "rows": target.n_rows,
-        "answers": len(model.result().answered),
+        "answers": len(result.answered),
         "risk": found.risk,
         "verdict": found.verdict,
         "reasons": list(found.reasons),
@@ -61,6 +62,9 @@ def verdict_on(target: TargetSample, labels: Mapping[int, Any] | None = None) ->
         "unknown_rows": found.n_unknown and round(found.n_unknown * target.n_rows / found.n_rows),
         "measured": (found.n_labelled or 0) >= LEAST_LABELS,
         "audit": audit,
+        "absent_columns": [str(model.schema.titles[column]) for column in result.absent],
+        "has_standards": result.transfer is not None,
+        "corrected_columns": len(model.changed_by(model.route())) if can_correct else 0,
         "smooth": bool(model.smoothing and model.smoothing.helps),
         "score": None,
     }

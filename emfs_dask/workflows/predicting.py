@@ -103,8 +103,8 @@ def predict_files(
             if batch.labels is not None and len(seen) and len(model.answered):
                 seen = was_answered(replace(model, adapts=False), batch.matrix, targets)
             if batch.matrix.categories and len(seen):
-                matrix = matrix_for(replace(model, adapts=False), batch.matrix, targets)
-                unknown.update(count_unknown_categories(matrix))
+                lenient = replace(model, adapts=False)
+                unknown.update(count_unknown_categories(lenient, batch.matrix, targets))
             yield batch, found, seen
             progress.advance()
 

@@ -18,6 +18,7 @@ from emfs_dask.engine.columns import count_values, take
 from emfs_dask.errors import InputError
 from emfs_dask.report import examine, sections
 from emfs_dask.report.advice import cautions
+from emfs_dask.report.columns import compare, summarise
 from emfs_dask.report.findings import marginal_distance, most_shifted, pixel_grid
 from emfs_dask.table import arrays
 
@@ -150,7 +151,8 @@ def test_shifts_count_mean_and_spread_in_any_unit():
     z = np.array([-1.0, 1.0])
     source = pd.DataFrame({"same": z, "moved": 1e6 * z, "wider": z, "stuck": 0, "flat": 3})
     target = source.assign(moved=1e6 * (z + 2), wider=7 * z, stuck=1)
-    columns = sections.describe_columns(source.to_numpy(), target.to_numpy(), list(source))
+    columns = compare(summarise(source.to_numpy()), summarise(target.to_numpy()))
+    columns["names"] = list(source)
     found = {column["name"]: column["shift"] for column in most_shifted(columns, 5)}
     assert list(found) == ["stuck", "moved", "wider", "same", "flat"]
     assert list(found.values()) == pytest.approx([100, 2, 6 / 5, 0, 0])

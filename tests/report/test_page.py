@@ -48,7 +48,7 @@ def test_names_stay_text_and_the_page_stands_alone(awkward, tmp_path):
     assert "script" not in page.tags
     assert all(link.startswith(("data:", "#")) for link in page.links)
     assert [link[1:] for link in page.links if link.startswith("#")] == page.sections
-    assert len(page.sections) == 11
+    assert len(page.sections) == 12
     for name in (SCRIPT, MATHS, "加速度", "{{ 7*7 }}"):
         assert name in page.text
         assert name in page.pictures["Mean and standard deviation"]

@@ -33,9 +33,9 @@ def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
     return ax
 
 
-def row_axes(ax: Axes | None, names: Sequence[str], width: float = 5.2) -> Axes:
-    """Axes with a named row for each bar, the first at the top."""
-    ax = new_axes(ax, width, 1.1 + _ROW_INCHES * max(len(names), 3))
+def row_axes(ax: Axes | None, names: Sequence[str], width: float = 5.2, bars: int = 1) -> Axes:
+    """Axes with a row for each name, the first at the top, which has room for ``bars``."""
+    ax = new_axes(ax, width, 1.1 + _ROW_INCHES * max(1, bars / 2) * max(len(names), 3))
     name_ticks(ax.yaxis, names)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)

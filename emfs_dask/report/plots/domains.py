@@ -13,6 +13,8 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.settings import one_of
 from emfs_dask.report.findings import (
     Findings,
+    Section,
+    by_side,
     column_shifts,
     most_shifted,
     pixel_grid,
@@ -20,6 +22,7 @@ from emfs_dask.report.findings import (
 from emfs_dask.report.formatting import rounded, shorten
 from emfs_dask.report.plots.axes import (
     BAD,
+    GOOD,
     NEUTRAL,
     PALETTE,
     PLAIN,
@@ -29,6 +32,7 @@ from emfs_dask.report.plots.axes import (
     dot_size,
     legend,
     new_axes,
+    percent_ticks,
     row_axes,
     share_bars,
 )
@@ -37,6 +41,9 @@ if TYPE_CHECKING:
     pass
 
 _LOW_TO_HIGH = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e5c51b")
+_SIDE_COLOURS = {"source": SOURCE, "target": TARGET, "corrected": GOOD}
+_AXIS_TITLE = "The number that names the column"
+_WIDEST_STEP = 4  # in steps beside it. A wider one is a band that was left out.
 MOST_COLUMNS = 15
 LARGE_SHIFT = 0.5
 MOST_SOURCES = 30
@@ -81,30 +88,82 @@ def plot_domains(
     return ax
 
 
-def plot_column_shifts(findings: Findings, *, ax: Axes | None = None) -> Axes:
-    """The mean and standard deviation in each domain of the 15 columns that shifted most."""
-    top = most_shifted(findings.need("columns"), MOST_COLUMNS)
-    ax = row_axes(ax, [column["name"] for column in top], width=6.2)
+def plot_column_shifts(
+    findings: Findings, show: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """The mean and standard deviation in the source, in the target, and after ``correct``.
+
+    ``show`` is "columns" for the 15 that shifted most. Columns that are named by rising or falling
+    numbers, such as wavelengths, also have "spectra", their default, and those curves' "difference"
+    from the source's mean.
+    """
+    columns = findings.need("columns")
+    choices = ["columns"] if columns.get("axis") is None else ["spectra", "difference", "columns"]
+    titles = {"source": "source", "target": "target", "corrected": "target, corrected"}
+    titles["target"] += ", bridged" * columns.get("is_bridged", False)
+    if one_of("show", show or choices[0], choices) != "columns":
+        return _plot_spectra(columns, titles, ax, is_difference=show == "difference")
+    top, sides = most_shifted(columns, MOST_COLUMNS), list(by_side(columns))
+    ax = row_axes(ax, [column["name"] for column in top], width=6.2, bars=len(sides))
     entries = []
-    for side, colour, offset in (("source", SOURCE, -0.15), ("target", TARGET, 0.15)):
+    for place, side in enumerate(sides):
         means = [(c[f"{side}_mean"] - c["source_mean"]) / c["unit"] for c in top]
         spreads = [c[f"{side}_deviation"] / c["unit"] for c in top]
-        rows = np.arange(len(top)) + offset
-        bars = ax.errorbar(means, rows, xerr=spreads, fmt="o", ms=4, color=colour)
-        entries.append((bars.lines[0], side))
+        rows = np.arange(len(top)) + 0.75 * ((place + 0.5) / len(sides) - 0.5)
+        bars = ax.errorbar(means, rows, xerr=spreads, fmt="o", ms=4, color=_SIDE_COLOURS[side])
+        entries.append((bars.lines[0], titles[side]))
     ax.set_xlabel("Standard deviations from the source's mean")
     legend(ax, entries)
     return ax
 
 
+def _plot_spectra(
+    columns: Section, titles: dict[str, str], ax: Axes | None, *, is_difference: bool
+) -> Axes:
+    """The curves break at a band that the source left out, and the target's where it lacks one."""
+    places = np.flatnonzero(np.isfinite(columns["axis"]))
+    axis, sides = columns["axis"][places], by_side(columns)
+    steps = np.abs(np.diff(axis))
+    holes = 1 + np.flatnonzero(
+        steps > _WIDEST_STEP * np.fmax(np.r_[np.nan, steps[:-1]], np.r_[steps[1:], np.nan])
+    )
+    ax, entries = new_axes(ax, 5.1, 3.4), []
+    for side, own in sides.items():
+        is_absent = np.isin(places, columns["absent"]) & (side != "source")
+        mean, spread = np.where(is_absent, np.nan, own[:, places])
+        mean = mean - sides["source"][0, places] * is_difference
+        at, mean, spread = (np.insert(values, holes, np.nan) for values in (axis, mean, spread))
+        colour = _SIDE_COLOURS[side]
+        ax.fill_between(
+            at, mean - spread, mean + spread, color=colour, alpha=0.15, lw=0, rasterized=True
+        )
+        style = "--" if side == "corrected" else "-"  # it often lies on the source's
+        (line,) = ax.plot(at, mean, style, color=colour, lw=1.3)
+        entries.append((line, titles[side]))
+    title = "Less the source's mean" if is_difference else "Mean"
+    ax.set(xlabel=_AXIS_TITLE, ylabel=f"{title}, ± one deviation", xlim=axis[[0, -1]])
+    ax.grid(axis="y", color=RULE)
+    legend(ax, entries)
+    return ax
+
+
 def plot_importances(findings: Findings, *, ax: Axes | None = None) -> Axes:
-    """The 15 input columns that matter most, coloured by whether they have shifted."""
+    """The 15 input columns that matter most, or all of a spectrum's, coloured by their shift."""
     importance = findings.need("importance")
-    shares, shifts = importance["shares"][:MOST_COLUMNS], importance["shifts"]
-    ax = row_axes(ax, importance["names"][:MOST_COLUMNS], width=6.2)
-    shifted = () if shifts is None else shifts[:MOST_COLUMNS] >= LARGE_SHIFT
+    shares, shifts, axis = importance["shares"], importance["shifts"], importance.get("axis")
+    shifted = np.zeros(len(shares), dtype=bool) if shifts is None else shifts >= LARGE_SHIFT
+    title = "Share of the columns' effect on the predictions"
     mark = TARGET, f"shifted by {LARGE_SHIFT} standard deviations or more"
-    return share_bars(ax, shares, "Share of the columns' effect on the predictions", shifted, mark)
+    if axis is None:
+        ax = row_axes(ax, importance["names"][:MOST_COLUMNS], width=6.2)
+        return share_bars(ax, shares[:MOST_COLUMNS], title, shifted[:MOST_COLUMNS], mark)
+    ax, width = new_axes(ax, 6.2, 3.4), float(np.clip(250 / len(axis), 0.5, 6))
+    ax.vlines(axis, 0, shares, list(np.where(shifted, TARGET, SOURCE)), lw=width, rasterized=True)
+    if shifted.any():
+        legend(ax, [(Line2D([], [], color=TARGET), mark[1])])
+    ax.set(xlabel=_AXIS_TITLE, ylabel="Share of the effect", ylim=(0, None))
+    percent_ticks(ax.yaxis)
+    return ax
 
 
 def plot_pixels(
