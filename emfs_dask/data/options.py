@@ -61,6 +61,7 @@ class ReadOptions:
         ``"no"`` label is needed. By default a source needs ``"rows"``, and an input that is
         matched to known columns ``"no"``.
     for_windows : whether the rows are readings, whose time and recording are the kept columns
+    keeps_all : whether each file's columns are all kept, but for the numeric features and ``drop``
     recipe : set by `for_target`
     """
 
@@ -143,6 +144,7 @@ class ReadOptions:
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     need_labels: Need | None = None
     for_windows: bool = False
+    keeps_all: bool = False
     recipe: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:

@@ -112,7 +112,7 @@ class PredictionWriter:
         )
         self._classes = [] if classes is None else list(classes)
         name = str(self._location).lower()
-        self._is_parquet = name.endswith((".parquet", ".pq"))
+        self.is_parquet = name.endswith((".parquet", ".pq"))
         self._delimiter = "\t" if name.endswith(".tsv") else ","
         if self._location is not None:
             files = (file for path in inputs for file in find_files(path, options))
@@ -188,7 +188,7 @@ class PredictionWriter:
 
     def _store(self, table: pa.Table) -> None:
         assert self._stream is not None, "use the writer in a with statement"
-        if not self._is_parquet:
+        if not self.is_parquet:
             self._stream.write(self._text(table).encode())
             return
         if self._parquet is None:

@@ -189,7 +189,10 @@ def adapt(
 
     # 6. Calibrate, and remember what `check` compares later rows with.
     model, temperature = task.calibrate(target, found)
-    correction = Correction(held_back=target.why_not_centred)
+    few = (
+        f"The rows were not corrected, which needs a target of {constants.least_centred_rows} rows."
+    )
+    correction = Correction(held_back=None if has_standards else few)
     if len(x) >= constants.least_centred_rows and not has_standards:
         correction = task.correction(target, rows, source.corrected_rows, model)
     if source.class_weight is not None:

@@ -21,7 +21,7 @@ from emfs_dask.estimators.standards import Standards
 from emfs_dask.estimators.tables import table_of_targets
 from emfs_dask.model.categories import category_text, plain_id
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.layout import Layout
+from emfs_dask.model.layout import Layout, listed, require_columns
 from emfs_dask.model.profile import HeldOutClasses
 from emfs_dask.model.result import Result
 from emfs_dask.model.schema import Schema
@@ -66,15 +66,8 @@ class LaterTargets:
             raise InputError(
                 f"standards names {sorted(map(str, unused))}, but the targets are {names}."
             )
-        stubs = []
-        for name, absent in zip(names, _absent(table, reader), strict=True):
-            pair, transfer = reader.standards_of(name), reader.kept.get(name)
-            if transfer and not pair and {*transfer.columns} != {*model.schema.numeric} - {*absent}:
-                raise InputError(
-                    f"The target {name!r} has other columns now. Give its standards again."
-                )
-            transfer = pair.transfer(absent) if pair else transfer
-            stubs.append(replace(model.shared, absent=absent, transfer=transfer))
+        lacked = _empty_columns(table, names) if reader.must_count else [[] for _ in names]
+        stubs = [*map(reader.stub, names, lacked)]
         if any(stub.absent or stub.transfer for stub in stubs):
             xs = (_by_rows(partial(_as_source, stubs), part) for part in table.parts)
             parts = (replace(part, x=x) for part, x in zip(given.parts, xs, strict=True))
@@ -100,71 +93,106 @@ class LaterTargets:
 
 
 class _Reader:
-    """``pairs`` are by the texts of the targets' names, or under None for all of them."""
+    """Reads each target's rows by its new standards, or else by what the model knows of it."""
 
     def __init__(self, model: FittedModel, source: SourceFit, standards: Any, title: str) -> None:
-        self.model, self.title, schema = model, title, model.schema
-        if schema.columns == "shared" and schema.reduction:
-            raise InputError(
-                'columns="shared" is not for a wide, sparse table. Fill in zeros instead.'
-            )
-        self.schema = replace(
-            schema, optional=range(schema.n_columns * (schema.columns == "shared"))
-        )
+        self._model, self._title, schema = model, title, model.schema
+        if schema.columns == "shared":
+            if schema.reduction:
+                raise InputError(
+                    'columns="shared" is not for a wide, sparse table. Fill in zeros instead.'
+                )
+            schema = replace(schema, optional=range(schema.n_columns))
+        self._schema = schema
         given: dict[Any, Any] = {} if standards is None else {None: standards}
         if isinstance(standards, Mapping):
             given = {category_text(plain_id(name)): pair for name, pair in standards.items()}
         self.pairs: dict[str | None, Standards] = {
-            name: Standards.read(pair, self.schema, source, model.sources)
+            name: Standards.read(pair, schema, source, model.sources)
             for name, pair in given.items()
         }
-        self.kept = {name: own.transfer for name, own in model.targets.items()}
-        self.bridged: set[Any] = set()
+        """By the texts of the targets' names, or under None for all of them."""
+        self._bridged: set[Any] = set()
+
+    @property
+    def must_count(self) -> bool:
+        """Whether a column that is empty may have been let through."""
+        lacked = any(own.absent for own in self._model.targets.values())
+        return self._schema.columns == "shared" or bool(self._bridged) or lacked
 
     def standards_of(self, name: Any) -> Standards | None:
         return self.pairs.get(category_text(name), self.pairs.get(None))
 
     def matrix(self, X: Any, title: str, ids: Any) -> Matrix:
-        read = partial(fitted_matrix, X=X, name=title, model=self.title)
-        if not (self.pairs or self.model.has_other_columns):
-            return read(self.schema)
-        names = [self.model.spelling(plain_id(name)) for name in distinct_ids(ids)]
-        pairs = [*map(self.standards_of, names)]
-        known = [self.model.targets.get(name, self.model.shared) for name in names]
-        bridges = [
-            pair.bridge if pair else own.bridge for pair, own in zip(pairs, known, strict=True)
-        ]
-        if not any(bridges):
-            lacked = set.intersection(*(set(own.absent) for own in known)) if known else set()
-            return read(replace(self.schema, optional=sorted({*self.schema.optional, *lacked})))
-        if not all(own and own.is_like(bridges[0]) for own in bridges):
+        """One table in the source's columns. ``ids`` name its targets."""
+        read, schema = partial(fitted_matrix, X=X, name=title, model=self._title), self._schema
+        if not (self.pairs or self._model.has_other_columns):
+            return read(schema)
+        names = [self._model.spelling(plain_id(name)) for name in distinct_ids(ids)]
+        bridge, *others = [(self.standards_of(n) or self._known(n)).bridge for n in names]
+        if not (bridge or any(others)):
+            return read(replace(schema, optional=self._may_lack(names)))
+        if not (bridge and all(map(bridge.is_like, others))):
             raise InputError(
                 f"The targets in {title} have other standards. Give each one's rows apart."
             )
         try:
-            matrix = read(replace(self.schema, optional=()))
-        except InputError:
-            self.bridged.update(names)
-            beside = sorted([*self.schema.categories, *self.schema.dates])
-            return read(replace(self.schema, optional=beside, bridge=bridges[0]))
-        if any(pairs):
-            raise InputError(f"{title} has the source's columns, but standards[1] has others.")
-        self.kept |= dict.fromkeys(names)
+            matrix = read(replace(schema, optional=()))
+        except InputError:  # it has the bridge's columns instead
+            self._bridged.update(names)
+            return read(replace(schema, optional=self._may_lack(names), bridge=bridge))
+        if any(map(self.standards_of, names)):
+            raise InputError(
+                "The target has the source's columns, but its standards lack some of them."
+            )
         return matrix
 
+    def stub(self, name: Any, absent: list[int]) -> Result:
+        """A result with only the target's ``absent`` columns and its transfer."""
+        schema, allowed = self._schema, self._may_lack([name])
+        if schema.missing == "error":
+            numeric = [column for column in absent if column not in schema.categories]
+            require_columns(numeric, replace(schema, optional=allowed), f"The target {name!r}")
+        absent, transfer = sorted({*absent} & {*allowed}), self._known(name).transfer
+        if pair := self.standards_of(name):
+            transfer = pair.transfer(absent)
+        elif transfer and transfer.is_bridge and name not in self._bridged:
+            transfer = None  # it has the source's columns now
+        elif transfer and {*transfer.columns} != {*schema.numeric} - {*absent}:
+            raise InputError(
+                f"The target {name!r} has other columns now. Give its standards again."
+            )
+        return replace(self._model.shared, absent=absent, transfer=transfer)
 
-def _absent(table: Table, reader: _Reader) -> list[list[int]]:
+    def _known(self, name: Any) -> Result:
+        return self._model.targets.get(name, self._model.shared)
+
+    def _may_lack(self, names: Sequence[Any]) -> list[int]:
+        """The columns that all of these targets may be without."""
+        schema = self._schema
+        if self._bridged.issuperset(names):
+            return sorted([*schema.categories, *schema.dates])
+        lacked = set.intersection(*(set(self._known(name).absent) for name in names))
+        return sorted({*schema.optional, *lacked})
+
+
+def _empty_columns(table: Table, names: Sequence[Any]) -> list[list[int]]:
     """For each target, the columns in which it has no value. That takes a pass."""
-    schema, names = table.schema, [*map(reader.model.spelling, table.targets)]
-    lacked = (name in reader.model.targets and reader.model.targets[name].absent for name in names)
-    if not (schema.columns == "shared" or reader.bridged or any(lacked)):
-        return [[] for _ in names]
+    schema = table.schema
     flags = (_by_rows(partial(_flag_values, schema), part) for part in table.parts)
     counts = np.sum([reduce_rows(own, partial(_count_values, len(names)), sum) for own in flags], 0)
-    for name, own in zip(names, counts, strict=True):
-        if not own.any():
+    for name, (n_rows, *own) in zip(names, counts.tolist(), strict=True):
+        if not any(own):
             raise InputError(f"The target {name!r} has no value in any of the source's columns.")
-    return [np.flatnonzero(own == 0).tolist() for own in counts]
+        gappy = [column for column in schema.numeric if 0 < own[column] < n_rows]
+        if gappy and schema.missing == "error":
+            raise InputError(
+                f"The target {name!r} has no value in the column {schema.titles[gappy[0]]!r} in "
+                f"{n_rows - own[gappy[0]]:,} of its {n_rows:,} rows. Make a target of each site "
+                'that lacks it, or give missing="mean", "zero" or "drop" (--missing on the '
+                "command line)."
+            )
+    return [np.flatnonzero(own == 0).tolist() for own in counts[:, 1:]]
 
 
 def _by_rows(function: Any, part: Part) -> Any:
@@ -179,8 +207,10 @@ def _flag_values(schema: Schema, x: Any, codes: Any, _: int | None) -> np.ndarra
 
 
 def _count_values(n_targets: int, flags: np.ndarray) -> np.ndarray:
-    by_target = pd.DataFrame(flags[:, 1:]).groupby(flags[:, 0]).max()
-    return by_target.reindex(range(n_targets), fill_value=0).to_numpy(int)
+    """For each target, its rows and then the values in each column."""
+    groups = pd.DataFrame(flags[:, 1:].astype(np.int32)).groupby(flags[:, 0])
+    counts = pd.concat([groups.size(), groups.sum()], axis=1)
+    return counts.reindex(range(n_targets), fill_value=0).to_numpy(int)
 
 
 def _as_source(stubs: Sequence[Result], x: Any, codes: Any, _: int | None) -> np.ndarray:
@@ -193,11 +223,8 @@ def _as_source(stubs: Sequence[Result], x: Any, codes: Any, _: int | None) -> np
 
 def _cost(result: Result, model: FittedModel) -> str:
     schema, absent = model.schema, result.absent
-    names = ", ".join(repr(schema.titles[column]) for column in absent[:8])
-    said = (
-        f"The target lacks {len(absent):,} of the {schema.n_columns:,} columns: {names}"
-        f"{' and more' * (len(absent) > 8)}."
-    )
+    names = listed(schema.titles[column] for column in absent)
+    said = f"The target lacks {len(absent):,} of the {schema.n_columns:,} columns: {names}."
     if not (result.profile and model.shared.profile):
         return said
     now, before = (

@@ -16,19 +16,25 @@ from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.inputs import require_same_order
 from emfs_dask.estimators.matrices import as_matrix, fitted_matrix, known_lengths
-from emfs_dask.model.layout import grid_of
+from emfs_dask.model.layout import grid_of, listed
 from emfs_dask.model.profile import HeldOutOutputs
 from emfs_dask.model.result import Result
 from emfs_dask.model.rows import column_names, is_numbered, other_frame
 from emfs_dask.model.schema import Schema
 from emfs_dask.model.transfer import Transfer
-from emfs_dask.solvers.standards import Variation, between_other_columns, between_same_columns
+from emfs_dask.solvers.standards import (
+    Variation,
+    between_other_columns,
+    between_same_columns,
+    is_one_sample,
+)
 from emfs_dask.table.block import blanked
 from emfs_dask.table.columns import Matrix
 
 MOST_STANDARDS = 2000
 _LEAST_FOR_A_BRIDGE = 3
 _SOURCE_ROWS, _N_FOLDS = 1000, 5
+_SWAPPED = 3  # times as far from the nearest source rows
 _LEAST_AGREEMENT, _MOST_ERRORS, _LEAST_DEVIATIONS = 0.7, 1.5, 0.25
 """Left-out standards should get one class on both instruments this often. Or their outputs should
 differ by at most so many held-out errors, or else by at most so many deviations."""
@@ -71,11 +77,7 @@ class Standards:
         ours = _rows(fitted_matrix(lenient, pair[0], "standards[0]"))
         names, is_bridge = None, not _has_source_columns(pair[1], schema)
         if is_bridge:
-            own = as_matrix(pair[1], "standards[1]")
-            numeric = np.delete(np.arange(own.shape[1]), [*own.categories, *own.dates]).tolist()
-            taken = {schema.titles[column] for column in beside}
-            numeric = [c for c in numeric if not (own.names and own.names[c] in taken)]
-            theirs, names = _rows(own)[:, numeric], own.names and [own.names[c] for c in numeric]
+            theirs, names = _measurements(pair, schema)
         else:
             theirs = _rows(fitted_matrix(lenient, pair[1], "standards[1]"))
         if len(ours) != len(theirs):
@@ -83,9 +85,12 @@ class Standards:
                 f"The standards have {len(ours):,} rows on the source and {len(theirs):,} on the "
                 "target. Give the same samples, in the same order."
             )
+        # A pair that is given twice would vouch for itself when it is left out.
+        first = np.sort(np.unique(np.hstack([ours, theirs]), axis=0, return_index=True)[1])
+        ours, theirs = ours[first], theirs[first]
         if is_bridge and (len(ours) < _LEAST_FOR_A_BRIDGE or not theirs.size):
             raise InputError(
-                f"Other columns must hold numbers, of at least {_LEAST_FOR_A_BRIDGE} standards."
+                f"Other columns must hold numbers, of at least {_LEAST_FOR_A_BRIDGE} samples."
             )
         return cls(schema, source, _pooled(ours, schema, source, sources), theirs, is_bridge, names)
 
@@ -100,6 +105,16 @@ class Standards:
     def doubt(self, result: Result, title: str) -> str | None:
         """What standards that are left out in turn say of the target's model, if that is bad."""
         n_rows, (transfer, left_out) = len(self.ours), self._learnt(tuple(result.absent))
+        if self.is_bridge:
+            current_progress().note(
+                f"{title}The standards bridge {self.theirs.shape[1]:,} columns to the source's"
+                + (f": {listed(self.names)}." if self.names else ".")
+            )
+        elif self._seem_swapped(transfer.columns):
+            return (
+                "The standards on the target are far more like the source's rows than those on the "
+                "source are. Check that the source's come first."
+            )
         if left_out is None or result.profile is None:
             return None
         rows, schema = np.vstack([self.ours, self.ours]), self.schema
@@ -130,6 +145,16 @@ class Standards:
         current_progress().note(title + said)
         return None
 
+    def _seem_swapped(self, columns: Sequence[int]) -> bool:
+        places = np.searchsorted(self.schema.numeric, columns)
+        rows = _source_rows(self.source, self.schema)[0][:, places]
+        spreads = self.source.prepared.embedding.target_spreads[places]
+        ours, theirs = (
+            np.median(cdist(own[:, list(columns)] / spreads, rows / spreads).min(axis=1))
+            for own in (self.ours, self.theirs)
+        )
+        return bool(_SWAPPED * theirs < ours)
+
     @cached_property
     def _by_absent(self) -> dict[tuple[int, ...], tuple[Transfer, np.ndarray | None]]:
         return {}
@@ -151,6 +176,8 @@ class Standards:
             theirs, (self.names or range(theirs.shape[1])) if self.is_bridge else titles, "target"
         )
         variation = Variation.of(_source_rows(self.source, schema)[0][:, places])
+        if self.is_bridge and is_one_sample(ours, variation):
+            raise InputError("The standards are nearly alike. A bridge needs samples that differ.")
         learn = between_other_columns if self.is_bridge else between_same_columns
         transfer = replace(learn(ours, theirs, variation), columns=columns, names=self.names)
         left_out, folds = None, np.arange(len(ours)) % _N_FOLDS
@@ -162,19 +189,38 @@ class Standards:
         return transfer, left_out
 
 
+def _labels(X: Any) -> list[Any]:
+    frame = other_frame(X)
+    return list(getattr(X if frame is None else frame, "columns", getattr(X, "names", None) or ()))
+
+
+def _measurements(pair: Sequence[Any], schema: Schema) -> tuple[np.ndarray, list[str] | None]:
+    """The columns that a bridge starts from, and their names.
+
+    One that both tables have beside the source's features, such as an id or the reference value,
+    describes the sample. Unless all are such: then one table holds both instruments' columns.
+    """
+    own = as_matrix(pair[1], "standards[1]")
+    numeric = np.delete(np.arange(own.shape[1]), [*own.categories, *own.dates]).tolist()
+    if not own.names:
+        return _rows(own)[:, numeric], None
+    beside = {schema.titles[column] for column in [*schema.categories, *schema.dates]}
+    about_samples = {*column_names(_labels(pair[0]))} - {*(schema.names or ())}
+    numeric = [column for column in numeric if own.names[column] not in beside]
+    numeric = [column for column in numeric if own.names[column] not in about_samples] or numeric
+    return _rows(own)[:, numeric], [own.names[column] for column in numeric]
+
+
 def _has_source_columns(X: Any, schema: Schema) -> bool:
     """Whether the setting of ``columns`` can match them, so that they need no bridge."""
-    frame = other_frame(X)
-    labels = list(
-        getattr(X if frame is None else frame, "columns", getattr(X, "names", None) or ())
-    )
+    labels = _labels(X)
     if schema.names is None or is_numbered(labels):
         width = X.shape[1:] if hasattr(X, "shape") else np.array(X, dtype=object).shape[1:]
         return tuple(width) in ((schema.n_columns,), ())
     given, wanted = column_names(labels), [schema.names[column] for column in schema.numeric]
     if schema.columns == "interpolate" and grid_of(given) and grid_of(wanted):
         return True
-    return (any if schema.columns == "shared" else all)(name in given for name in wanted)
+    return (any if schema.columns == "shared" else all)(np.isin(wanted, given))
 
 
 def _rows(matrix: Matrix) -> np.ndarray:
@@ -188,6 +234,11 @@ def _rows(matrix: Matrix) -> np.ndarray:
 
 def _require_whole(x: np.ndarray, titles: Sequence[object], side: str) -> None:
     for row, column in np.argwhere(~np.isfinite(x))[:1].tolist():
+        if len(x) > 1 and not np.isfinite(x[:, column]).any():
+            raise InputError(
+                f"The standards have no value in the column {titles[column]!r} on the {side}. "
+                "They need every numeric column that the target has."
+            )
         raise InputError(
             f"Standard {row + 1} has no value in the column {titles[column]!r} on the {side}. "
             "Leave that sample out of the standards."

@@ -64,22 +64,29 @@ def in_container_of(X: Any, corrected: np.ndarray, changed: Sequence[int], schem
     labels = list(frame.columns)
     columns = _columns(labels, changed, schema, layout)
     new = {own.column: place for place, own in enumerate(columns) if own.column is not None}
+    replaced = {*range(len(labels))} - {own.place for own in columns}
     if frame is not X:
         import narwhals
 
+        kinds = frame.schema.dtypes()
+        is_narrow = {kinds[place] for place in replaced} == {narwhals.Float32()}
+        values = corrected.astype("f4" if is_narrow else "f8")
         made = narwhals.from_dict(
-            {str(columns[place].label): corrected[:, column] for column, place in new.items()},
+            {str(columns[place].label): values[:, column] for column, place in new.items()},
             backend=narwhals.get_native_namespace(frame),
         )
+        made = made.select(narwhals.all().fill_nan(None)) if new else made  # a gap is null here
         kept = frame.select(own.label for own in columns if own.column is None)
         both = narwhals.concat([kept, made], how="horizontal") if kept.columns else made
         return (both if new else frame).select(str(own.label) for own in columns).to_native()
     import pandas as pd
 
-    is_narrow = {kind for kind in X.dtypes if kind.kind == "f"} == {np.dtype("f4")}
-    values = corrected[:, list(new)].astype("f4" if is_narrow else "f8")
+    kinds = set(X.dtypes.iloc[list(replaced)])
+    kind = kinds.pop() if len(kinds) == 1 else np.dtype("f8")
+    values = pd.DataFrame(corrected[:, list(new)], index=X.index)
+    values = values.astype(kind) if kind.kind == "f" and kind.itemsize >= 4 else values
     others = {own.place: place for place, own in enumerate(columns) if own.column is None}
-    out = pd.concat([X.iloc[:, list(others)], pd.DataFrame(values, index=X.index)], axis=1)
+    out = pd.concat([X.iloc[:, list(others)], values], axis=1)
     out = out.iloc[:, np.argsort([*others.values(), *new.values()])]
     return out.set_axis(X.columns if layout is None else [own.label for own in columns], axis=1)
 

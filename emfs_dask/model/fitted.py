@@ -369,10 +369,12 @@ class FittedModel:
         elif route > len(self.sources):
             found = self.result(route).correction
         else:
-            known = _listed([*self.targets, *self.sources])
+            named = "Name theirs with sample_domain (--domain or --target-name), or add"
             raise InputError(
-                f"Only the rows of a known domain can be corrected. Name one of {known} with "
-                "sample_domain, or add theirs with adapt_to (emfs adapt on the command line)."
+                "Only the rows of a known domain can be corrected. The model knows "
+                f"{_listed([*self.targets, *self.sources]) if self.targets else 'no target'}. "
+                f"{named if self.targets or len(self.sources) > 1 else 'Add'} them with adapt_to "
+                "(emfs adapt on the command line)."
             )
         if self.schema.reduction:
             raise InputError(

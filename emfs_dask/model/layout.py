@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from emfs_dask.errors import InputError
 from emfs_dask.model.categories import category_places
@@ -16,9 +18,11 @@ from emfs_dask.model.schema import Schema
 MATCHINGS = ("same", "shared", "interpolate")
 """The settings of ``columns``."""
 OTHER_COLUMNS = (
-    'EMFS can use the columns that a target has (columns="shared"), resample those that are named '
-    'by numbers (columns="interpolate"), or bridge wholly other ones (standards).'
+    'A fit or adapt_to can use the columns that a target has (columns="shared"), resample those '
+    'that are named by numbers (columns="interpolate"), or bridge wholly other ones (standards). '
+    "`emfs fit` and `emfs adapt` have --columns and --standards."
 )
+_MOST_LISTED = 8
 _WIDEST_STEP = 4  # in steps beside it. A wider one is a band that was left out.
 
 
@@ -70,13 +74,14 @@ class Layout:
 
 def find_layout(given: Sequence[str] | int, schema: Schema, name: str) -> Layout | None:
     """For an input with these names, or so many columns. None if it is to be read as the source."""
-    if schema.bridge and (layout := _bridged(given, schema)):
+    if schema.bridge and (layout := _bridged(given, schema, name)):
         require_columns(layout.absent, schema, name)
         return layout
-    if isinstance(given, int) or schema.names is None:
+    if isinstance(given, int):
         return None
-    has, wanted = set(given), schema.names
-    if has.issuperset(wanted):
+    has, wanted = set(given), [*map(str, schema.titles)]
+    is_named = schema.names or (schema.numbered and all(map(str.isdecimal, has)))
+    if not is_named or has.issuperset(wanted):
         return None
     layout = Layout(schema, [column for column, title in enumerate(wanted) if title in has])
     if schema.columns == "interpolate":
@@ -89,17 +94,25 @@ def require_columns(absent: Sequence[int], schema: Schema, name: str) -> None:
     """Refuse an input without these columns, unless the model for its rows does without them."""
     is_blank = len(absent) == schema.n_columns
     if needed := absent if is_blank else sorted({*absent} - {*schema.optional}):
-        shown = ", ".join(repr(schema.titles[column]) for column in needed[:10])
         advice = OTHER_COLUMNS
         if schema.columns == "shared" and not is_blank:
-            advice = "The model for these rows uses them. Add the rows as a target with adapt_to."
-        raise InputError(
-            f"{name} lacks {len(needed)} of the source's columns: {shown}"
-            f"{' and more' * (len(needed) > 10)}. {advice}"
-        )
+            advice = (
+                "The model for these rows uses them. Name the rows' target, or add them as one "
+                "with adapt_to (emfs adapt on the command line)."
+            )
+        elif schema.columns == "interpolate":
+            advice = "Only columns whose names are plain numbers, such as 900, are interpolated."
+        shown = listed(schema.titles[column] for column in needed)
+        raise InputError(f"{name} lacks {len(needed)} of the source's columns: {shown}. {advice}")
 
 
-def _bridged(given: Sequence[str] | int, schema: Schema) -> Layout | None:
+def listed(titles: Iterable[object]) -> str:
+    """The first few."""
+    shown = [*map(repr, islice(titles, _MOST_LISTED + 1))]
+    return ", ".join(shown[:_MOST_LISTED]) + " and more" * (len(shown) > _MOST_LISTED)
+
+
+def _bridged(given: Sequence[str] | int, schema: Schema, name: str) -> Layout | None:
     bridge, names = schema.bridge, schema.names or []
     assert bridge is not None
     has = set() if isinstance(given, int) else set(given)
@@ -110,8 +123,12 @@ def _bridged(given: Sequence[str] | int, schema: Schema) -> Layout | None:
         beside = [
             c for c in sorted([*schema.categories, *schema.dates]) if names and names[c] in has
         ]
-        fits = has.issuperset(bridge.names)
-        return Layout(schema, beside, bridge.names, convert, bridge.columns) if fits else None
+        if lacked := [title for title in bridge.names if title not in has]:
+            raise InputError(
+                f"{name} lacks {len(lacked):,} of the columns that its standards have: "
+                f"{listed(lacked)}."
+            )
+        return Layout(schema, beside, bridge.names, convert, bridge.columns)
     width = given if isinstance(given, int) else len(given)
     return (
         Layout(schema, [], width, convert, bridge.columns) if width == len(bridge.centre) else None
@@ -153,6 +170,8 @@ def _interpolated(given: Sequence[str], schema: Schema, name: str) -> Layout | N
     weights = (points - grid[left]) / steps[left]
     is_beyond = np.abs(weights - 0.5) > 1 + 1e-6
     beside = np.maximum(np.r_[0, steps[:-1]], np.r_[steps[1:], 0])
+    around = np.median(sliding_window_view(np.pad(steps, 2, mode="reflect"), 5), axis=1)
+    beside = np.minimum(beside, around)  # one channel may be left between two missing bands
     is_hole = (steps > _WIDEST_STEP * beside) & (beside > 0)
     is_hidden = is_hole[left] & (weights > 0) & (weights < 1)
     if is_beyond.any() or is_hidden.any():

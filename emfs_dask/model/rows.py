@@ -107,8 +107,11 @@ def column_order(labels: Sequence[Any], schema: Schema, name: str) -> list[int] 
         if is_numbered(labels):
             return None
         require_columns(absent, Schema(len(wanted), wanted, columns=schema.columns), name)
-    if max(Counter(given).values()) > 1 or max(Counter(wanted).values()) > 1:
-        raise InputError(f"{name} cannot be matched by name, because a column name is repeated.")
+    counts = Counter([*given, *wanted])
+    if twice := [column for column in wanted if counts[column] > 2]:
+        raise InputError(
+            f"{name} cannot be matched by name, because a column name is repeated: {twice[0]!r}."
+        )
     return [places[column] for column in wanted]
 
 
@@ -206,6 +209,8 @@ def require_finite(x: Any, name: str, first_row: int, columns: Sequence[object])
     row, column = (places[0] for places in find_gaps(x))
     what = "NaN" if np.isnan(x[row, column]) else "infinity, or a number too large for float32,"
     is_empty = isinstance(x, np.ndarray) and len(x) > 1 and not np.isfinite(x[:, column]).any()
+    if is_empty and what != "NaN":  # a store's gaps are infinity
+        what = "a gap or infinity"
     raise InputError(
         f"{name} contains {what} at row {first_row + row} (counting from 0), column "
         f'{columns[column]!r}. Give the estimator missing="mean", "zero" or "drop" (--missing on '

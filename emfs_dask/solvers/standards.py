@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _PENALTIES = np.logspace(-10, 2, 25)
 _NEARLY_BEST = 1.5
 """The least penalty that leaves at most this many times the least error is taken. A larger one
 would erase the faint directions in which an analyte shows, and pull a batch to the mean."""
+_LEAST_SPAN = 0.05
+"""Of the source's deviation. Standards that vary less show an offset, and otherwise only noise."""
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
 
@@ -48,16 +51,27 @@ def between_same_columns(ours: np.ndarray, theirs: np.ndarray, source: Variation
     other columns, as for a sensor that was turned, a regression removes it. Otherwise it is noise,
     which a Wiener filter removes as far as the ``source``'s rows do not vary in the same ways.
     """
+    if len(ours) > 2 and is_one_sample(ours, source):
+        ours, theirs = ours.mean(axis=0, keepdims=True), theirs.mean(axis=0, keepdims=True)
     gains, spread = _gains(ours, theirs), source.spread
     shift = (ours - theirs * gains).mean(axis=0)
     errors = (theirs * gains + shift - ours) / spread
     options = (_regressed(ours, theirs, own, spread) for own in (gains, np.zeros_like(gains)))
     mixed, left_out = min(options, key=lambda option: option[1])
     if _MIXED * left_out < np.square(errors).sum():
-        return mixed
+        assert mixed.gains is not None
+        differs = (ours != theirs).any(axis=0)  # a flag or an age is the same on both, and stays
+        gains = np.where(differs, mixed.gains, 1)
+        return replace(mixed, gains=gains, shift=mixed.shift * differs, right=mixed.right * differs)
     left, right = _wiener(source, errors)
     centre = (source.mean - shift) / gains
     return Transfer(gains, shift, centre, left * (gains / spread)[:, None], right * -spread)
+
+
+def is_one_sample(ours: np.ndarray, source: Variation) -> bool:
+    """Whether the standards hardly vary in the ways that samples do, as replicates of one would."""
+    along = ((ours - source.mean) / source.spread @ source.axes.T).var(axis=0)
+    return bool(along @ source.variances < _LEAST_SPAN**2 * (source.variances @ source.variances))
 
 
 def between_other_columns(ours: np.ndarray, theirs: np.ndarray, source: Variation) -> Transfer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from emfs_dask.checking.seen import source_among
+from emfs_dask.data.cells import listing, name_key
 from emfs_dask.data.predictions import PredictionWriter
 from emfs_dask.data.readers import Batch, ReadOptions
+from emfs_dask.data.readers.files import FILE_COLUMN, choose_files, find_files
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.windows import WindowSettings
 from emfs_dask.engine.progress import current_progress
@@ -21,13 +22,12 @@ from emfs_dask.estimators.adapting import EMFSEstimator
 from emfs_dask.estimators.matrices import fitted_matrix
 from emfs_dask.estimators.rowwise import distinct_ids
 from emfs_dask.model.fitted import FittedModel
-from emfs_dask.model.layout import grid_of
-from emfs_dask.workflows.planning import first_file
 from emfs_dask.workflows.predicting import BatchRouter, model_inputs
 from emfs_dask.workflows.routing import input_name
 from emfs_dask.workflows.targets import holds_recordings
 
-_TELLING_ROWS = 200
+_NEARLY_ALL = 0.9
+"""Of a file's rows must be the source's, or must not be, unless something names their domain."""
 
 
 def correct_files(
@@ -40,27 +40,27 @@ def correct_files(
     target_name: str | None,
     group: str | None,
 ) -> dict[str, Any]:
-    """Every input row is written, and a column that no domain's correction changes is copied."""
+    """Every input row is written. Columns that are no numeric features are copied as typed."""
     if not isinstance(estimator, EMFSEstimator):
         raise InputError(
             f"A {type(estimator).__name__} corrects no rows. `emfs fit` makes one that does."
         )
     model, progress = replace(estimator.model_, adapts=False), current_progress()
     inputs = [path, *outside_paths(options), *windows.outside_paths(options.storage_options)]
-    changed, order = _ever_changed(model), list[str]()
-    if holds_recordings(path, options, model.input_recipe):
-        changed = model.schema.numeric.tolist()
-    else:
-        options, order, changed = _keeping_the_rest(model, path, options, changed)
+    if not holds_recordings(path, options, model.input_recipe):
+        files = choose_files(find_files(path, options.storage_options), options)
+        keep = (*[FILE_COLUMN] * (len(files) > 1), *options.keep)
+        options = replace(options, keep=keep, keeps_all=True, missing="pass")
     router = BatchRouter(model, group or input_name(path), target_name)
+    is_named = target_name is not None or model.known_route(router.default_group) is not None
+    own_rows, header = _SourceRows(model), None
     found: dict[Any, dict[str, Any]] = {}
-    is_source = False
     progress.start("Correcting")
     with PredictionWriter(output, inputs=inputs, storage_options=options.storage_options) as writer:
-        for number, batch in enumerate(model_inputs(model, path, options, windows)):
-            is_source |= number == 0 and not target_name and _is_source(model, batch, router)
+        for batch in model_inputs(model, path, options, windows):
+            header = header or _Header(model, batch)
             _, domains = router.route(batch)
-            if is_source:
+            if not is_named and batch.domains is None and own_rows.include(batch):
                 domains[:] = model.sources[0]
             names = distinct_ids(domains) if len(domains) else []
             x = np.zeros((0, model.schema.n_columns))
@@ -68,100 +68,114 @@ def correct_files(
                 schema = replace(model.schema_for(names), missing="drop")  # a gap is no error here
                 x = model.corrected(fitted_matrix(schema, batch.matrix, batch.file).values, domains)
             for name in names:
-                own = found.setdefault(name, {"name": name, "rows": 0} | _describe(model, name))
-                own["rows"] += int((domains == name).sum())
-            writer.write_table(_table(model, batch, x, changed, order))
+                if name not in found:
+                    found[name] = _describe(model, name, header.features)
+                found[name]["rows"] += int((domains == name).sum())
+            writer.write_table(header.table(batch, x, as_text=not writer.is_parquet))
             progress.advance()
     return {"rows": writer.n_rows, "columns": model.schema.n_columns, "domains": [*found.values()]}
 
 
-def _ever_changed(model: FittedModel) -> list[int]:
-    changed: set[int] = set()
-    for name in [*model.sources, *model.targets]:
-        with suppress(InputError):  # it is raised again if there are rows of that domain
-            changed.update(model.changed_columns([name]))
-    return sorted(changed)
+class _Header:
+    """The columns to write: the first file's, in its order if it has all of the source's."""
+
+    def __init__(self, model: FittedModel, first: Batch) -> None:
+        schema, recipe = model.schema, first.recipe
+        numbers = [str(place + 1) for place in range(schema.n_columns)]
+        given = recipe.get("features", [])
+        if len(given) != schema.n_columns or first.names not in (None, schema.names):
+            given = schema.names or numbers  # those of a bridge are converted
+        self.features: list[str] = schema.names or given
+        self._numeric = {column: self.features[column] for column in schema.numeric.tolist()}
+        self._first_file = first.file
+        # Categories and dates are kept columns, which a file may spell otherwise or only number.
+        self._spellings = {
+            name_key(own[column]): self.features[column]
+            for own in (self.features, given)
+            for column in [*schema.categories, *schema.dates]
+        }
+        kept, spelt = self._kept(first), dict(zip(given, self.features, strict=True))
+        in_file = {spelt.get(title, title): n for n, title in enumerate(recipe.get("header", ()))}
+        features = dict.fromkeys(self.features)
+        self._names = [*(name for name in kept if name not in features), *features]
+        if features.keys() <= in_file.keys():
+            self._names.sort(key=lambda name: in_file.get(name, -1))
+        self._types = {name: cells.type for name, cells in kept.items()}
+
+    def table(self, batch: Batch, x: np.ndarray, *, as_text: bool) -> pa.Table:
+        """A row of empty cells stays one, and a column that the batch's file lacks is empty."""
+        columns = self._kept(batch)
+        if further := sorted(columns.keys() - self._names):
+            raise InputError(
+                f"{batch.file} has columns that {self._first_file} lacks: {listing(further)}. "
+                "Leave them out with --drop, or correct each file by itself."
+            )
+        places = pa.array(np.cumsum(~batch.dropped) - 1, mask=batch.dropped)
+        x = np.asfortranarray(x, dtype=batch.x.dtype)
+        is_whole = as_text & ((x == x.round()) & (np.abs(x) < 2**53)).all(axis=0)
+        for column, name in self._numeric.items():
+            cells = x[:, column].astype(int) if is_whole[column] else x[:, column]  # 1, not 1.0
+            columns[name] = pa.array(cells, from_pandas=True).take(places)
+        for name in self._names - columns.keys():
+            columns[name] = pa.nulls(len(places), self._types.get(name, pa.string()))
+        return pa.table({name: columns[name] for name in self._names})
+
+    def _kept(self, batch: Batch) -> dict[str, Any]:
+        """By names that differ from each other, and from those of the numeric features."""
+        kept, taken = {}, set(self._numeric.values())
+        for title, cells in zip(batch.kept.column_names, batch.kept.columns, strict=True):
+            name = self._spellings.get(name_key(title), title)
+            while name in kept or name in taken:
+                name = f"input_{name}"
+            kept[name] = cells
+        return kept
 
 
-def _keeping_the_rest(
-    model: FittedModel, path: str, options: ReadOptions, changed: Sequence[int]
-) -> tuple[ReadOptions, list[str], list[int]]:
-    """The options that keep the other columns, all columns in order, and those to compute."""
-    schema, recipe = model.schema, model.input_recipe.get("reader") or {}
-    titles = _titles(model)
-    with first_file(path, options.for_target(recipe)) as (finder, n_files):
-        table = finder.table
-        dropped: list[Any] = finder.many(options.drop, "--drop", required=False)
-        places = [
-            finder.by_name(title) if schema.names and table.names else None for title in titles
-        ]
-        is_plain = None not in places
-        computed = list(changed) if is_plain else schema.numeric.tolist()
-        replaced = {places[column]: titles[column] for column in computed}
-        if not is_plain:
-            bridged = (own.bridge.names or () for own in model.targets.values() if own.bridge)
-            others = [finder.by_name(name) for names in bridged for name in names]
-            grid = grid_of(finder.titles) if grid_of(titles) else {}
-            dropped += [*replaced, *others, *grid, *([] if table.names else range(table.width))]
-            replaced = {}
-        elements = {column for own in table.lists.values() for column in own} | table.lists.keys()
-        columns = ["@file"] * (n_files > 1) + [*table.vectors, *range(table.width)]
-        columns = [c for c in columns if c in replaced or c not in {*dropped, *elements}]
-        order = [
-            replaced.get(c) or (c if isinstance(c, str) else finder.titles[c]) for c in columns
-        ]
-    keep = [title for title, column in zip(order, columns, strict=True) if column not in replaced]
-    if not is_plain or table.lists:
-        computed = schema.numeric.tolist()
-        keep = [title for title in keep if title not in {titles[column] for column in computed}]
-        order = [*keep, *(titles[column] for column in computed)]
-    return replace(options, keep=(*options.keep, *keep), missing="pass"), order, computed
+class _SourceRows:
+    """Knows the source's own rows again, which a target's correction would spoil."""
 
+    def __init__(self, model: FittedModel) -> None:
+        missing = "drop" if model.schema.missing == "error" else model.schema.missing
+        self._model = replace(model.only(None), schema=replace(model.schema, missing=missing))
+        self._keys = model.shared.profile and model.shared.profile.keys
+        self._n_rows = self._n_own = 0
 
-def _titles(model: FittedModel) -> list[str]:
-    """Columns with no names are numbered from 1, as the reader's options have them."""
-    recipe, schema = model.input_recipe.get("reader") or {}, model.schema
-    return schema.names or recipe.get("features") or [str(n + 1) for n in range(schema.n_columns)]
+    def include(self, batch: Batch) -> bool:
+        """Whether the rows so far are the source's. If the model knows only a sample of those,
+        the first batch decides."""
+        if self._keys and (self._keys.sampled == 1 or not self._n_rows):
+            is_own = source_among(self._encoded(batch), self._keys)
+            self._n_rows, self._n_own = self._n_rows + len(is_own), self._n_own + is_own.sum()
+        share = self._n_own / max(1, self._n_rows)
+        if share > 1 - _NEARLY_ALL and len(self._model.sources) > 1:
+            raise InputError(
+                f"{batch.file} holds rows of the sources. Name their column with --domain."
+            )
+        if 1 - _NEARLY_ALL < share < _NEARLY_ALL:
+            raise InputError(
+                f"{batch.file} holds rows of the source and others. Give the others by themselves, "
+                "or --target-name if all are of one target."
+            )
+        return share >= _NEARLY_ALL
 
-
-def _is_source(model: FittedModel, batch: Batch, router: BatchRouter) -> bool:
-    """Whether unnamed rows are the source's own, which a target's correction would spoil."""
-    keys = model.shared.profile and model.shared.profile.keys
-    is_named = batch.domains is not None or model.known_route(router.default_group) is not None
-    if is_named or not keys or batch.matrix.absent or batch.x.shape[1] != model.schema.n_columns:
-        return False
-    missing = "drop" if model.schema.missing == "error" else model.schema.missing
-    plain = replace(model.only(None), schema=replace(model.schema, missing=missing))
-    try:
-        x = fitted_matrix(plain.schema, batch.matrix).values[:_TELLING_ROWS]
-    except InputError:  # a bridge's columns
-        return False
-    if not len(x) or source_among(plain.apply(lambda rows, _: rows, x, None), keys).mean() < 0.5:
-        return False
-    if len(model.sources) > 1:
-        raise InputError(
-            f"{batch.file} holds rows of the sources. Name their column with --domain."
+    def _encoded(self, batch: Batch) -> np.ndarray:
+        """Its whole rows, which are none if it has other columns than the source."""
+        schema = self._model.schema
+        is_like = batch.names in (None, schema.names) and batch.x.shape[1] == schema.n_columns
+        if batch.absent or not is_like or not batch.x.shape[0]:
+            return np.zeros((0, schema.n_encoded))
+        x = self._model.apply(
+            lambda rows, _: rows, fitted_matrix(schema, batch.matrix).values, None
         )
-    return True
+        return x[np.isfinite(x).all(axis=1)]
 
 
-def _describe(model: FittedModel, name: Any) -> dict[str, Any]:
-    titles, route = _titles(model), model.route(name)
+def _describe(model: FittedModel, name: Any, titles: Sequence[str]) -> dict[str, Any]:
+    route = model.route(name)
     return {
+        "name": name,
+        "rows": 0,
         "is_source": route < len(model.sources),
         "changed_columns": [titles[column] for column in model.changed_columns([name])],
         "held_back": model.correction(route).held_back,
     }
-
-
-def _table(
-    model: FittedModel, batch: Batch, x: np.ndarray, computed: Sequence[int], order: Sequence[str]
-) -> pa.Table:
-    """A row of empty cells stays one. Columns that ``order`` does not name come first."""
-    places, titles = pa.array(np.cumsum(~batch.dropped) - 1, mask=batch.dropped), _titles(model)
-    columns = dict(zip(batch.kept.column_names, batch.kept.columns, strict=True))
-    x = np.asfortranarray(x, dtype=batch.x.dtype)
-    for column in computed:
-        columns[titles[column]] = pa.array(x[:, column], from_pandas=True).take(places)
-    rank = {title: place for place, title in enumerate(order)}
-    return pa.table(dict(sorted(columns.items(), key=lambda item: rank.get(item[0], -1))))

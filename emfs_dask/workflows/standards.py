@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfs_dask.data.cells import listing, name_key, quoted
+from emfs_dask.data.cells import is_text, listing, name_key, quoted
 from emfs_dask.data.readers import Batch, ReadOptions, read_batches
-from emfs_dask.data.readers.columns import feature_titles, named_like_no_measurement
+from emfs_dask.data.readers.columns import Finder, feature_titles, named_like_no_measurement
+from emfs_dask.data.readers.files import FILE_COLUMN
 from emfs_dask.data.readers.outside import as_ids
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
@@ -39,121 +42,131 @@ class Paired:
 def read_standards(paths: Sequence[str], options: ReadOptions, recipe: Mapping[str, Any]) -> Paired:
     """``recipe`` is a model's input recipe. The source's file may have further samples."""
     reader, (on_source, on_target) = recipe["reader"], map(as_typed, paths)
-    wanted = [options.id] if options.id else list(options.keep)
-    options = replace(options, label=None, domain=None, id=None, keep=()).for_target(reader)
-    options = replace(options, missing="pass")
-    sides, bridge = _choose_columns(paths, options, wanted)
+    options = replace(options, label=None, domain=None).for_target(reader)
+    options = replace(options, missing="pass", keeps_all=True)
+    with first_file(paths[0], options) as (one, _), first_file(paths[1], options) as (other, _):
+        bridge = _bridge(other, options, one.titles)
+    batches = _read(paths[0], options)
+    first = next(batches)
     options = replace(options, recipe={**reader, "bridges": [bridge] if bridge else []})
-    theirs = list(
-        _bounded(read_batches(paths[1], replace(options, keep=tuple(sides[1]))), on_target)
-    )
-    their_ids = _ids(theirs)
-    batches = read_batches(paths[0], replace(options, keep=tuple(sides[0])))
-    keys = [c for c in range(len(sides[1])) if their_ids[c].is_unique and their_ids[c].all()]
-    if sides[1] and not keys:
-        twice = their_ids[0][their_ids[0].duplicated() | (their_ids[0] == "")].iloc[0]
+    theirs = list(_bounded(_read(paths[1], options), on_target))
+    titles = _id_columns(first, theirs[0], options)
+    their_ids = {title: _ids(theirs, title) for title in titles}
+    keys = {title: own for title, own in their_ids.items() if own.is_unique and own.all()}
+    if titles and not keys:
+        ids = their_ids[titles[0]]
+        twice = ids[ids.duplicated() | (ids == "")].iloc[0]
         raise InputError(
-            f"{on_target} has no column that tells its samples apart: {quoted(sides[1][0])} "
+            f"{on_target} has no column that tells its samples apart: {quoted(titles[0])} "
             f"{f'has {quoted(twice)} twice' if twice else 'has an empty cell'}. Keep one row for "
-            "each standard, such as the mean of its replicates."
+            "each standard, such as the mean of its replicates. If that column is no id, --drop it."
         )
-    ours = list(_bounded((_among(batch, their_ids, keys) for batch in batches), on_source))
+    ours = list(_bounded((_among(batch, keys) for batch in chain([first], batches)), on_source))
+    tables = _joined(ours), _joined(theirs)
     if not keys:
         current_progress().note("The standards have no ids, so their rows are paired in order.")
-        return Paired((_joined(ours), _joined(theirs)), bridge)
-    places = _pairing(_ids(ours), their_ids, keys, sides[1], (on_source, on_target))
-    tables = _joined(ours), _joined(theirs)
+        return Paired(tables, bridge)
+    places = _pairing({title: _ids(ours, title) for title in keys}, keys, (on_source, on_target))
     rows = places[places >= 0], np.flatnonzero(places >= 0)
-    first, second = (
+    left, right = (
         replace(own, values=own.values[at]) for own, at in zip(tables, rows, strict=True)
     )
-    return Paired((first, second), bridge)
+    return Paired((left, right), bridge)
 
 
-def _choose_columns(
-    paths: Sequence[str], options: ReadOptions, wanted: Sequence[str]
-) -> tuple[tuple[list[str], list[str]], list[str] | None]:
-    """Each file's columns that may be ids, in one order; and the target's own features, or None."""
-    recipe, spare, bridge = options.recipe, list[dict[Any, str]](), None
-    names = recipe["columns"] if isinstance(recipe["columns"], list) else []
+def _read(path: str, options: ReadOptions) -> Iterator[Batch]:
+    """With the columns that may be ids as the kept ones. Several files' names are among them."""
+    with first_file(path, options) as (finder, n_files):
+        finder.many([options.id] if options.id else [], "--id", required=True)
+    keep = (*[FILE_COLUMN] * (n_files > 1), *options.keep)
+    if options.id:
+        drop = (*options.drop, *options.keep)
+        options, keep = replace(options, keeps_all=False, drop=drop), (options.id,)
+    for batch in read_batches(path, replace(options, keep=keep)):
+        if options.id:  # which may be a place, such as first, with another name in each file
+            batch = replace(batch, kept=batch.kept.select([0]).rename_columns([options.id]))
+        yield batch
+
+
+def _bridge(finder: Finder, options: ReadOptions, on_source: Sequence[str]) -> list[str] | None:
+    """The target's own measurements, or None if the setting of ``columns`` finds the source's.
+
+    A column that is ``on_source`` too, and is no numeric feature there, describes the sample.
+    """
+    recipe, table = options.recipe, finder.table
+    if not (table.names and isinstance(recipe["columns"], list)):
+        return None
     beside = {*recipe.get("categorical", ()), *recipe.get("dates", ())}
-    for path in paths:
-        with first_file(path, options) as (finder, n_files):
-            table, own = finder.table, feature_titles(finder, options)
-            found = {name: finder.by_name(name) for name in names}
-            has = [column is not None for name, column in found.items() if name not in beside]
-            grid = (
-                grid_of(finder.titles) if options.columns == "interpolate" and table.names else {}
-            )
-            is_other = table.names and not (
-                grid or (any if options.columns == "shared" else all)(has)
-            )
-            columns = (
-                [c for c in own if c not in {*found.values(), *grid}]
-                if table.names and names
-                else []
-            )
-            if spare and is_other:
-                ids = [
-                    c
-                    for c in own
-                    if name_key(own[c]) in spare[0] or named_like_no_measurement(own[c])
-                ]
-                bridge = [t for c, t in own.items() if c not in ids and t not in {*beside, *wanted}]
-                columns = ids
-            columns += [*sorted(table.index), *table.vectors, *["@file"] * (n_files > 1)]
-            if wanted:
-                columns = finder.many(wanted, "--id", required=not options.id and len(wanted) == 1)
-            titles = [c if isinstance(c, str) else finder.titles[c] for c in columns]
-            spare.append({name_key(title): title for title in titles})
-    shared = [key for key in spare[1] if key in spare[0]]
-    if not shared and (wanted or any(spare)):
-        others = [title for own in spare for title in own.values()] or wanted
+    has = [finder.by_name(name) is not None for name in recipe["columns"] if name not in beside]
+    if options.columns == "interpolate" and grid_of(finder.titles):
+        return None
+    if any(has) if options.columns == "shared" else all(has):
+        return None
+    about_samples = {*map(name_key, on_source)} - {*map(name_key, recipe["columns"])}
+    about_samples.update(map(name_key, beside))
+    own = {
+        column: title
+        for column, title in feature_titles(finder, options).items()
+        if name_key(title) not in about_samples and not named_like_no_measurement(title)
+    }
+    with closing(table.pieces([], [*own])) as pieces:
+        cells = next((piece.side for piece in pieces if len(piece.rows)), {})
+    notes = {c for c in cells if (text := str(cells[c][0].as_py() or "")) and is_text(text)}
+    return [title for column, title in own.items() if column not in notes]
+
+
+def _id_columns(ours: Batch, theirs: Batch, options: ReadOptions) -> list[str]:
+    """Those that both files have, and that are no features or labels."""
+    if options.id:
+        return [options.id]
+    spare = []
+    for batch in (ours, theirs):
+        others = [*batch.recipe["features"], *np.ravel(batch.recipe["label"] or [])]
+        spare.append({*map(name_key, batch.kept.column_names)} - {*map(name_key, others)})
+    both = spare[0] & spare[1]
+    shared = [title for title in theirs.kept.column_names if name_key(title) in both]
+    if not shared and any(spare):
         raise InputError(
-            f"The standards are paired by an id, but their files share none of {listing(others)}. "
-            "Give the column one name in both. To pair the rows in order, --drop it."
+            "The standards are paired by an id, but their files share none of "
+            f"{listing(sorted(spare[0] | spare[1]))}. Give the "
+            "column one name in both. To pair the rows in order, --drop it."
         )
-    return ([spare[0][key] for key in shared], [spare[1][key] for key in shared]), bridge
+    return shared
 
 
-def _ids(batches: Sequence[Batch]) -> list[pd.Series]:
-    """Of the rows in ``x``, for each kept column."""
-    return [
-        pd.Series(
-            np.concatenate(
-                [as_ids([b.kept.column(c).combine_chunks()])[~b.dropped] for b in batches]
-            )
-        )
-        for c in range(batches[0].kept.num_columns)
-    ]
+def _ids(batches: Sequence[Batch], title: str) -> pd.Series:
+    """Of the rows in ``x``."""
+    found = []
+    for batch in batches:
+        names = [*map(name_key, batch.kept.column_names)]
+        if name_key(title) not in names:
+            raise InputError(f"{batch.file} lacks the column {quoted(title)}.")
+        cells = batch.kept.column(names.index(name_key(title))).combine_chunks()
+        found.append(as_ids([cells])[~batch.dropped])
+    return pd.Series(np.concatenate(found))
 
 
-def _among(batch: Batch, ids: Sequence[pd.Series], keys: Sequence[int]) -> Batch:
+def _among(batch: Batch, ids: Mapping[str, pd.Series]) -> Batch:
     """Its rows that have one of these ids, or all if there are none."""
-    if not keys:
+    if not ids:
         return batch
-    own = _ids([batch])
-    rows = np.any([own[key].isin(ids[key]) for key in keys], axis=0)
+    rows = np.any([_ids([batch], title).isin(own) for title, own in ids.items()], axis=0)
     kept = batch.kept.filter(~batch.dropped).filter(rows)
     return replace(batch, x=batch.x[rows], kept=kept, dropped=np.zeros(rows.sum(), dtype=bool))
 
 
 def _pairing(
-    ours: Sequence[pd.Series],
-    theirs: Sequence[pd.Series],
-    keys: Sequence[int],
-    titles: Sequence[str],
-    files: tuple[str, str],
+    ours: Mapping[str, pd.Series], theirs: Mapping[str, pd.Series], files: tuple[str, str]
 ) -> np.ndarray:
     """For each of the target's rows, its place among the source's, or -1."""
     found = {}
-    for key in keys:
-        own = ours[key][ours[key].isin(theirs[key])]
+    for title, ids in theirs.items():
+        own = ours[title][ours[title].isin(ids)]
         if len(own) and own.is_unique:
-            found[titles[key]] = np.append(own.index, -1)[pd.Index(own).get_indexer(theirs[key])]
+            found[title] = np.append(own.index, -1)[pd.Index(own).get_indexer(ids)]
     if not found:
         raise InputError(
-            f"The standards cannot be paired by {listing(titles[key] for key in keys)}: {files[0]} "
+            f"The standards cannot be paired by {listing(theirs)}: {files[0]} "
             f"has none of the samples in {files[1]}, or has some of them twice."
         )
     # A column with no name may merely number the rows.
@@ -164,7 +177,7 @@ def _pairing(
             f"The columns {listing(found)} pair the standards differently. Choose with --id."
         )
     if (places < 0).any():
-        alone = theirs[list(titles).index(title)][places < 0]
+        alone = theirs[title][places < 0]
         current_progress().note(
             f"warning: {len(alone):,} of the standards in {files[1]} are not in {files[0]}, and "
             f"are not used: {listing(alone)}."

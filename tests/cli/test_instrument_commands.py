@@ -59,6 +59,16 @@ def test_corrected_files_differ_only_in_the_shifted_columns(emfs):
     wanted = load("run").correct(target)[["a", "b"]]
     np.testing.assert_allclose(pd.read_parquet("out.parquet")[["a", "b"]], wanted, rtol=1e-6)
     assert rmse(wanted.drop(4), rows[["a", "b"]].drop(4)) < 0.25
+    assert pd.read_parquet("out.parquet")["c"].dtype == float
+    target.to_csv("commas.csv", sep=";", decimal=",", index=False)
+    target.to_csv("bare.csv", header=False, index=False)
+    target.fillna(-999).to_csv("coded.csv", index=False)
+    for other in ("commas.csv", "bare.csv", "coded.csv --missing-code -999"):
+        emfs(f"correct run {other} -o out.csv")
+        pd.testing.assert_frame_equal(as_typed("out.csv"), found)
+    pd.concat([as_typed("source.csv"), given]).to_csv("both.csv", index=False)
+    with pytest.raises(InputError, match="rows of the source and others"):
+        emfs("correct run both.csv -o out.csv")
     emfs("correct run source.csv -o out.csv")
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv("source.csv"))
     with pytest.raises(InputError, match=r"later.csv"):
@@ -75,6 +85,35 @@ def test_the_sources_in_one_file_are_each_corrected(emfs):
     assert (means.loc[1] - means.loc[2]).abs().max(axis=None) < 0.5
 
 
+def test_a_folder_of_sites_that_each_lack_other_columns(emfs):
+    (x, y), rows = assay(300, 0), with_codes(other_lab(assay(100, 1)[0]))
+    write("source.csv", with_codes(x), group=y)
+    Path("sites").mkdir()
+    sites = {
+        "p.csv": rows.drop(columns=["c", "sex"]),
+        "q.csv": rows.drop(columns="e").iloc[:, ::-1],
+    }
+    for name, own in sites.items():
+        write(f"sites/{name}", own)
+    flags = "--label group --keep sample --categorical sex --target-domain @file --columns shared"
+    emfs(f"fit source.csv sites {flags} {QUICK}")
+    assert not emfs("predict run sites -o out.csv")["unknown_categories"]
+    emfs("correct run sites -o out.parquet")
+    model = load("run")
+    for name, found in pd.read_parquet("out.parquet").groupby("@file"):
+        wanted = model.correct(sites[name].round(4), name)
+        assert list(found) == ["@file", "sample", *wanted]
+        np.testing.assert_allclose(found[list(x)], wanted[list(x)])
+        assert found["sex"].dropna().tolist() == wanted["sex"].dropna().tolist()
+    with pytest.raises(InputError, match="'c' in 100 of its 200 rows"):
+        emfs("adapt run sites --target-name pooled")
+    with pytest.raises(InputError, match="'new' lacks 1 of the source's columns: 'c'"):
+        emfs("adapt run sites/p.csv --target-name new --columns same")
+    write("sites/q.csv", sites["q.csv"], note="late")
+    with pytest.raises(InputError, match=r"q.csv has columns that .* lacks: 'note'"):
+        emfs("correct run sites -o out.csv")
+
+
 def test_standards_are_paired_by_id_and_last(emfs):
     x, y = spectra(150, 0)
     write("source.csv", x, sugar=y)
@@ -82,7 +121,7 @@ def test_standards_are_paired_by_id_and_last(emfs):
     write("lot.csv", rows, sugar=truth)
     theirs = write("b.csv", spectra(150, 0, other=True)[0]).sample(10, random_state=0)
     theirs.to_csv("b.csv", index=False)
-    emfs(f"fit source.csv lot.csv --standards source.csv b.csv {REGRESSION}")
+    emfs(f"fit source.csv lot.csv --standards source.csv b.csv {REGRESSION} --no-report")
     for again in ("adapt run", f"fit source.csv --keep-targets {REGRESSION}"):
         assert emfs("predict run lot.csv -o out.csv")["rmse"] < 0.1
         emfs(f"{again} --no-report")
@@ -92,6 +131,11 @@ def test_standards_are_paired_by_id_and_last(emfs):
     for file, message in {"twice.csv": "twice", "named.csv": "share none of"}.items():
         with pytest.raises(InputError, match=message):
             emfs(f"adapt run lot.csv --standards source.csv {file}")
+    theirs.to_csv("bare.csv", header=False, index=False)
+    wanted = load("run").predict(rows)
+    for flags in ("named.csv --id first", "bare.csv"):
+        emfs(f"adapt run lot.csv --no-report --standards source.csv {flags}")
+        np.testing.assert_allclose(load("run").predict(rows), wanted, atol=1e-4)
 
 
 def test_standards_bridge_a_handheld(emfs):
@@ -102,7 +146,7 @@ def test_standards_bridge_a_handheld(emfs):
     write("source.csv", x, sugar=y)
     truth = spectra(60, 1, mean=7)
     write("lot.csv", handheld(60, 1, 7), sugar=truth[1])
-    write("b.csv", handheld(12, 0, 5))[::-1].to_csv("b.csv", index=False)
+    write("b.csv", handheld(12, 0, 5), operator="A")[::-1].to_csv("b.csv", index=False)
     emfs(f"fit source.csv {REGRESSION} --no-report")
     with pytest.raises(InputError, match=r"--columns shared.*--columns interpolate.*--standards"):
         emfs("adapt run lot.csv")
@@ -120,6 +164,7 @@ def test_standards_bridge_a_handheld(emfs):
 def test_a_target_lacks_a_column_or_has_it_empty(emfs, missing):
     folder = "cases/absent_column"
     flags = f"--label group --columns shared --missing {missing} --kernel poly -o run"
+    flags += " --no-report" * (missing == "drop")
     emfs(f"fit {folder}/source.csv {folder}/target.csv {flags}")
     assert "lacks 1 of the 4 columns: 'd'" in load("run").held_back_
     assert emfs(f"predict run {folder}/target.csv -o lacking.csv")["accuracy"] > 0.9
@@ -134,7 +179,7 @@ def test_a_target_lacks_a_column_or_has_it_empty(emfs, missing):
 
 
 def test_another_grid_is_interpolated_and_never_extrapolated(emfs):
-    folder, flags = "cases/uneven_wavelengths", "--label sugar --task regression --no-report -o run"
+    folder, flags = "cases/uneven_wavelengths", "--label sugar --task regression " + QUICK
     predict = f"predict run {folder}/new_other_grid_with_ids.csv --keep sample -o out.csv"
     emfs(f"fit {folder}/cal_with_label.csv --columns interpolate {flags}")
     with pytest.raises(InputError, match=r"extrapolation to give 4 .*: 900, 902, 903, 905"):

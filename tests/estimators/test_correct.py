@@ -85,6 +85,23 @@ def test_every_door_and_container_gives_the_same_rows(model, target, tmp_path):
     )
 
 
+def test_a_frames_types_nulls_and_repeated_further_names_stay(model, target):
+    narrow = target.astype({"a": "f4", "b": "f4"})
+    twice = pd.concat([narrow, narrow["sample"]], axis=1)
+    assert model.correct(twice).dtypes.equals(twice.dtypes)
+    polar = pl.DataFrame(target.to_dict("list")).cast({"a": pl.Float32, "b": pl.Float32})
+    polar[3, "a"] = None
+    found = model.correct(polar)
+    assert (found.schema, found["a"].is_null().arg_true().to_list()) == (polar.schema, [3])
+
+
+def test_a_target_without_rows_says_that_it_corrects_none():
+    shares = {"case": 0.5, "control": 0.3, "other": 0.2}
+    model = EMFSClassifier(**QUICK, target_shares=shares).fit(X[:100], Y[:100])
+    with pytest.warns(AdaptationWarning, match="not corrected"):
+        model.correct(other_lab(TRUE))
+
+
 def test_arrays_keep_their_kind_their_digits_and_their_gaps():
     source, rows = X.to_numpy() + 1e8, other_lab(TRUE).to_numpy() + 1e8
     model = EMFSClassifier(**QUICK).fit(source, Y, X_target=rows)
@@ -127,7 +144,7 @@ def test_a_regression_removes_an_instruments_offset_and_keeps_a_real_change():
 
 
 def test_rows_of_no_known_domain_are_refused(model, target):
-    with pytest.raises(InputError, match="Name one of 'b', 0"):
+    with pytest.raises(InputError, match="knows 'b', 0"):
         model.correct(target, "c")
     pd.testing.assert_frame_equal(model.correct(target, 0), target)
 

@@ -101,6 +101,12 @@ def test_a_fit_gives_such_a_target_all_of_a_large_source(monkeypatch):
     assert model.feature_importances_[2:4].tolist() == [0, 0]
 
 
+def test_a_frames_numbered_columns_count_as_names():
+    source, rows = (own.set_axis(range(6), axis=1) for own in (X, ROWS))
+    model = EMFSClassifier(**QUICK, columns="shared").fit(source, Y, X_target=rows.drop(columns=2))
+    assert model.score(rows.drop(columns=2), TRUTH) > 0.9
+
+
 def test_a_target_with_none_of_the_columns_is_refused():
     model = EMFSClassifier(**QUICK, columns="shared")
     with pytest.raises(InputError, match=r"lacks 6 .*standards"):
@@ -125,6 +131,8 @@ def test_another_grid_is_interpolated_at_every_door(tmp_path):
         model.predict(same.iloc[:, 2:])
     with pytest.raises(InputError, match="nothing between 938 and 980"):
         model.predict(same.drop(columns=same.columns[20:40]))
+    with pytest.raises(InputError, match="extrapolation to give 39"):
+        model.predict(same.drop(columns=same.columns[np.r_[20:40, 41:60]]))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -79,9 +79,10 @@ def test_a_turned_sensor_is_turned_back():
 
 
 def test_wholly_other_columns_are_bridged_at_every_door(model, tmp_path):
-    rows = handheld(60, 1, mean=7)
+    rows, known = handheld(60, 1, mean=7), {"sugar": spectra(10, 5)[1], "id": range(10)}
     told = model.adapt_to(LOT, name="bench", standards=PAIR)
-    told = told.adapt_to(rows, name="handheld", standards=(PAIR[0], handheld(10, 5)))
+    pair = PAIR[0].assign(**known), handheld(10, 5).assign(**known)  # neither is a measurement
+    told = told.adapt_to(rows, name="handheld", standards=pair)
     wanted = told.predict(rows)
     assert rmse(wanted, TRUTH) < 0.1
     found = told.correct(rows.assign(sample=range(60)))
@@ -97,6 +98,8 @@ def test_wholly_other_columns_are_bridged_at_every_door(model, tmp_path):
     np.testing.assert_allclose(told.predict(da.from_array(rows.to_numpy(), 25)).compute(), wanted)
     with pytest.raises(InputError, match=r"NaN at row 0 .*'band_905'"):
         told.predict(rows.assign(band_905=np.nan))
+    with pytest.raises(InputError, match="that its standards have: 'band_905'"):
+        told.predict(rows.iloc[:, 1:])
     runtime = pytest.importorskip("onnxruntime")
     for name, own in {"handheld": rows, "bench": LOT}.items():
         assert export(told, tmp_path / "m.onnx", target=name)["columns"] == list(own)
@@ -117,6 +120,28 @@ def test_standards_of_one_of_several_sources():
 def test_mispaired_standards_are_noticed(model):
     with pytest.warns(AdaptationWarning, match="paired rightly"):
         model.adapt_to(LOT, standards=(PAIR[0], PAIR[1].to_numpy()[::-1]))
+    with pytest.warns(AdaptationWarning, match="source's come first"):
+        model.adapt_to(LOT, standards=PAIR[::-1])
+
+
+@pytest.mark.parametrize("noise", [0, 0.003])
+def test_replicates_of_one_sample_give_its_offsets(model, noise):
+    errors = noise * np.random.default_rng(0).normal(size=(2, 6, 80))
+    ours, theirs = (own.iloc[[0] * 6] for own in PAIR)
+    ours, theirs = ours + errors[0], theirs + 5 * errors[1]
+    found = model.adapt_to(LOT, standards=(ours, theirs)).correct(LOT)
+    np.testing.assert_allclose(found, LOT + (ours - theirs).mean(), atol=1e-9)
+    with pytest.raises(InputError, match=r"at least 3 samples|nearly alike"):
+        model.adapt_to(LOT.add_prefix("w"), standards=(ours, theirs.add_prefix("w")))
+
+
+def test_a_flag_stays_while_other_columns_are_unmixed():
+    rng = np.random.default_rng(0)
+    ours = np.c_[rng.normal(size=(20, 3)), rng.integers(2, size=20)]
+    theirs = np.c_[ours[:, [1, 2, 0]] + rng.normal(0, 0.05, (20, 3)), ours[:, 3]]
+    found = solver.between_same_columns(ours, theirs, solver.Variation.of(ours))(theirs)
+    assert rmse(found, ours) < 0.1
+    np.testing.assert_array_equal(found[:, 3], ours[:, 3])
 
 
 @pytest.mark.parametrize(

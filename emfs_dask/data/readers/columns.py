@@ -22,7 +22,7 @@ import numpy as np
 
 from emfs_dask.data.cells import fold, is_number, is_text, listing, name_key, quoted, tidy
 from emfs_dask.data.options import ROLES, Columns, ReadOptions
-from emfs_dask.data.readers.files import DATA_NAME, InputFile
+from emfs_dask.data.readers.files import DATA_NAME, FILE_COLUMN, InputFile
 from emfs_dask.data.readers.opened import Column, FileRows, OpenFile
 from emfs_dask.errors import AdaptationWarning, InputError
 
@@ -177,7 +177,20 @@ def assign_roles(
                 f"{file}, column {quoted(roles.title(column))}: it holds categories, where the "
                 "source had numbers. Give --categorical for both, or for neither."
             )
-    return replace(roles, categorical=places, dates=dates)
+    roles = replace(roles, categorical=places, dates=dates)
+    return replace(roles, kept=_all_others(finder, roles, options)) if options.keeps_all else roles
+
+
+def _all_others(finder: Finder, roles: Roles, options: ReadOptions) -> list[Column]:
+    """Every column but the numeric features, and the others that are dropped."""
+    table, features = finder.table, set(roles.features)
+    left_out = {*finder.many(options.drop, "--drop", required=False)} - features
+    left_out.update(roles.numeric)
+    for column, elements in table.lists.items():  # a list is either features, or kept whole
+        left_out.update(elements if features.isdisjoint(elements) else [column, *elements])
+    from_path = [name for name in finder.file.constants if name != FILE_COLUMN]
+    beside = [*(own for own in roles.kept if isinstance(own, str)), *from_path, *table.vectors]
+    return [own for own in [*dict.fromkeys(beside), *range(table.width)] if own not in left_out]
 
 
 def describe(roles: Roles, table: OpenFile) -> dict[str, Any]:
@@ -261,7 +274,7 @@ def _side_roles(
         if found := _role_columns(finder, role, options.specs(role), required):
             beside[role] = found
     keep_flag = "--time, --recording, --trial or --sensor" if options.for_windows else "--keep"
-    kept = finder.many(options.keep, keep_flag, required=True)
+    kept = finder.many(options.keep, keep_flag, required=not options.keeps_all)
     aside = {*kept, *finder.many(options.drop, "--drop", required=is_source)}
     aside.update(finder.many([options.id] if options.id else [], "--id", required=False))
     vouched = frozenset(finder.many(options.use, "--use", required=is_source))
@@ -332,16 +345,16 @@ def _roles_by_name(finder: Finder, options: ReadOptions, names: Sequence[str]) -
 
 
 def _about_other_names(absent: list[str], others: list[str], options: ReadOptions) -> str:
-    ways = (
-        []
-        if options.for_windows or options.columns
-        else [
-            "--columns shared lets a target do without them",
-            "--columns interpolate resamples columns that are numbers, such as wavelengths",
-        ]
-    )
-    ways += ["--standards bridges other columns"] * (not options.for_windows)
-    advice = f" In `emfs fit` and `emfs adapt`, {'; '.join(ways)}." if ways else ""
+    ways = []
+    if not options.columns:
+        ways.append("--columns shared lets a target do without them")
+        ways.append("--columns interpolate resamples columns that are numbers, such as wavelengths")
+    if "bridges" not in options.recipe:
+        ways.append("--standards bridges other columns")
+    advice = f" In `emfs fit` and `emfs adapt`, {'; '.join(ways)}." * bool(ways)
+    if options.recipe.get("bridges"):
+        advice = f" A bridged target needs every column of its standards.{advice}"
+    advice *= not options.for_windows
     is_renamed = options.rename != options.recipe.get("rename", {})
     if not others or is_renamed or all(map(is_number, absent)):
         return advice

@@ -263,6 +263,8 @@ class _Reading:
             for role in self._required:
                 if role not in roles.beside:
                     raise InputError(f"{file} lacks the {role} column that {self._files[0]} has.")
+            if self._options.keeps_all:
+                self._kept_names = [*map(roles.title, roles.kept)]
             if len(roles.kept) != len(self._kept_names):
                 raise InputError(
                     f"--keep matches other columns in {file} than in {self._files[0]}."
