@@ -206,6 +206,7 @@ def plan(
             target_label,
             target_domain=target_domain,
             windows=cutting,
+            standards=standards or (),
         )
     elif shape is not None:
         run = Location.parse(output, options.storage_options)

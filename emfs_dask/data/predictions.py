@@ -45,15 +45,14 @@ def as_plain_text(text: str) -> str:
 
 def csv_text(frame: pd.DataFrame, *, header: bool = True, delimiter: str = ",") -> str:
     """A table as CSV in which no name and no cell can act as a formula."""
-    safe = {}
-    for place, (_, column) in enumerate(frame.items()):
-        if column.dtype.kind not in "biufM":
-            codes, distinct = pd.factorize(column.astype("string"))
-            column = np.array([*map(as_plain_text, distinct), ""], dtype=object)[codes]
-        safe[place] = pd.Series(column).reset_index(drop=True)
+    safe = frame.copy(deep=False)  # the numbers stay in their blocks, however many columns they are
+    for place, kind in enumerate(frame.dtypes):
+        if kind.kind not in "biufM":
+            codes, distinct = pd.factorize(frame.iloc[:, place].astype("string"))
+            safe.isetitem(place, np.array([*map(as_plain_text, distinct), ""], dtype=object)[codes])
     names = [as_plain_text(str(name)) for name in frame.columns]
     # With both characters as the line end, the csv module quotes a cell that holds either.
-    text = pd.DataFrame(safe).to_csv(
+    text = safe.to_csv(
         index=False, header=names if header else False, sep=delimiter, lineterminator="\r\n"
     )
     return re.sub(r'("[^"]*")|\r(?=\n)', r"\1", text) if '"' in text else text.replace("\r\n", "\n")

@@ -401,7 +401,7 @@ class FittedModel:
     def changed_by(self, route: int) -> list[int]:
         transfer, moved = self.result(route).transfer, list(self.correction(route).columns)
         return sorted(
-            {*self.schema.numeric[moved].tolist(), *(transfer.columns if transfer else ())}
+            {*self.schema.numeric[moved].tolist(), *(transfer.changed if transfer else ())}
         )
 
     def as_measured(self, name: Any = None) -> FittedModel:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,20 @@ class Transfer:
         """A gap stays in its own column, and counts as an ordinary value in the others."""
         mixed = np.where(np.isfinite(x), x - self.centre, 0) @ self.left @ self.right + self.shift
         return mixed if self.gains is None else x * self.gains + mixed
+
+    @property
+    def changed(self) -> list[int]:
+        """Those of its ``columns`` that it does not pass through."""
+        if self.gains is None:
+            return list(self.columns)
+        moves = (self.gains != 1) | (self.shift != 0) | self.right.any(axis=0)
+        return np.compress(moves, self.columns).tolist()
+
+    def leaving(self, alone: np.ndarray) -> Transfer:
+        """With the columns of a mask passed through. It is no bridge."""
+        assert self.gains is not None
+        gains = np.where(alone, 1, self.gains)
+        return replace(self, gains=gains, shift=self.shift * ~alone, right=self.right * ~alone)
 
     def is_like(self, other: Any) -> bool:
         return isinstance(other, Transfer) and np.array_equal(self.shift, other.shift)

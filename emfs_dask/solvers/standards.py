@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,18 +53,17 @@ def between_same_columns(ours: np.ndarray, theirs: np.ndarray, source: Variation
     if len(ours) > 2 and is_one_sample(ours, source):
         ours, theirs = ours.mean(axis=0, keepdims=True), theirs.mean(axis=0, keepdims=True)
     gains, spread = _gains(ours, theirs), source.spread
+    is_same = (ours == theirs).all(axis=0)  # such as a flag, or the patient's age
     shift = (ours - theirs * gains).mean(axis=0)
     errors = (theirs * gains + shift - ours) / spread
     options = (_regressed(ours, theirs, own, spread) for own in (gains, np.zeros_like(gains)))
     mixed, left_out = min(options, key=lambda option: option[1])
     if _MIXED * left_out < np.square(errors).sum():
-        assert mixed.gains is not None
-        differs = (ours != theirs).any(axis=0)  # a flag or an age is the same on both, and stays
-        gains = np.where(differs, mixed.gains, 1)
-        return replace(mixed, gains=gains, shift=mixed.shift * differs, right=mixed.right * differs)
+        return mixed.leaving(is_same)
     left, right = _wiener(source, errors)
     centre = (source.mean - shift) / gains
-    return Transfer(gains, shift, centre, left * (gains / spread)[:, None], right * -spread)
+    filtered = Transfer(gains, shift, centre, left * (gains / spread)[:, None], right * -spread)
+    return filtered.leaving(is_same)
 
 
 def is_one_sample(ours: np.ndarray, source: Variation) -> bool:

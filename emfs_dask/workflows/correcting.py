@@ -63,14 +63,14 @@ def correct_files(
             if not is_named and batch.domains is None and own_rows.include(batch):
                 domains[:] = model.sources[0]
             names = distinct_ids(domains) if len(domains) else []
-            x = np.zeros((0, model.schema.n_columns))
-            if names:
-                schema = replace(model.schema_for(names), missing="drop")  # a gap is no error here
-                x = model.corrected(fitted_matrix(schema, batch.matrix, batch.file).values, domains)
             for name in names:
                 if name not in found:
                     found[name] = _describe(model, name, header.features)
                 found[name]["rows"] += int((domains == name).sum())
+            x = np.zeros((0, model.schema.n_columns))
+            if names:
+                schema = replace(model.schema_for(names), missing="drop")  # a gap is no error here
+                x = model.corrected(fitted_matrix(schema, batch.matrix, batch.file).values, domains)
             writer.write_table(header.table(batch, x, as_text=not writer.is_parquet))
             progress.advance()
     return {"rows": writer.n_rows, "columns": model.schema.n_columns, "domains": [*found.values()]}
@@ -112,10 +112,12 @@ class _Header:
             )
         places = pa.array(np.cumsum(~batch.dropped) - 1, mask=batch.dropped)
         x = np.asfortranarray(x, dtype=batch.x.dtype)
-        is_whole = as_text & ((x == x.round()) & (np.abs(x) < 2**53)).all(axis=0)
+        gaps = np.isnan(x)
+        is_whole = as_text & ((x == x.round()) & (np.abs(x) < 2**53) | gaps).all(axis=0)
+        is_whole &= ~gaps.all(axis=0)
         for column, name in self._numeric.items():
-            cells = x[:, column].astype(int) if is_whole[column] else x[:, column]  # 1, not 1.0
-            columns[name] = pa.array(cells, from_pandas=True).take(places)
+            cells = pa.array(x[:, column], from_pandas=True).take(places)
+            columns[name] = cells.cast(pa.int64()) if is_whole[column] else cells  # 1, not 1.0
         for name in self._names - columns.keys():
             columns[name] = pa.nulls(len(places), self._types.get(name, pa.string()))
         return pa.table({name: columns[name] for name in self._names})
@@ -171,7 +173,13 @@ class _SourceRows:
 
 
 def _describe(model: FittedModel, name: Any, titles: Sequence[str]) -> dict[str, Any]:
-    route = model.route(name)
+    if (route := model.route(name)) == len(model.sources):
+        whose = f"The rows of {name!r}" if isinstance(name, str) else "These rows"
+        targets = f" --target-name chooses among {listing(map(str, model.targets))}."
+        raise InputError(
+            f"{whose} are of no known domain, so they cannot be corrected. `emfs adapt` adds a "
+            f"target.{targets if model.targets else ''}"
+        )
     return {
         "name": name,
         "rows": 0,

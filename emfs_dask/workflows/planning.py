@@ -16,10 +16,7 @@ from emfs_dask.cluster.connect import connect, unwinding_on_termination
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.cluster.resources import Resources
 from emfs_dask.data.readers import ReadOptions, read_batches
-from emfs_dask.data.readers.columns import Finder
-from emfs_dask.data.readers.files import choose_files, find_files
-from emfs_dask.data.readers.formats import detect, open_file
-from emfs_dask.data.readers.opened import Request
+from emfs_dask.data.readers.files import find_files
 from emfs_dask.data.windows import WindowRecipe, WindowSettings, read_windows
 from emfs_dask.data.windows.recipe import needing_only
 from emfs_dask.engine.columns import count_values
@@ -35,7 +32,9 @@ from emfs_dask.storage.location import Location
 from emfs_dask.storage.run import Workspace
 from emfs_dask.table.arrays import is_sparse
 from emfs_dask.workflows.sequences import keeping
+from emfs_dask.workflows.standards import read_standards
 from emfs_dask.workflows.targets import (
+    first_file,
     holds_recordings,
     is_raw_source,
     left_for_target,
@@ -148,6 +147,7 @@ def plan_files(
     *,
     target_domain: str | None = None,
     windows: WindowSettings | None = None,
+    standards: Sequence[str] = (),
 ) -> dict[str, Any]:
     """`plan_shape` for what the files hold. Raw recordings count as the windows of a fit."""
     ordered_by, windows = ordered_table(source, options, windows or WindowSettings())
@@ -161,6 +161,8 @@ def plan_files(
     shape = replace(shape, has_target=target is not None and model.adapt)
     if target is not None and model.adapt:
         for_target = replace(options, label=target_label, domain=target_domain)
+        if standards:
+            recipe = read_standards(standards, for_target, recipe).allowed_in(recipe)
         n_rows = _count_target_rows(target, for_target, windows, recipe)
         shape = replace(shape, n_rows=shape.n_rows + n_rows, n_target_rows=n_rows)
     return plan_shape(model, shape, resources, Location.parse(output, options.storage_options))
@@ -262,15 +264,6 @@ def plan_shape(
 def _count_nonzeros(x: Any) -> int:
     """0 for dense rows. A fit may still find them sparse, and then needs less than its plan."""
     return x.nnz if is_sparse(x) else 0
-
-
-@contextmanager
-def first_file(path: str, options: ReadOptions) -> Iterator[tuple[Finder, int]]:
-    """The columns of an input's first file, and the number of its files."""
-    files = choose_files(find_files(path, options.storage_options), options)
-    request = Request(options, files, options.expected_columns(None))
-    with open_file(files[0], request, detect(files[0])) as table:
-        yield Finder(table, files[0]), len(files)
 
 
 def ordered_table(

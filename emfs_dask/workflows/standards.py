@@ -22,8 +22,8 @@ from emfs_dask.estimators.standards import MOST_STANDARDS
 from emfs_dask.model.layout import grid_of
 from emfs_dask.table.arrays import as_dense
 from emfs_dask.table.columns import Matrix
-from emfs_dask.workflows.planning import first_file
 from emfs_dask.workflows.routing import as_typed
+from emfs_dask.workflows.targets import first_file, holds_recordings
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Paired:
 def read_standards(paths: Sequence[str], options: ReadOptions, recipe: Mapping[str, Any]) -> Paired:
     """``recipe`` is a model's input recipe. The source's file may have further samples."""
     reader, (on_source, on_target) = recipe["reader"], map(as_typed, paths)
+    if holds_recordings(paths[0], options, recipe):
+        raise InputError(
+            "--standards takes rows of the model's features, not recordings. Cut each one with "
+            "`emfs windows`, and give those stores."
+        )
     options = replace(options, label=None, domain=None).for_target(reader)
     options = replace(options, missing="pass", keeps_all=True)
     with first_file(paths[0], options) as (one, _), first_file(paths[1], options) as (other, _):
@@ -81,7 +86,8 @@ def _read(path: str, options: ReadOptions) -> Iterator[Batch]:
     keep = (*[FILE_COLUMN] * (n_files > 1), *options.keep)
     if options.id:
         drop = (*options.drop, *options.keep)
-        options, keep = replace(options, keeps_all=False, drop=drop), (options.id,)
+        keep = (options.id,)
+        options = replace(options, keeps_all=False, drop=drop)
     for batch in read_batches(path, replace(options, keep=keep)):
         if options.id:  # which may be a place, such as first, with another name in each file
             batch = replace(batch, kept=batch.kept.select([0]).rename_columns([options.id]))

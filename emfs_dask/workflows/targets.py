@@ -16,7 +16,10 @@ from sklearn.base import is_classifier
 from emfs_dask._version import __version__
 from emfs_dask.data.ingest import ingest
 from emfs_dask.data.readers import ReadOptions, label_text, read_batches
-from emfs_dask.data.readers.files import find_files
+from emfs_dask.data.readers.columns import Finder
+from emfs_dask.data.readers.files import choose_files, find_files
+from emfs_dask.data.readers.formats import detect, open_file
+from emfs_dask.data.readers.opened import Request
 from emfs_dask.data.readers.outside import outside_paths
 from emfs_dask.data.readers.stored import INPUT_ROW
 from emfs_dask.data.windows import WindowRecipe, WindowSettings
@@ -350,6 +353,15 @@ def holds_recordings(path: str, options: ReadOptions, recipe: Mapping[str, Any])
     except InputError:
         return True
     return False
+
+
+@contextmanager
+def first_file(path: str, options: ReadOptions) -> Iterator[tuple[Finder, int]]:
+    """The columns of an input's first file, and the number of its files."""
+    files = choose_files(find_files(path, options.storage_options), options)
+    request = Request(options, files, options.expected_columns(None))
+    with open_file(files[0], request, detect(files[0])) as table:
+        yield Finder(table, files[0]), len(files)
 
 
 def stored_info(path: str, options: ReadOptions) -> dict[str, Any]:

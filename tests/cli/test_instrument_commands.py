@@ -150,6 +150,10 @@ def test_standards_bridge_a_handheld(emfs):
     emfs(f"fit source.csv {REGRESSION} --no-report")
     with pytest.raises(InputError, match=r"--columns shared.*--columns interpolate.*--standards"):
         emfs("adapt run lot.csv")
+    write("other.csv", truth[0])
+    with pytest.raises(InputError, match=r"no known domain.*`emfs adapt`"):
+        emfs("correct run other.csv -o out.csv")
+    emfs(f"plan source.csv lot.csv --standards source.csv b.csv {REGRESSION}")
     emfs("adapt run lot.csv --standards source.csv b.csv")
     assert emfs("predict run lot.csv -o out.csv")["rmse"] < 0.1
     emfs("ask run -n 5 -o ask.csv")

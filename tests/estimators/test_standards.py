@@ -63,6 +63,7 @@ def test_a_batch_of_one_class_stays_that_class():
     gappy = cases.assign(c=np.where(np.arange(100) % 2, np.nan, cases["c"]))
     found = told.correct(gappy)
     assert found["c"].isna().equals(gappy["c"].isna())
+    assert found["smoker"].equals(cases["smoker"])
     np.testing.assert_allclose(found["a"], (cases["a"] - 5) / 2)
 
 
