@@ -352,6 +352,8 @@ def _about_other_names(absent: list[str], others: list[str], options: ReadOption
     if "bridges" not in options.recipe:
         ways.append("--standards bridges other columns")
     advice = f" In `emfs fit` and `emfs adapt`, {'; '.join(ways)}." * bool(ways)
+    if options.columns == "shared":
+        advice = f" Only a target may lack columns, and not all of them.{advice}"
     if options.recipe.get("bridges"):
         advice = f" A bridged target needs every column of its standards.{advice}"
     advice *= not options.for_windows
