@@ -42,8 +42,8 @@ _ASSUMED = (
 )
 _MOVED = (
     "The target's shift was taken for an instrument's offset, and removing it moved the "
-    "predictions, so their mean was assumed. If the population really differs, give target_mean, "
-    "or adapt=False."
+    "predictions, so their mean was assumed. If the population really differs, give standards, "
+    "target_mean, or adapt=False."
 )
 
 

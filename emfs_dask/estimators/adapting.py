@@ -33,7 +33,6 @@ from emfs_dask.estimators.inputs import (
     gather_inputs,
     is_dict,
     marked_targets,
-    require_same_order,
 )
 from emfs_dask.estimators.kept import KeptSource
 from emfs_dask.estimators.later import LaterTargets
@@ -44,6 +43,7 @@ from emfs_dask.estimators.tables import table_of_targets
 from emfs_dask.model.categories import TARGET_ID, is_target_id, plain_id
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.result import Result
+from emfs_dask.model.rows import require_same_order
 from emfs_dask.model.schema import Outputs
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table

@@ -18,9 +18,9 @@ from emfs_dask.engine.sample import Purpose, draw_places, first_drawn, uniform_p
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.columns import complete_rows
 from emfs_dask.estimators.frames import recode
-from emfs_dask.estimators.inputs import Inputs, as_column, is_dict, require_same_order
+from emfs_dask.estimators.inputs import Inputs, as_column, is_dict
 from emfs_dask.model.categories import is_target_id, plain_id
-from emfs_dask.model.rows import filled
+from emfs_dask.model.rows import filled, require_same_order
 from emfs_dask.model.schema import Outputs
 from emfs_dask.table.arrays import as_dask, in_memory
 from emfs_dask.table.columns import Matrix

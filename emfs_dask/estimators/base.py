@@ -29,7 +29,7 @@ from emfs_dask.estimators import settings
 from emfs_dask.estimators.checking import check_batch, nonconformity_of
 from emfs_dask.estimators.columns import POLICIES, with_fills
 from emfs_dask.estimators.effects import with_effects
-from emfs_dask.estimators.inputs import Inputs, require_same_order, usable_rows
+from emfs_dask.estimators.inputs import Inputs, usable_rows
 from emfs_dask.estimators.matrices import known_lengths, store_of
 from emfs_dask.estimators.rowwise import map_rows, matrix_for
 from emfs_dask.estimators.scores import accuracy
@@ -38,6 +38,7 @@ from emfs_dask.estimators.tables import make_table
 from emfs_dask.model.fitted import FittedModel, RowFunction
 from emfs_dask.model.layout import MATCHINGS
 from emfs_dask.model.reduction import N_AXES, N_KEPT, is_wide_and_sparse
+from emfs_dask.model.rows import require_same_order
 from emfs_dask.model.stream import Stream
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.run import open_workspace

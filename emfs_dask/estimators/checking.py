@@ -22,7 +22,7 @@ from emfs_dask.engine.sample import sample_places
 from emfs_dask.errors import InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.answers import MOST_ANSWERS, as_outputs, labelled_rows
-from emfs_dask.estimators.inputs import as_ids, require_same_order
+from emfs_dask.estimators.inputs import as_ids
 from emfs_dask.estimators.matrices import known_lengths
 from emfs_dask.estimators.reduction import sampled_row_cells
 from emfs_dask.estimators.rowwise import answer_of, map_rows, matrix_for
@@ -33,7 +33,7 @@ from emfs_dask.model.fitted import FittedModel, RowFunction
 from emfs_dask.model.novelty import is_unknown
 from emfs_dask.model.profile import HeldOutClasses, HeldOutOutputs
 from emfs_dask.model.result import Result
-from emfs_dask.model.rows import find_gaps, finite_rows, require_finite
+from emfs_dask.model.rows import find_gaps, finite_rows, require_finite, require_same_order
 from emfs_dask.model.schema import Schema
 from emfs_dask.table.block import blanked
 from emfs_dask.table.columns import Matrix

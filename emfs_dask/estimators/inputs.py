@@ -9,7 +9,6 @@ from operator import and_
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import zarr
 from sklearn.utils import column_or_1d
 
@@ -22,6 +21,7 @@ from emfs_dask.estimators.columns import complete_rows
 from emfs_dask.estimators.frames import is_dask_frame
 from emfs_dask.estimators.matrices import as_matrix, checked_zarr, known_lengths, like_source
 from emfs_dask.model.categories import TARGET_ID, is_one_id, is_target_id, plain_id
+from emfs_dask.model.rows import require_same_order
 from emfs_dask.model.schema import Outputs
 from emfs_dask.storage.arrays import StoredArray
 from emfs_dask.storage.rows import RowStore
@@ -121,21 +121,6 @@ def marked_targets(given: Inputs) -> tuple[Matrix | None, Any]:
         return None, None
     marked = replace(matrix, values=select(part.x, ~is_source))
     return marked, select(part.domain, ~is_source)
-
-
-def require_same_order(X: Any, **columns: Any) -> None:
-    """Rows are matched by position, which pandas users do not expect where the indexes differ."""
-    for name, column in columns.items():
-        if isinstance(X, pd.DataFrame) and isinstance(column, pd.Series | pd.DataFrame):
-            ours, theirs = X.index, column.index
-            if len(ours) != len(theirs) or ours.equals(theirs):
-                continue
-            if ours.isin(theirs).all() and theirs.isin(ours).all():
-                raise InputError(
-                    f"The rows and {name} have the same index in different orders. To match them "
-                    f"by index, pass {name}.loc[X.index]. To match them by position, pass "
-                    f"{name}.to_numpy()."
-                )
 
 
 def is_dict(X_target: Any) -> bool:

@@ -20,12 +20,13 @@ from emfs_dask.engine.plan import DataShape, Plan
 from emfs_dask.errors import AdaptationWarning, InputError
 from emfs_dask.estimators import settings
 from emfs_dask.estimators.base import Classifier, found_by_fit
-from emfs_dask.estimators.inputs import gather_inputs, require_same_order
+from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.sequences import as_recordings
 from emfs_dask.landmarks.fit import fit_landmarks
 from emfs_dask.landmarks.recipe import LandmarkConstants, LandmarkRecipe, plan_landmarks
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.result import Result
+from emfs_dask.model.rows import require_same_order
 
 _HEADS = ("ridge", "svm", "knn")
 

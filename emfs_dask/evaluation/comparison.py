@@ -31,7 +31,7 @@ from emfs_dask.engine.runner import compute, tree
 from emfs_dask.errors import InputError
 from emfs_dask.estimators.base import Estimator
 from emfs_dask.estimators.columns import complete_rows
-from emfs_dask.estimators.inputs import gather_inputs, require_same_order
+from emfs_dask.estimators.inputs import gather_inputs
 from emfs_dask.estimators.sequences import as_recordings
 from emfs_dask.estimators.settings import seed_from
 from emfs_dask.estimators.tables import code_column, find_classes
@@ -57,6 +57,7 @@ from emfs_dask.evaluation.splits import (
     require_few_domains,
 )
 from emfs_dask.model.categories import is_one_id, is_target_id, plain_id
+from emfs_dask.model.rows import require_same_order
 from emfs_dask.table.arrays import as_dask, derive, in_memory
 from emfs_dask.table.columns import Coded, Matrix
 

@@ -24,7 +24,7 @@ from emfs_dask.model.correction import Correction, in_container_of
 from emfs_dask.model.linear import NEVER, Ensemble
 from emfs_dask.model.reduction import MOST_PLAIN_COLUMNS
 from emfs_dask.model.result import Result
-from emfs_dask.model.rows import filled, finite_rows, read_rows, require_finite
+from emfs_dask.model.rows import filled, finite_rows, read_rows, require_finite, require_same_order
 from emfs_dask.model.schema import Outputs, Schema
 from emfs_dask.model.smoothing import NO_RECORDING, Filter, Series, Smoothing
 from emfs_dask.model.stream import Stream
@@ -93,10 +93,9 @@ class FittedModel:
         self, X: Any, recording: Any = None, sample_domain: Any = None, *, causal: bool = False
     ) -> np.ndarray:
         """`predict`, smoothed over time. The rows of each ``recording`` and domain are in order."""
-        smoother, values = (
-            self.smoother(causal=causal),
-            self._on_rows(self.values, X, sample_domain),
-        )
+        require_same_order(X, recording=recording)
+        smoother = self.smoother(causal=causal)
+        values = self._on_rows(self.values, X, sample_domain)
         runs = np.zeros(len(values), dtype=np.int64)
         if recording is None and hasattr(X, "chunks"):  # the lazy rows of windows
             recording = getattr(X, "recording", None)
@@ -130,6 +129,7 @@ class FittedModel:
 
     def correct(self, X: Any, sample_domain: Any = None) -> Any:
         """The rows in the source's columns and units, in the container that they came in."""
+        require_same_order(X, sample_domain=sample_domain)
         ids, names = _domains(sample_domain)
         if getattr(ids, "ndim", 0):
             _as_column(ids, "sample_domain", np.shape(X)[0])
@@ -573,6 +573,7 @@ class FittedModel:
         return np.concatenate([result.answered for result in self._results])
 
     def _on_rows(self, function: RowFunction, X: Any, sample_domain: Any) -> np.ndarray:
+        require_same_order(X, sample_domain=sample_domain)
         ids, names = _domains(sample_domain if self.takes_domains else None)
         x = read_rows(X, self.schema_for(names))
         self.warn_of_unknown(names)

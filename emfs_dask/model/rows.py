@@ -123,6 +123,21 @@ def require_width(n_columns: int, schema: Schema, name: str, model: str = "the m
         )
 
 
+def require_same_order(X: Any, **columns: Any) -> None:
+    """Rows are matched by position, which pandas users do not expect where the indexes differ."""
+    for name, column in columns.items():
+        if hasattr(X, "iat") and X.ndim == 2 and hasattr(column, "iat"):
+            ours, theirs = X.index, column.index
+            if len(ours) != len(theirs) or ours.equals(theirs):
+                continue
+            if ours.isin(theirs).all() and theirs.isin(ours).all():
+                raise InputError(
+                    f"The rows and {name} have the same index in different orders. To match them "
+                    f"by index, pass {name}.loc[X.index]. To match them by position, pass "
+                    f"{name}.to_numpy()."
+                )
+
+
 def frame_values(
     frame: Any, categories: Mapping[int, list[str]], dates: Collection[int], name: str
 ) -> np.ndarray:

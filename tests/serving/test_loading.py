@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from lab_data import assay
 from samples import shifted_blobs
 from sklearn.base import is_classifier
 
@@ -106,3 +107,12 @@ def test_load_gives_the_estimator_itself_in_a_fresh_interpreter():
 def test_a_map_is_no_predictor():
     with pytest.raises(InputError, match="holds a PolynomialMap, which makes no predictions"):
         load_predictor(FROZEN / "v2" / "map.zarr")
+
+
+def test_a_predictor_refuses_domains_in_another_order_than_the_rows():
+    x, y = assay(90, 0)
+    predictor = EMFSClassifier(kernel="poly", max_rounds=1).fit(x, y, X_target={"b": x + 1}).model_
+    domains = pd.Series(["b", 0] * 45)[::-1]
+    for method in (predictor.predict, predictor.correct):
+        with pytest.raises(InputError, match="different orders"):
+            method(x, domains)
