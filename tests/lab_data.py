@@ -1,8 +1,16 @@
-"""Invented assays and spectra, for the tests of corrected rows, standards and other columns."""
+"""Invented assays and spectra, and a way to run commands beside the labs' files."""
+
+import json
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from typer.testing import CliRunner
 
+from emfs_dask.cli import app
+
+CASES = Path(__file__).parent / "cases" / "labs"
 CENTRES = 3 * np.array([[1, 0, 0, 1, 0, 0], [0, 1, 0, 1, 0, 0], [0, 0, 1, -1, 0, 0]], dtype=float)
 GRID = np.arange(900, 1060, 2)
 
@@ -37,3 +45,16 @@ def spectra(n_rows, seed, mean=5.0, grid=GRID, other=False):
 
 def rmse(found, truth):
     return float(np.sqrt(np.mean(np.square(np.asarray(found, float) - np.asarray(truth, float)))))
+
+
+def commands_in(folder, monkeypatch):
+    """A function that runs a command there, and gives its JSON."""
+    monkeypatch.chdir(folder)
+    Path("cases").symlink_to(CASES)
+
+    def run(command):
+        done = CliRunner().invoke(app, [*shlex.split(command), "--json"], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout)
+
+    return run

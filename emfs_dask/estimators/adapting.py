@@ -45,6 +45,7 @@ from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.result import Result
 from emfs_dask.model.rows import require_same_order
 from emfs_dask.model.schema import Outputs
+from emfs_dask.model.selected import Selected
 from emfs_dask.table.block import Block
 from emfs_dask.table.table import Table
 
@@ -85,10 +86,10 @@ class EMFSEstimator(TransformerMixin, Estimator):
     __metadata_request__transform: ClassVar = ROW_METADATA
 
     targets_ = of_model("targets_")
-    coef_ = property(lambda self: self.model_.linear[0].T)
-    intercept_ = property(lambda self: self.model_.linear[1])
-    selected_ = property(lambda self: self.model_.selected[0])
-    n_mapped_features_ = property(lambda self: self.model_.selected[1])
+    coef_ = property(lambda self: Selected(self.model_).linear[0].T)
+    intercept_ = property(lambda self: Selected(self.model_).linear[1])
+    selected_ = property(lambda self: Selected(self.model_).indices[0])
+    n_mapped_features_ = property(lambda self: Selected(self.model_).indices[1])
     history_ = property(lambda self: self.model_.result().history)
     held_back_ = of_model("held_back")
 
@@ -329,7 +330,7 @@ class EMFSEstimator(TransformerMixin, Estimator):
 
     def transform(self, X: Any, sample_domain: Any = None, *, allow_source: bool = True) -> Any:
         """The selected features, as (rows, len(selected_))."""
-        return self._map_rows(self.model_.features, X, sample_domain)
+        return self._map_rows(Selected(self.model_).values, X, sample_domain)
 
     def fit_transform(
         self,
@@ -365,7 +366,7 @@ class EMFSEstimator(TransformerMixin, Estimator):
         ``[rescaled]`` mark a map's further ones, and ``[linear]`` a linear term. A rule's
         thresholds are in the target's units.
         """
-        return np.array(self.model_.feature_names(input_features), dtype=object)
+        return np.array(Selected(self.model_).names(input_features), dtype=object)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == self._prior_name:

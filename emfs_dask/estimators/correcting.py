@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,13 @@ import zarr
 
 from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.estimators.frames import is_dask_frame
-from emfs_dask.estimators.inputs import as_ids, require_same_order
+from emfs_dask.estimators.inputs import as_ids
 from emfs_dask.estimators.matrices import checked_zarr, fitted_matrix, known_lengths
 from emfs_dask.estimators.rowwise import distinct_ids, map_chunks
 from emfs_dask.model.categories import is_one_id
+from emfs_dask.model.corrector import Corrector
 from emfs_dask.model.fitted import FittedModel
+from emfs_dask.model.rows import require_same_order
 from emfs_dask.storage.rows import RowStore
 from emfs_dask.table.arrays import as_dask, as_dense
 
@@ -23,43 +24,42 @@ from emfs_dask.table.arrays import as_dask, as_dense
 def correct_rows(model: FittedModel, X: Any, sample_domain: Any, title: str) -> Any:
     require_same_order(X, sample_domain=sample_domain)
     names = distinct_ids(sample_domain)
-    schema = replace(model.schema_for(names), missing="drop")  # a gap is no error here
-    x, changed = fitted_matrix(schema, X, model=title).values, model.changed_columns(names)
-    model.warn_of_uncorrected(names)
+    corrector = Corrector(model, names)
+    x = fitted_matrix(corrector.schema, X, model=title).values
+    corrector.warn_of_uncorrected()
     ids = sample_domain
     if not (ids is None or is_one_id(ids)):
         x = known_lengths(x)
         ids = as_ids(ids, x.shape[0])
-    in_kind = partial(model.corrected_like, schema=schema, changed=changed)
     if is_dask_frame(X):
-        return _by_partition(in_kind, X, x, ids, names[0])
+        return _by_partition(corrector, X, x, ids, names[0])
     if isinstance(X, RowStore):
-        return map_chunks(partial(_stored, model), as_dask(x), ids, names[0])
+        return map_chunks(partial(_stored, corrector), as_dask(x), ids, names[0])
     if is_dask_array(X) or isinstance(X, zarr.Array):
         rows = as_dask(checked_zarr(X, "X") if isinstance(X, zarr.Array) else known_lengths(X))
-        return map_chunks(partial(_chunk, in_kind), rows, ids, names[0])
-    return in_kind(X, np.asarray(ids[:]) if getattr(ids, "shape", ()) else ids)
+        return map_chunks(partial(_chunk, corrector), rows, ids, names[0])
+    return corrector(X, np.asarray(ids[:]) if getattr(ids, "shape", ()) else ids)
 
 
-def _by_partition(in_kind: Any, frame: Any, x: Any, ids: Any, one_id: Any) -> Any:
+def _by_partition(corrector: Corrector, frame: Any, x: Any, ids: Any, one_id: Any) -> Any:
     import dask.dataframe as dd
 
-    meta = in_kind(frame._meta, one_id)
+    meta = corrector(frame._meta, one_id)
     if not getattr(ids, "shape", ()):
-        return frame.map_partitions(partial(in_kind, ids=ids), meta=meta)
+        return frame.map_partitions(partial(corrector, ids=ids), meta=meta)
     pieces = da.asarray(ids[:]).rechunk((x.chunks[0],)).to_delayed()
-    task = dask.delayed(in_kind, traverse=False, pure=False)
+    task = dask.delayed(corrector, traverse=False, pure=False)
     parts = [task(*own) for own in zip(frame.to_delayed(), pieces, strict=True)]
     return dd.from_delayed(
         parts, meta=meta, divisions=frame.divisions if frame.known_divisions else None
     )
 
 
-def _chunk(in_kind: Any, x: Any, ids: Any, _: int | None) -> np.ndarray:
-    return in_kind(as_dense(x), ids)
+def _chunk(corrector: Corrector, x: Any, ids: Any, _: int | None) -> np.ndarray:
+    return corrector(as_dense(x), ids)
 
 
-def _stored(model: FittedModel, x: Any, ids: Any, _: int | None) -> np.ndarray:
+def _stored(corrector: Corrector, x: Any, ids: Any, _: int | None) -> np.ndarray:
     """A store's gaps are infinity."""
-    found = model.corrected(x, ids)
+    found = corrector.values(x, ids)
     return np.where(np.isfinite(found), found, np.nan)

@@ -13,10 +13,11 @@ from emfs_dask.checking.seen import first_copies, row_keys
 from emfs_dask.deferred import da, dask, is_dask_array
 from emfs_dask.engine.columns import count_values
 from emfs_dask.errors import AdaptationWarning
-from emfs_dask.estimators.inputs import as_column, as_ids, require_same_order
+from emfs_dask.estimators.inputs import as_column, as_ids
 from emfs_dask.estimators.matrices import fitted_matrix, known_lengths
 from emfs_dask.model.categories import is_one_id
 from emfs_dask.model.fitted import FittedModel, RowFunction
+from emfs_dask.model.rows import require_same_order
 from emfs_dask.solvers.blas import single_blas_thread
 from emfs_dask.table.arrays import as_dask, sparse_rows
 from emfs_dask.table.columns import Matrix

@@ -14,12 +14,11 @@ from emfs_dask.emfs.source import SourceFit
 from emfs_dask.engine.columns import take
 from emfs_dask.engine.progress import current_progress
 from emfs_dask.errors import InputError
-from emfs_dask.estimators.inputs import require_same_order
 from emfs_dask.estimators.matrices import as_matrix, fitted_matrix, known_lengths
 from emfs_dask.model.layout import grid_of, listed
 from emfs_dask.model.profile import HeldOutOutputs
 from emfs_dask.model.result import Result
-from emfs_dask.model.rows import column_names, is_numbered, other_frame
+from emfs_dask.model.rows import column_names, is_numbered, other_frame, require_same_order
 from emfs_dask.model.schema import Schema
 from emfs_dask.model.transfer import Transfer
 from emfs_dask.solvers.standards import (

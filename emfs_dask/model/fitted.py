@@ -20,7 +20,8 @@ from emfs_dask.model.categories import (
     plain_id,
 )
 from emfs_dask.model.conformal import HOW_TO_CALIBRATE, bound, intervals_within, sets_within
-from emfs_dask.model.correction import Correction, in_container_of
+from emfs_dask.model.correction import Correction
+from emfs_dask.model.corrector import Corrector
 from emfs_dask.model.linear import NEVER, Ensemble
 from emfs_dask.model.reduction import MOST_PLAIN_COLUMNS
 from emfs_dask.model.result import Result
@@ -133,8 +134,9 @@ class FittedModel:
         ids, names = _domains(sample_domain)
         if getattr(ids, "ndim", 0):
             _as_column(ids, "sample_domain", np.shape(X)[0])
-        self.warn_of_uncorrected(names)
-        return self.corrected_like(X, ids, self.schema_for(names), self.changed_columns(names))
+        corrector = Corrector(self, names)
+        corrector.warn_of_uncorrected()
+        return corrector(X, ids)
 
     def window_features(
         self, samples: Any, *, time: Any = None, rate: float | None = None, like: Any = None
@@ -333,7 +335,7 @@ class FittedModel:
             route = self.route()
         return max(route - len(self.sources), 0)
 
-    def _by_route(self, routes: np.ndarray) -> Iterator[tuple[int, Any, np.ndarray]]:
+    def by_route(self, routes: np.ndarray) -> Iterator[tuple[int, Any, np.ndarray]]:
         """For each model that is needed: its place, its rows, and their domains within it."""
         domains = np.minimum(routes, len(self.sources))
         if (routes == routes[0]).all():
@@ -388,17 +390,8 @@ class FittedModel:
             )
         return found
 
-    def warn_of_uncorrected(self, names: Iterable[Any]) -> None:
-        for name in names:
-            if why := self.correction(self.route(name)).held_back:
-                message = self.titled(self.target_named(name), why)
-                warnings.warn(message, AdaptationWarning, stacklevel=3)
-
-    def changed_columns(self, names: Iterable[Any]) -> list[int]:
-        """The positions of the source's columns that `corrected` changes for these domains."""
-        return sorted({c for name in names for c in self.changed_by(self.route(name))})
-
     def changed_by(self, route: int) -> list[int]:
+        """The positions of the source's columns that `correct` changes on a route."""
         transfer, moved = self.result(route).transfer, list(self.correction(route).columns)
         return sorted(
             {*self.schema.numeric[moved].tolist(), *(transfer.changed if transfer else ())}
@@ -408,29 +401,6 @@ class FittedModel:
         """With only this target, whose rows no longer go through the transfer of its standards."""
         own = self.only(target := self.target_named(name))
         return replace(own, targets={target: replace(own.result(), transfer=None)})
-
-    def corrected(self, x: Any, ids: Any = None) -> np.ndarray:
-        """Of rows in memory, as `apply` takes them. Gaps and the codes of categories stay."""
-        out, numeric = np.array(self._as_float(x)), self.schema.numeric
-        routes, offsets = self.routes(ids, len(out)), self.schema.encoded_offsets[: len(numeric)]
-        for route in np.unique(routes).tolist():
-            correction, result, own = (
-                self.correction(route),
-                self.result(route),
-                out[routes == route],
-            )
-            if result.transfer:
-                columns = list(result.transfer.columns)
-                own[:, columns] = result.as_source(own)[:, columns]
-            if moved := list(correction.columns):
-                own[:, numeric[moved]] = (correction(own[:, numeric] - offsets) + offsets)[:, moved]
-            out[routes == route] = own
-        return out
-
-    def corrected_like(self, X: Any, ids: Any, schema: Schema, changed: Sequence[int]) -> Any:
-        """`correct`, for some of the rows that `schema_for` and `changed_columns` were told of."""
-        schema = replace(schema, missing="drop")  # a gap is no error here
-        return in_container_of(X, self.corrected(read_rows(X, schema), ids), changed, schema)
 
     # From rows to results
 
@@ -475,7 +445,7 @@ class FittedModel:
     def scores(self, x: np.ndarray, routes: np.ndarray) -> np.ndarray:
         """A `RowFunction`: (rows, classes) scores, or (rows, outputs) predictions."""
         out = np.empty((len(x), self.outputs.count))
-        for place, rows, domains in self._by_route(routes):
+        for place, rows, domains in self.by_route(routes):
             found, floor = self.models[place].scores(x[rows], domains), self._results[place].floor
             out[rows] = found if floor is None else np.maximum(found, floor)
         return out
@@ -483,7 +453,7 @@ class FittedModel:
     def probabilities(self, x: np.ndarray, routes: np.ndarray) -> np.ndarray:
         """A `RowFunction`."""
         logits = self.scores(x, routes)
-        for place, rows, _ in self._by_route(routes):
+        for place, rows, _ in self.by_route(routes):
             logits[rows] /= self._results[place].temperature
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
@@ -528,7 +498,7 @@ class FittedModel:
     def novelties(self, x: np.ndarray, routes: np.ndarray) -> np.ndarray:
         """A `RowFunction`."""
         out = np.empty(len(x))
-        for place, rows, domains in self._by_route(routes):
+        for place, rows, domains in self.by_route(routes):
             result, logits = self._results[place], None
             if result.profile is None or result.profile.novelty is None:
                 raise InputError(
@@ -605,51 +575,6 @@ class FittedModel:
             return np.zeros((1, self.schema.n_columns)), np.zeros_like(routes)
         taken, of_row = np.unique(routes, return_inverse=True)
         return np.array([*map(self.means, taken.tolist())]), of_row
-
-    # The selected features. Those of several targets stand side by side, each followed by a 1
-    # that carries its intercept, and a row has zeros in all but its own.
-
-    @cached_property
-    def linear(self) -> tuple[np.ndarray, np.ndarray]:
-        """(features, outputs) weights and (outputs,) intercept, which turn `features` to scores."""
-        if len(self.targets) < 2:
-            return self.models[-1].weights, self.models[-1].intercept
-        weights = np.vstack([own for m in self.models for own in (m.weights, m.intercept)])
-        return weights, np.zeros(weights.shape[1])
-
-    @property
-    def selected(self) -> tuple[np.ndarray, int]:
-        """The features' indices when the whole maps are laid side by side, and those maps' size."""
-        if len(self.targets) < 2:
-            return self.models[-1].selected, self.models[-1].n_mapped
-        firsts = np.cumsum([0, *(model.n_mapped + 1 for model in self.models)])
-        own = (np.append(model.selected, model.n_mapped) for model in self.models)
-        found = [first + some for first, some in zip(firsts, own, strict=False)]
-        return np.concatenate(found), int(firsts[-1])
-
-    def features(self, x: np.ndarray, routes: np.ndarray) -> np.ndarray:
-        """A `RowFunction`. An only target shares its features with the sources' rows."""
-        if len(self.targets) < 2:
-            return self.models[-1].features(x, np.minimum(routes, len(self.sources)))
-        ends = np.cumsum([0, *(len(model.selected) + 1 for model in self.models)])
-        out = np.zeros((len(x), ends[-1]), dtype=x.dtype)
-        for place, rows, domains in self._by_route(routes):
-            first, last = ends[place], ends[place + 1] - 1
-            out[rows, first:last] = self.models[place].features(x[rows], domains)
-            out[rows, last] = 1
-        return out
-
-    def feature_names(self, columns: Sequence[str] | None = None) -> list[str]:
-        """From the names of the input's columns."""
-        encoded = self.schema.encoded_names(columns)
-        if len(self.targets) < 2:
-            return self.models[-1].names(encoded, self.schema)
-        labels = ["shared", *(f"target {name}" for name in self.targets)]
-        return [
-            f"{name} [{label}]"
-            for model, label in zip(self.models, labels, strict=True)
-            for name in (*model.names(encoded, self.schema), "intercept")
-        ]
 
     # Storing
 

@@ -23,6 +23,7 @@ from emfs_dask.estimators.matrices import fitted_matrix
 from emfs_dask.model.base import ROW_STEP, steps
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.model.linear import Ensemble
+from emfs_dask.model.selected import Selected
 from emfs_dask.report import sections
 from emfs_dask.report.advice import worst_first
 from emfs_dask.report.columns import describe_columns, describe_correction, describe_importance
@@ -266,7 +267,7 @@ def _describe_map(
         predicted = target.apply(partial(_likeliest, model))[:, 0]
         labels = np.append(labels, predicted.astype(labels.dtype))
     ensemble = model.result().model
-    mapped = model.features if isinstance(ensemble, Ensemble) else model.scores
+    mapped = Selected(model).values if isinstance(ensemble, Ensemble) else model.scores
     # They are the most that a report holds. A classifier's are bounded, so float32 will do.
     dtype = np.float64 if classes is None else np.float32
     pieces = steps(0, len(x), ROW_STEP)
@@ -284,14 +285,14 @@ def _describe_map(
 
 def _describe_features(model: FittedModel, features: np.ndarray, y: np.ndarray) -> Section:
     """A feature's weight is how far it moves the outputs, or the class scores apart."""
-    (coefficients, _), (selected, n_mapped) = model.linear, model.selected
+    (coefficients, _), (selected, n_mapped) = Selected(model).linear, Selected(model).indices
     if model.outputs.classes is None:  # each output in its own deviations
         coefficients = coefficients / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
     elif coefficients.shape[1] > 1:
         coefficients = coefficients - coefficients.mean(axis=1, keepdims=True)
     spreads = [part.std(axis=0, dtype=float) for part in np.array_split(features, 8, axis=1)]
     weights = np.concatenate(spreads) * np.linalg.norm(coefficients, axis=1)
-    order, names = np.argsort(-weights, kind="stable")[:_MOST_FEATURES], model.feature_names()
+    order, names = np.argsort(-weights, kind="stable")[:_MOST_FEATURES], Selected(model).names()
     terms = model.result().ensemble.terms
     return {
         "on_axes": any(term.model.embedding.axes is not None for term in terms),

@@ -21,6 +21,7 @@ from emfs_dask.errors import InputError
 from emfs_dask.estimators.adapting import EMFSEstimator
 from emfs_dask.estimators.matrices import fitted_matrix
 from emfs_dask.estimators.rowwise import distinct_ids
+from emfs_dask.model.corrector import Corrector
 from emfs_dask.model.fitted import FittedModel
 from emfs_dask.workflows.predicting import BatchRouter, model_inputs
 from emfs_dask.workflows.routing import input_name
@@ -46,6 +47,8 @@ def correct_files(
             f"A {type(estimator).__name__} corrects no rows. `emfs fit` makes one that does."
         )
     model, progress = replace(estimator.model_, adapts=False), current_progress()
+    if options.missing and options.missing != model.schema.missing:
+        raise InputError("`emfs correct` keeps every row and every gap. Leave out --missing.")
     inputs = [path, *outside_paths(options), *windows.outside_paths(options.storage_options)]
     if not holds_recordings(path, options, model.input_recipe):
         files = choose_files(find_files(path, options.storage_options), options)
@@ -58,7 +61,7 @@ def correct_files(
     progress.start("Correcting")
     with PredictionWriter(output, inputs=inputs, storage_options=options.storage_options) as writer:
         for batch in model_inputs(model, path, options, windows):
-            header = header or _Header(model, batch)
+            header = header or _Header(model, batch, options)
             _, domains = router.route(batch)
             if not is_named and batch.domains is None and own_rows.include(batch):
                 domains[:] = model.sources[0]
@@ -69,8 +72,9 @@ def correct_files(
                 found[name]["rows"] += int((domains == name).sum())
             x = np.zeros((0, model.schema.n_columns))
             if names:
-                schema = replace(model.schema_for(names), missing="drop")  # a gap is no error here
-                x = model.corrected(fitted_matrix(schema, batch.matrix, batch.file).values, domains)
+                corrector = Corrector(model, names)
+                rows = fitted_matrix(corrector.schema, batch.matrix, batch.file)
+                x = corrector.values(rows.values, domains)
             writer.write_table(header.table(batch, x, as_text=not writer.is_parquet))
             progress.advance()
     return {"rows": writer.n_rows, "columns": model.schema.n_columns, "domains": [*found.values()]}
@@ -79,7 +83,7 @@ def correct_files(
 class _Header:
     """The columns to write: the first file's, in its order if it has all of the source's."""
 
-    def __init__(self, model: FittedModel, first: Batch) -> None:
+    def __init__(self, model: FittedModel, first: Batch, options: ReadOptions) -> None:
         schema, recipe = model.schema, first.recipe
         numbers = [str(place + 1) for place in range(schema.n_columns)]
         given = recipe.get("features", [])
@@ -100,6 +104,8 @@ class _Header:
         self._names = [*(name for name in kept if name not in features), *features]
         if features.keys() <= in_file.keys():
             self._names.sort(key=lambda name: in_file.get(name, -1))
+        dropped = {name_key(name) for spec in options.drop for name in spec.split(",")}
+        self._unwanted = {name for name in features if name_key(name) in dropped}
         self._types = {name: cells.type for name, cells in kept.items()}
 
     def table(self, batch: Batch, x: np.ndarray, *, as_text: bool) -> pa.Table:
@@ -120,7 +126,7 @@ class _Header:
             columns[name] = cells.cast(pa.int64()) if is_whole[column] else cells  # 1, not 1.0
         for name in self._names - columns.keys():
             columns[name] = pa.nulls(len(places), self._types.get(name, pa.string()))
-        return pa.table({name: columns[name] for name in self._names})
+        return pa.table({name: columns[name] for name in self._names if name not in self._unwanted})
 
     def _kept(self, batch: Batch) -> dict[str, Any]:
         """By names that differ from each other, and from those of the numeric features."""
@@ -184,6 +190,6 @@ def _describe(model: FittedModel, name: Any, titles: Sequence[str]) -> dict[str,
         "name": name,
         "rows": 0,
         "is_source": route < len(model.sources),
-        "changed_columns": [titles[column] for column in model.changed_columns([name])],
+        "changed_columns": [titles[column] for column in model.changed_by(route)],
         "held_back": model.correction(route).held_back,
     }

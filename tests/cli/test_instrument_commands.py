@@ -1,35 +1,22 @@
 """``emfs correct``, ``--standards`` and ``--columns``."""
 
-import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from lab_data import assay, other_lab, rmse, spectra, with_codes
-from typer.testing import CliRunner
+from lab_data import assay, commands_in, other_lab, rmse, spectra, with_codes
 
 from emfs_dask import load
-from emfs_dask.cli import app
 from emfs_dask.errors import InputError
 
-CASES = Path(__file__).parents[1] / "cases" / "labs"
 QUICK = "--kernel poly --max-rounds 2 --no-report -o run"
 REGRESSION = "--label sugar --task regression --keep sample --max-rounds 2 -o run"
 
 
 @pytest.fixture
 def emfs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("cases").symlink_to(CASES)
-
-    def run(command):
-        done = CliRunner().invoke(app, [*shlex.split(command), "--json"], catch_exceptions=False)
-        assert done.exit_code == 0, done.output
-        return json.loads(done.stdout)
-
-    return run
+    return commands_in(tmp_path, monkeypatch)
 
 
 def write(name, x, **columns):
@@ -55,7 +42,10 @@ def test_corrected_files_differ_only_in_the_shifted_columns(emfs):
     found, given = as_typed("out.csv"), as_typed("later.csv")
     assert list(found) == list(given)
     pd.testing.assert_frame_equal(found.drop(columns=["a", "b"]), given.drop(columns=["a", "b"]))
-    emfs("correct run later.csv -o out.parquet")
+    with pytest.raises(InputError, match="Leave out --missing"):
+        emfs("correct run later.csv --missing drop -o out.csv")
+    emfs("correct run later.csv --drop e,group -o out.parquet")
+    assert list(pd.read_parquet("out.parquet")) == list(given.drop(columns=["e", "group"]))
     wanted = load("run").correct(target)[["a", "b"]]
     np.testing.assert_allclose(pd.read_parquet("out.parquet")[["a", "b"]], wanted, rtol=1e-6)
     assert rmse(wanted.drop(4), rows[["a", "b"]].drop(4)) < 0.25

@@ -1,35 +1,23 @@
 """What a run was told about its files still holds for those that it is given later."""
 
-import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from lab_data import CASES, commands_in
 
 from emfs_dask import load
-from emfs_dask.cli import app
 from emfs_dask.errors import InputError
 from emfs_dask.storage.location import Location
 from emfs_dask.storage.run import Run
 
-CASES = Path(__file__).parents[1] / "cases" / "labs"
 QUICK = "--kernel poly -o run"
 
 
 @pytest.fixture
 def emfs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("cases").symlink_to(CASES)
-
-    def run(command):
-        done = CliRunner().invoke(app, [*shlex.split(command), "--json"], catch_exceptions=False)
-        assert done.exit_code == 0, done.output
-        return json.loads(done.stdout)
-
-    return run
+    return commands_in(tmp_path, monkeypatch)
 
 
 def test_codes_and_a_layout_reach_a_later_target_through_a_store(emfs):
