@@ -98,7 +98,7 @@ def instruments():
 
 
 def piecewise(ours, theirs, target, reach, rank):
-    """Piecewise direct standardisation (Wang, Veltkamp and Kowalski 1991), with an offset."""
+    """Piecewise direct standardisation, with an offset."""
     ours, theirs, target = (own.to_numpy(float) for own in (ours, theirs, target))
     found, mean = np.empty_like(target), theirs.mean(axis=0)
     for column in range(ours.shape[1]):

@@ -73,7 +73,7 @@ def is_one_sample(ours: np.ndarray, source: Variation) -> bool:
 
 
 def between_other_columns(ours: np.ndarray, theirs: np.ndarray, source: Variation) -> Transfer:
-    """Direct standardisation (Wang, Veltkamp and Kowalski 1991), as a ridge regression."""
+    """Direct standardisation, as a ridge regression."""
     return _regressed(ours, theirs, None, source.spread)[0]
 
 
