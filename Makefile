@@ -15,6 +15,7 @@ endif
 PORTABILITY = tests/data tests/storage tests/model tests/solvers tests/engine \
 	tests/emfs/test_against_dense.py tests/estimators/test_tables.py tests/cluster/test_checks.py \
 	tests/cluster/test_waiting.py tests/serving/test_onnx.py \
+	tests/estimators/test_correct.py tests/estimators/test_other_columns.py \
 	tests/report/test_regression.py tests/test_examples.py tests/test_public_interface.py
 
 .PHONY: demo docs test test-cluster test-install test-oldest test-portability lint clean

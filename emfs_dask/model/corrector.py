@@ -83,7 +83,13 @@ def _in_container_of(X: Any, corrected: np.ndarray, changed: Sequence[int], sche
             {str(columns[place].label): values[:, column] for column, place in new.items()},
             backend=narwhals.get_native_namespace(frame),
         )
-        made = made.select(narwhals.all().fill_nan(None)) if new else made  # a gap is null here
+        gaps = (
+            made.columns[place]
+            for place, column in enumerate(new)
+            if np.isnan(values[:, column]).any()
+        )
+        for column in map(narwhals.col, gaps):  # a gap is null here
+            made = made.with_columns(narwhals.when(~column.is_nan()).then(column))
         kept = frame.select(own.label for own in columns if own.column is None)
         both = narwhals.concat([kept, made], how="horizontal") if kept.columns else made
         return (both if new else frame).select(str(own.label) for own in columns).to_native()
@@ -94,7 +100,7 @@ def _in_container_of(X: Any, corrected: np.ndarray, changed: Sequence[int], sche
     values = pd.DataFrame(corrected[:, list(new)], index=X.index)
     values = values.astype(kind) if kind.kind == "f" and kind.itemsize >= 4 else values
     others = {own.place: place for place, own in enumerate(columns) if own.column is None}
-    out = pd.concat([X.iloc[:, list(others)], values], axis=1)
+    out = pd.concat([own for own in (X.iloc[:, list(others)], values) if own.shape[1]], axis=1)
     out = out.iloc[:, np.argsort([*others.values(), *new.values()])]
     return out.set_axis(X.columns if layout is None else [own.label for own in columns], axis=1)
 
