@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,6 +26,25 @@ from emfs_dask.cli.settings import KnownOfTarget
 from emfs_dask.cluster.options import ClusterOptions
 from emfs_dask.data.options import ReadOptions, WindowSettings
 from emfs_dask.errors import InputError
+
+TableOption = Annotated[
+    str, typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV or Parquet; - is stdout.")
+]
+
+
+def _require_file(path: str | None, what: str, *, as_json: bool) -> None:
+    if as_json and path == "-":
+        raise InputError(f"--json prints to stdout, so name a file for {what}.")
+
+
+def _result_beside(
+    outputs: list[str | None], fields: dict[str, Any], text: str, *, as_json: bool
+) -> None:
+    """If one of the ``outputs`` has taken stdout, the text goes to stderr."""
+    if "-" in outputs:
+        say(text)
+    else:
+        result(fields, text, as_json=as_json)
 
 
 @with_groups
@@ -105,8 +124,7 @@ def ask(
     from emfs_dask.cli.verdicts import summarize_questions
     from emfs_dask.workflows import asking
 
-    if as_json and output == "-":
-        raise InputError("--json prints to stdout, so name a file for the rows with -o.")
+    _require_file(output, "the rows with -o", as_json=as_json)
     written = asking.ask(
         run,
         data,
@@ -119,10 +137,7 @@ def ask(
         display=TERMINAL,
     )
     fields, text = summarize_questions(written, run, data, output, target_name)
-    if output == "-":
-        say(text)
-    else:
-        result(fields, text, as_json=as_json)
+    _result_beside([output], fields, text, as_json=as_json)
 
 
 _TOO_RISKY = 3  # 1 is a crash, and 2 is bad input
@@ -191,10 +206,7 @@ def predict(
     run: RunArgument,
     data: Annotated[str, typer.Argument(help="Rows of the targets, or their raw recordings.")],
     *,
-    output: Annotated[
-        str,
-        typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV or Parquet; - is stdout."),
-    ] = "-",
+    output: TableOption = "-",
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
@@ -225,10 +237,8 @@ def predict(
     from emfs_dask.workflows.predicting import predict_files
     from emfs_dask.workflows.runs import known_name
 
-    if as_json and bouts == "-":
-        raise InputError("--json prints to stdout, so name a file for --bouts.")
-    if as_json and output == "-":
-        raise InputError("--json prints to stdout, so name a file for the predictions with -o.")
+    _require_file(bouts, "--bouts", as_json=as_json)
+    _require_file(output, "the predictions with -o", as_json=as_json)
     model = load(run, storage_options=options.storage_options)
     group = known_name(model, Location.parse(run, options.storage_options), data)
     with connect_if_asked(cluster) as client, showing_progress():
@@ -246,11 +256,7 @@ def predict(
             over_time=OverTime(smooth, causal, bouts),
             client=client,
         )
-    text = summarize_predictions(counts)
-    if "-" in (output, bouts):
-        say(text)
-    else:
-        result(counts, text, as_json=as_json)
+    _result_beside([output, bouts], counts, summarize_predictions(counts), as_json=as_json)
 
 
 @with_groups
@@ -258,10 +264,7 @@ def correct(
     run: RunArgument,
     data: Annotated[str, typer.Argument(help="Rows of the targets or of the sources.")],
     *,
-    output: Annotated[
-        str,
-        typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV or Parquet; - is stdout."),
-    ] = "-",
+    output: TableOption = "-",
     target_name: KnownTargetOption = None,
     options: ReadOptions,
     cutting: WindowSettings,
@@ -274,18 +277,14 @@ def correct(
     from emfs_dask.workflows.correcting import correct_files
     from emfs_dask.workflows.runs import known_name
 
-    if as_json and output == "-":
-        raise InputError("--json prints to stdout, so name a file for the rows with -o.")
+    _require_file(output, "the rows with -o", as_json=as_json)
     model = load(run, storage_options=options.storage_options)
     group = known_name(model, Location.parse(run, options.storage_options), data)
     with showing_progress():
         found = correct_files(
             model, data, output, options, windows=cutting, target_name=target_name, group=group
         )
-    if output == "-":
-        say(summarize_corrections(found))
-    else:
-        result(found, summarize_corrections(found), as_json=as_json)
+    _result_beside([output], found, summarize_corrections(found), as_json=as_json)
 
 
 def export(
