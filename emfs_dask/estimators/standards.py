@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -18,7 +18,13 @@ from emfs_dask.estimators.matrices import as_matrix, fitted_matrix, known_length
 from emfs_dask.model.layout import grid_of, listed
 from emfs_dask.model.profile import HeldOutOutputs
 from emfs_dask.model.result import Result
-from emfs_dask.model.rows import column_names, is_numbered, other_frame, require_same_order
+from emfs_dask.model.rows import (
+    column_labels,
+    column_names,
+    names_or_width,
+    require_same_order,
+    width_of,
+)
 from emfs_dask.model.schema import Schema
 from emfs_dask.model.transfer import Transfer
 from emfs_dask.solvers.standards import (
@@ -37,6 +43,15 @@ _SWAPPED = 3  # times as far from the nearest source rows
 _LEAST_AGREEMENT, _MOST_ERRORS, _LEAST_DEVIATIONS = 0.7, 1.5, 0.25
 """Left-out standards should get one class on both instruments this often. Or their outputs should
 differ by at most so many held-out errors, or else by at most so many deviations."""
+
+
+class _Learnt(NamedTuple):
+    """Once for all the targets that have the same columns."""
+
+    transfer: Transfer
+    left_out: np.ndarray | None
+    """What the standards become if each is left out of the transfer."""
+    seem_swapped: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,17 +114,17 @@ class Standards:
 
     def transfer(self, absent: Sequence[int]) -> Transfer:
         """For a target that lacks these columns."""
-        return self._learnt(tuple(absent))[0]
+        return self._learnt(absent).transfer
 
     def doubt(self, result: Result, title: str) -> str | None:
         """What standards that are left out in turn say of the target's model, if that is bad."""
-        n_rows, (transfer, left_out) = len(self.ours), self._learnt(tuple(result.absent))
+        n_rows, (transfer, left_out, seem_swapped) = len(self.ours), self._learnt(result.absent)
         if self.is_bridge:
             current_progress().note(
                 f"{title}The standards bridge {self.theirs.shape[1]:,} columns to the source's"
                 + (f": {listed(self.names)}." if self.names else ".")
             )
-        elif self._seem_swapped(transfer.columns):
+        elif seem_swapped:
             return (
                 "The standards on the target are far more like the source's rows than those on the "
                 "source are. Check that the source's come first."
@@ -144,22 +159,22 @@ class Standards:
         current_progress().note(title + said)
         return None
 
-    def _seem_swapped(self, columns: Sequence[int]) -> bool:
-        places = np.searchsorted(self.schema.numeric, columns)
-        rows = _source_rows(self.source, self.schema)[0][:, places]
+    def _seem_swapped(self, rows: np.ndarray, places: np.ndarray) -> bool:
+        """``rows`` are the source's, in the numeric columns at these ``places``."""
         spreads = self.source.prepared.embedding.target_spreads[places]
         ours, theirs = (
-            np.median(cdist(own[:, list(columns)] / spreads, rows / spreads).min(axis=1))
+            np.median(
+                cdist(own[:, self.schema.numeric[places]] / spreads, rows / spreads).min(axis=1)
+            )
             for own in (self.ours, self.theirs)
         )
         return bool(_SWAPPED * theirs < ours)
 
     @cached_property
-    def _by_absent(self) -> dict[tuple[int, ...], tuple[Transfer, np.ndarray | None]]:
+    def _by_absent(self) -> dict[tuple[int, ...], _Learnt]:
         return {}
 
-    def _learnt(self, absent: tuple[int, ...]) -> tuple[Transfer, np.ndarray | None]:
-        """The transfer, and what the standards become if each is left out of it."""
+    def _learnt(self, absent: Sequence[int]) -> _Learnt:
         schema = self.schema
         places = np.flatnonzero(~np.isin(schema.numeric, absent))
         columns = schema.numeric[places].tolist()
@@ -174,7 +189,8 @@ class Standards:
         _require_whole(
             theirs, (self.names or range(theirs.shape[1])) if self.is_bridge else titles, "target"
         )
-        variation = Variation.of(_source_rows(self.source, schema)[0][:, places])
+        rows = _source_rows(self.source, schema)[0][:, places]
+        variation = Variation.of(rows)
         if self.is_bridge and is_one_sample(ours, variation):
             raise InputError("The standards are nearly alike. A bridge needs samples that differ.")
         learn = between_other_columns if self.is_bridge else between_same_columns
@@ -184,13 +200,8 @@ class Standards:
             left_out = np.empty_like(ours)
             for is_out in folds == np.arange(_N_FOLDS)[:, None]:
                 left_out[is_out] = learn(ours[~is_out], theirs[~is_out], variation)(theirs[is_out])
-        self._by_absent[key] = transfer, left_out
-        return transfer, left_out
-
-
-def _labels(X: Any) -> list[Any]:
-    frame = other_frame(X)
-    return list(getattr(X if frame is None else frame, "columns", getattr(X, "names", None) or ()))
+        seem_swapped = not self.is_bridge and self._seem_swapped(rows, places)
+        return self._by_absent.setdefault(key, _Learnt(transfer, left_out, seem_swapped))
 
 
 def _measurements(pair: Sequence[Any], schema: Schema) -> tuple[np.ndarray, list[str] | None]:
@@ -204,7 +215,7 @@ def _measurements(pair: Sequence[Any], schema: Schema) -> tuple[np.ndarray, list
     if not own.names:
         return _rows(own)[:, numeric], None
     beside = {schema.titles[column] for column in [*schema.categories, *schema.dates]}
-    about_samples = {*column_names(_labels(pair[0]))} - {*(schema.names or ())}
+    about_samples = {*column_names(column_labels(pair[0]))} - {*(schema.names or ())}
     numeric = [column for column in numeric if own.names[column] not in beside]
     numeric = [column for column in numeric if own.names[column] not in about_samples] or numeric
     return _rows(own)[:, numeric], [own.names[column] for column in numeric]
@@ -212,11 +223,10 @@ def _measurements(pair: Sequence[Any], schema: Schema) -> tuple[np.ndarray, list
 
 def _has_source_columns(X: Any, schema: Schema) -> bool:
     """Whether the setting of ``columns`` can match them, so that they need no bridge."""
-    labels = _labels(X)
-    if schema.names is None or is_numbered(labels):
-        width = X.shape[1:] if hasattr(X, "shape") else np.array(X, dtype=object).shape[1:]
-        return tuple(width) in ((schema.n_columns,), ())
-    given, wanted = column_names(labels), [schema.names[column] for column in schema.numeric]
+    given = names_or_width(X)
+    if schema.names is None or not isinstance(given, list):
+        return width_of(X) in (schema.n_columns, None)
+    wanted = [schema.names[column] for column in schema.numeric]
     if schema.columns == "interpolate" and grid_of(given) and grid_of(wanted):
         return True
     return (any if schema.columns == "shared" else all)(np.isin(wanted, given))

@@ -54,11 +54,24 @@ def layout_of(X: Any, schema: Schema, name: str) -> Layout | None:
     """Of a frame, a matrix with ``names``, or anything with rows and columns."""
     if not (schema.optional or schema.bridge or schema.columns == "interpolate"):
         return None
-    labels = list(getattr(X, "columns", getattr(X, "names", None) or ()))
-    if not is_numbered(labels):
-        return find_layout(column_names(labels), schema, name)
+    given = names_or_width(X)
+    return None if given is None else find_layout(given, schema, name)
+
+
+def column_labels(X: Any) -> list[Any]:
+    """Of any frame, or of a matrix with ``names``. Other rows have none."""
+    frame = other_frame(X)
+    return list(getattr(X if frame is None else frame, "columns", getattr(X, "names", None) or ()))
+
+
+def names_or_width(X: Any) -> list[str] | int | None:
+    """The columns' names, or else their number. None if X has no rows and columns."""
+    return width_of(X) if is_numbered(labels := column_labels(X)) else column_names(labels)
+
+
+def width_of(X: Any) -> int | None:
     shape = X.shape if hasattr(X, "shape") else np.array(X, dtype=object).shape
-    return find_layout(int(shape[1]), schema, name) if len(shape) == 2 else None
+    return int(shape[1]) if len(shape) == 2 else None
 
 
 def laid_out(layout: Layout, name: str, x: Any) -> np.ndarray:
